@@ -10,7 +10,6 @@ use super::copy::Copying;
 use super::fusion::Fused;
 use super::indexing::Gathering;
 use super::isa::Level;
-use super::native::ScalarLoop;
 use super::product::{Products, Shareable, multiply_together};
 use super::reference::Reference;
 use super::scan::Scanning;
@@ -40,8 +39,6 @@ struct Prepared {
     routine: Option<Box<dyn Routine>>,
     cost_ns: u64,
     shareable: Option<Box<Shareable>>,
-    /// The loop whose top this step is.
-    scalar_loop: Option<Box<ScalarLoop>>,
 }
 
 impl CpuCode {
@@ -51,15 +48,10 @@ impl CpuCode {
                 routine: Some(prepare(kernel, level)),
                 cost_ns: kernel.cost_ns(),
                 shareable: Shareable::new(kernel, level).filter(|_| batch_products).map(Box::new),
-                scalar_loop: None,
             },
             _ => Prepared { cost_ns: 5, ..Prepared::default() },
         };
-        let mut steps: Vec<Prepared> = plan.steps.iter().map(prepared).collect();
-        for found in (0..steps.len()).filter_map(|last| ScalarLoop::ending_at(plan, last)) {
-            let top = found.top();
-            steps[top].scalar_loop = Some(Box::new(found));
-        }
+        let steps: Vec<Prepared> = plan.steps.iter().map(prepared).collect();
         let shareable = steps.iter().filter(|step| step.shareable.is_some()).count();
         let batcher = (shareable > 0).then(|| Batcher::new(shareable));
         Self { plan: Arc::clone(plan), level, pool: pool.clone(), steps, batcher }
@@ -71,19 +63,13 @@ impl CpuCode {
     /// As for [`Routine::run`].
     unsafe fn run_from(&self, mut step: usize, context: &Context) -> Result<usize> {
         let mut spent_ns = 0;
-        while let Some(Prepared { routine, cost_ns, scalar_loop, .. }) = self.steps.get(step) {
+        while let Some(Prepared { routine, cost_ns, .. }) = self.steps.get(step) {
             if spent_ns > 0 && cost_ns.saturating_add(spent_ns) > STRETCH_NS {
                 break;
             }
             spent_ns += cost_ns;
             // SAFETY: the caller's promise.
             unsafe {
-                if let Some(next) = scalar_loop
-                    .as_ref()
-                    .and_then(|found| found.run(&self.plan, self.level, context))
-                {
-                    return Ok(next);
-                }
                 step = match (routine, &self.plan.steps[step]) {
                     (Some(routine), _) => routine.run(context).map(|()| step + 1)?,
                     (_, &Step::Jump { to }) => to,

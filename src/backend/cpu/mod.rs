@@ -12,7 +12,6 @@ mod indexing;
 mod isa;
 mod math;
 mod math64;
-mod native;
 mod product;
 mod reference;
 mod scan;
