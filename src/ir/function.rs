@@ -131,8 +131,8 @@ named_enum! {
     }
 }
 
-/// An operation on a batch of matrices, which are the last two dimensions. Factorisations are laid
-/// out as LAPACK's are. One that fails gives NaNs.
+/// An operation on a batch of matrices, which are the last two dimensions, with parts of `f32` or
+/// `f64`. Factorisations are laid out as LAPACK's are. One that fails gives NaNs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Linalg {
     /// The factor, with zeros in the other triangle.
@@ -149,21 +149,45 @@ pub(crate) enum Linalg {
     Lu,
     /// R above the Householder vectors, and their scales.
     Qr,
+    /// Like `Qr`, with the longest column that is left taken next. An `i32` operand marks the columns
+    /// that must come first. The columns' order, counted from 1, is between the two results of `Qr`.
+    PivotedQr,
     /// The Q of the two results of `Qr`.
     HouseholderProduct,
+    /// A third operand times the square Q of the two results of `Qr`, or times its adjoint.
+    HouseholderMultiply {
+        left: bool,
+        adjoint: bool,
+    },
+    /// The Hessenberg form above the Householder vectors, and their scales.
+    Hessenberg,
+    /// A Hermitian matrix's tridiagonal form with the Householder vectors, that form's real main and
+    /// second diagonals, and the vectors' scales.
+    Tridiagonal {
+        lower: bool,
+    },
+    /// The Schur form, the Schur vectors and the complex eigenvalues.
+    Schur,
     /// The eigenvectors and the ascending eigenvalues of a Hermitian matrix.
     Eigh {
         lower: bool,
     },
-    /// The complex eigenvalues, left eigenvectors and right eigenvectors of a square matrix.
-    Eig,
+    /// The complex eigenvalues, left eigenvectors and right eigenvectors of a square matrix. Vectors
+    /// that are not asked for are zeros.
+    Eig {
+        left: bool,
+        right: bool,
+    },
     /// The descending singular values, then U and the adjoint of V if `vectors`.
     Svd {
         vectors: bool,
         full: bool,
     },
     /// Operands: the lower, main and upper diagonals, of one length, and the right-hand sides.
-    TridiagonalSolve,
+    TridiagonalSolve {
+        /// Whether a singular matrix is changed a little, so that it has a solution.
+        perturb: bool,
+    },
 }
 
 impl Linalg {
@@ -174,10 +198,15 @@ impl Linalg {
             Self::Lu => "lu",
             Self::Qr => "qr",
             Self::HouseholderProduct => "householder_product",
+            Self::PivotedQr => "pivoted_qr",
+            Self::HouseholderMultiply { .. } => "householder_multiply",
+            Self::Hessenberg => "hessenberg",
+            Self::Tridiagonal { .. } => "tridiagonal",
+            Self::Schur => "schur",
             Self::Eigh { .. } => "eigh",
-            Self::Eig => "eig",
+            Self::Eig { .. } => "eig",
             Self::Svd { .. } => "svd",
-            Self::TridiagonalSolve => "tridiagonal_solve",
+            Self::TridiagonalSolve { .. } => "tridiagonal_solve",
         }
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod eval;
 mod function;
 mod graph;
 mod infer;
+pub(crate) mod linalg;
 pub(crate) mod lower;
 mod op;
 mod print;

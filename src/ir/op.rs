@@ -342,6 +342,8 @@ pub(crate) struct Convolution {
     /// One per spatial dimension; `size` is the kernel's.
     pub window: Vec<Window>,
     pub feature_groups: usize,
+    /// Whether the program asks for precision `HIGHEST`, which rules out less accurate algorithms.
+    pub highest_precision: bool,
     pub result: ElementType,
 }
 

@@ -69,7 +69,8 @@ fn convolution(arguments: &[Literal; 2], window: Vec<Window>, feature_groups: us
         |first: &[usize], last: &[usize]| [first, &(2..rank).collect::<Vec<_>>(), last].concat();
     let input = builder.transpose(input, &order(&[0], &[1])).unwrap();
     let weights = builder.transpose(weights, &order(&[], &[1, 0])).unwrap();
-    let spec = Convolution { window, feature_groups, result: ElementType::F32 };
+    let spec =
+        Convolution { window, feature_groups, highest_precision: false, result: ElementType::F32 };
     let result = builder.value(Op::Convolution(Box::new(spec)), &[input, weights]).unwrap();
     let result = builder
         .transpose(result, &[&[0, rank - 1], &(1..rank - 1).collect::<Vec<_>>()[..]].concat())

@@ -98,6 +98,9 @@ fn prepare(kernel: &Kernel, level: Level) -> Box<dyn Routine> {
         Kernel::Product(product) => boxed(Products::new(product, level)),
         Kernel::Convolution(convolution) => boxed(Convolving::new(convolution, level)),
         Kernel::Op { op, operands, results } => {
+            if let Some(routine) = super::linalg::prepare(op, operands, results) {
+                return routine;
+            }
             let general =
                 Reference { op: op.clone(), operands: operands.clone(), results: results.clone() };
             if operands.iter().chain(results).any(|slot| slot.shape.element_count() == 0) {

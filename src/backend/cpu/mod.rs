@@ -10,6 +10,7 @@ mod fft;
 mod fusion;
 mod indexing;
 mod isa;
+mod linalg;
 mod math;
 mod math64;
 mod product;

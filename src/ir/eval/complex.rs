@@ -50,9 +50,7 @@ pub(super) fn binary(op: BinaryOp, a: Complex64, b: Complex64) -> Complex64 {
         BinaryOp::Divide => divide(a, b),
         BinaryOp::Maximum => first_if(order(a, b).map_or(a.is_nan(), Ordering::is_ge)),
         BinaryOp::Minimum => first_if(order(a, b).map_or(a.is_nan(), Ordering::is_le)),
-        BinaryOp::Power if b == Complex64::ZERO => ONE,
-        BinaryOp::Power if a == Complex64::ZERO && b.re > 0.0 => Complex64::ZERO,
-        BinaryOp::Power => exp(b * a.ln()),
+        BinaryOp::Power => power(a, b),
         BinaryOp::Atan2 => {
             let log = divide(b + times_i(a), sqrt(a * a + b * b)).ln();
             -times_i(log)
@@ -79,6 +77,22 @@ pub(super) fn special(op: Special, z: Complex64) -> Complex64 {
         Special::Atanh => atanh(z),
         _ => unreachable!("{op:?} of a complex number"),
     }
+}
+
+/// `exp(b ln a)`, with XLA's answers where that would multiply zero by infinity.
+fn power(a: Complex64, b: Complex64) -> Complex64 {
+    if b == Complex64::ZERO || a == ONE {
+        return ONE;
+    }
+    let is_infinity = a == Complex64::from(f64::INFINITY) && b.im == 0.0;
+    if a == Complex64::ZERO && b.re > 0.0 || is_infinity && b.re < 0.0 {
+        return Complex64::ZERO;
+    }
+    if is_infinity && b.re > 0.0 {
+        return f64::INFINITY.into();
+    }
+    let exponent = b * a.ln();
+    if exponent.im.is_finite() { exp(exponent) } else { Complex64::new(f64::NAN, f64::NAN) }
 }
 
 fn times_i(z: Complex64) -> Complex64 {

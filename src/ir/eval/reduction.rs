@@ -1,25 +1,53 @@
 //! Ops that combine elements with a computation, in row-major order from the initial value.
+//!
+//! A plain sum or product of floats is kept in `f64`, and rounded once to its type.
 
-use super::Scalar;
 use super::computation::Function;
-use super::layout::broadcast;
-use super::storage::{Elements, Offsets, Output};
+use super::storage::{Elements, Offsets, Output, scratch};
 use super::window::Sliding;
+use super::{Scalar, arithmetic};
 use crate::error::Result;
-use crate::ir::{Graph, Window, other_axes};
+use crate::ir::{BinaryOp, Graph, Op, Window, other_axes};
+use crate::tensor::ElementType;
+
+/// A body's way to combine one input, if it does no more than add or multiply floats.
+#[derive(Clone, Copy)]
+struct Unrounded<'a> {
+    op: &'a Op,
+    element: ElementType,
+}
+
+impl<'a> Unrounded<'a> {
+    fn of(body: &'a Graph, input: usize) -> Option<Self> {
+        let main = body.main();
+        let own = main.parameters[input];
+        let other = main.parameters[main.results.len() + input];
+        let node = body.producer(main.results[input])?;
+        let element = body.shape(own).element_type();
+        let is_plain = matches!(node.op, Op::Binary(BinaryOp::Add | BinaryOp::Multiply))
+            && (node.operands[..] == [own, other] || node.operands[..] == [other, own]);
+        (is_plain && element.real().is_float()).then_some(Self { op: &node.op, element })
+    }
+
+    fn combine(self, total: Scalar, term: Scalar) -> Scalar {
+        arithmetic::compute(self.op, self.element, &[total, term, term])
+    }
+}
 
 /// The running values of a reduction of several inputs.
 struct Accumulator<'a> {
     inputs: &'a [Elements<'a>],
     initial: &'a [Elements<'a>],
     body: Function<'a>,
+    unrounded: Vec<Option<Unrounded<'a>>>,
     values: Vec<Scalar>,
 }
 
 impl<'a> Accumulator<'a> {
     fn new(operands: &'a [Elements<'a>], body: &'a Graph) -> Self {
         let (inputs, initial) = operands.split_at(operands.len() / 2);
-        Self { inputs, initial, body: Function::new(body), values: Vec::new() }
+        let unrounded = (0..inputs.len()).map(|input| Unrounded::of(body, input)).collect();
+        Self { inputs, initial, body: Function::new(body), unrounded, values: Vec::new() }
     }
 
     fn reset(&mut self) {
@@ -29,12 +57,18 @@ impl<'a> Accumulator<'a> {
 
     fn add(&mut self, offset: usize) -> Result<()> {
         for (i, (input, &value)) in self.inputs.iter().zip(&self.values).enumerate() {
-            self.body.set(i, value);
+            self.body.set(
+                i,
+                if self.unrounded[i].is_some() { value.round(input.element()) } else { value },
+            );
             self.body.set(self.inputs.len() + i, input.get(offset));
         }
         self.body.call()?;
         for (i, value) in self.values.iter_mut().enumerate() {
-            *value = self.body.result(i);
+            *value = match self.unrounded[i] {
+                Some(unrounded) => unrounded.combine(*value, self.inputs[i].get(offset)),
+                None => self.body.result(i),
+            };
         }
         Ok(())
     }
@@ -102,8 +136,10 @@ pub(super) fn select_and_scatter(
     output: &mut Output,
 ) -> Result<()> {
     let (operand, source) = (operands[0], operands[1]);
-    broadcast(operands[2], &[], output);
-    let (mut select, mut scatter) = (Function::new(select), Function::new(scatter));
+    let mut totals = scratch((0..output.shape.element_count()).map(|_| operands[2].get(0)))?;
+    let unrounded = Unrounded::of(scatter, 0);
+    let mut select = Function::new(select);
+    let mut scatter = Function::new(scatter);
     let sliding = Sliding::new(operand.dims(), window, source.dims());
     for place in 0..source.shape.element_count() {
         let mut chosen = None;
@@ -115,8 +151,12 @@ pub(super) fn select_and_scatter(
             Ok(())
         })?;
         if let Some(offset) = chosen {
-            output.set(offset, scatter.of(output.get(offset), source.get(place))?);
+            totals[offset] = match unrounded {
+                Some(unrounded) => unrounded.combine(totals[offset], source.get(place)),
+                None => scatter.of(totals[offset], source.get(place))?,
+            };
         }
     }
+    totals.into_iter().enumerate().for_each(|(offset, total)| output.set(offset, total));
     Ok(())
 }

@@ -86,19 +86,26 @@ pub(super) fn fft(operand: &Shape, kind: FftKind, lengths: &[usize]) -> Result<S
 
 /// The batch dimensions, rows and columns.
 fn matrices(shape: &Shape) -> Result<(&[usize], usize, usize)> {
+    let has_algebra = matches!(shape.element_type().real(), ElementType::F32 | ElementType::F64);
     match shape.dims() {
-        [batch @ .., m, n] if shape.element_type().real().is_float() => Ok((batch, *m, *n)),
+        [batch @ .., m, n] if has_algebra => Ok((batch, *m, *n)),
         _ => Err(err!(InvalidProgram, "expected floating-point matrices, found {shape}")),
     }
 }
 
 pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
-    let element = all_agree(operands, Shape::element_type)?.element_type();
     let a = match op {
-        Linalg::TriangularSolve { .. } | Linalg::HouseholderProduct => exactly::<2>(operands)?[0],
-        Linalg::TridiagonalSolve => exactly::<4>(operands)?[3],
+        Linalg::TriangularSolve { .. } | Linalg::HouseholderProduct | Linalg::PivotedQr => {
+            exactly::<2>(operands)?[0]
+        }
+        Linalg::HouseholderMultiply { .. } => exactly::<3>(operands)?[0],
+        Linalg::TridiagonalSolve { .. } => exactly::<4>(operands)?[3],
         _ => exactly::<1>(operands)?[0],
     };
+    if op != Linalg::PivotedQr {
+        all_agree(operands, Shape::element_type)?;
+    }
+    let element = a.element_type();
     let (batch, m, n) = matrices(a)?;
     let k = m.min(n);
     let each = |element, dims: &[usize]| Shape::new(element, [batch, dims].concat());
@@ -107,28 +114,60 @@ pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
         Linalg::Cholesky { .. }
             | Linalg::TriangularSolve { .. }
             | Linalg::Eigh { .. }
-            | Linalg::Eig
+            | Linalg::Eig { .. }
+            | Linalg::Hessenberg
+            | Linalg::Tridiagonal { .. }
+            | Linalg::Schur
     );
     require!(m == n || !square, "expected square matrices, found {a}");
+    let check_scales = |scales: &Shape| -> Result<()> {
+        let fits = |(&count, outer): (&usize, &[usize])| outer == batch && count <= k;
+        require!(scales.dims().split_last().is_some_and(fits), "{scales} does not fit {a}");
+        Ok(())
+    };
+    let check_system = |b: &Shape, left: bool| -> Result<()> {
+        let (b_batch, rows, columns) = matrices(b)?;
+        let shared = if left { rows } else { columns };
+        require!(b_batch == batch && shared == m, "{a} and {b} do not form a system");
+        Ok(())
+    };
+    let off_diagonal = [n.saturating_sub(1)];
     Ok(match op {
         Linalg::Cholesky { .. } => smallvec![a.clone()],
         Linalg::TriangularSolve { left, .. } => {
-            let b = operands[1];
-            let (b_batch, rows, columns) = matrices(b)?;
-            let shared = if left { rows } else { columns };
-            require!(b_batch == batch && shared == n, "{a} and {b} do not form a system");
-            smallvec![b.clone()]
+            check_system(operands[1], left)?;
+            smallvec![operands[1].clone()]
         }
         Linalg::Lu => smallvec![a.clone(), each(ElementType::I32, &[k])],
         Linalg::Qr => smallvec![a.clone(), each(element, &[k])],
+        Linalg::PivotedQr => {
+            let order = each(ElementType::I32, &[n]);
+            require!(
+                *operands[1] == order,
+                "expected {order} to mark columns, found {}",
+                operands[1]
+            );
+            smallvec![a.clone(), order, each(element, &[k])]
+        }
         Linalg::HouseholderProduct => {
-            let scales = operands[1];
-            let fits = |(&count, outer): (&usize, &[usize])| outer == batch && count <= k;
-            require!(scales.dims().split_last().is_some_and(fits), "{scales} does not fit {a}");
+            check_scales(operands[1])?;
             smallvec![a.clone()]
         }
+        Linalg::HouseholderMultiply { left, .. } => {
+            check_scales(operands[1])?;
+            check_system(operands[2], left)?;
+            smallvec![operands[2].clone()]
+        }
+        Linalg::Hessenberg => smallvec![a.clone(), each(element, &off_diagonal)],
+        Linalg::Tridiagonal { .. } => smallvec![
+            a.clone(),
+            each(element.real(), &[n]),
+            each(element.real(), &off_diagonal),
+            each(element, &off_diagonal)
+        ],
+        Linalg::Schur => smallvec![a.clone(), a.clone(), each(element.complex(), &[n])],
         Linalg::Eigh { .. } => smallvec![a.clone(), each(element.real(), &[n])],
-        Linalg::Eig => {
+        Linalg::Eig { .. } => {
             let vectors = a.with_element(element.complex());
             smallvec![each(element.complex(), &[n]), vectors.clone(), vectors]
         }
@@ -137,7 +176,7 @@ pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
             let (u, v) = if full { ([m, m], [n, n]) } else { ([m, k], [k, n]) };
             smallvec![each(element.real(), &[k]), each(element, &u), each(element, &v)]
         }
-        Linalg::TridiagonalSolve => {
+        Linalg::TridiagonalSolve { .. } => {
             let diagonal = all_same(&operands[..3])?;
             require!(*diagonal == each(element, &[m]), "{diagonal} and {a} do not form a system");
             smallvec![a.clone()]

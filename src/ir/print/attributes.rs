@@ -98,11 +98,15 @@ fn dot(DotAxes { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }: &DotA
     )
 }
 
-fn convolution(Convolution { window, feature_groups, .. }: &Convolution) -> String {
+fn convolution(
+    Convolution { window, feature_groups, highest_precision, .. }: &Convolution,
+) -> String {
+    let precision = if *highest_precision { "HIGHEST" } else { "DEFAULT" };
     let spatial: String = (0..window.len()).map(|axis| format!("{axis}, ")).collect();
     format!(
         "dimension_numbers = #stablehlo.conv<[b, {spatial}f]x[{spatial}i, o]->[b, {spatial}f]>, \
-         {}, {}, feature_group_count = {feature_groups} : i64, batch_group_count = 1 : i64",
+         {}, {}, feature_group_count = {feature_groups} : i64, batch_group_count = 1 : i64, \
+         precision_config = [#stablehlo<precision {precision}>, #stablehlo<precision {precision}>]",
         movement(window),
         dilations(window, ["lhs_dilation", "rhs_dilation"])
     )

@@ -7,19 +7,38 @@ use super::{Printer, Typed};
 use crate::ir::{Linalg, Node};
 use crate::tensor::{ElementType, Shape};
 
-/// LAPACK's name for the op, and its options.
-fn routine(op: Linalg, element: ElementType) -> (String, String) {
-    let (real, complex, options): (_, _, &[(&str, u8)]) = match op {
-        Linalg::Lu => ("getrf", "getrf", &[]),
-        Linalg::Qr => ("geqrf", "geqrf", &[]),
-        Linalg::HouseholderProduct => ("orgqr", "ungqr", &[]),
-        Linalg::Eigh { lower } => {
-            ("syevd", "heevd", &[("mode", b'V'), ("uplo", if lower { b'L' } else { b'U' })])
+/// The custom call's target, and its options.
+fn routine(op: Linalg, element: ElementType, n: usize) -> (String, String) {
+    let letters = |options: &[(&str, u8)]| {
+        join(options.iter().map(|(name, letter)| format!("{name} = {letter} : ui8")))
+    };
+    let triangle = |lower| ("uplo", if lower { b'L' } else { b'U' });
+    let vectors = |name, wanted| (name, if wanted { b'V' } else { b'N' });
+    let (real, complex, options) = match op {
+        Linalg::Lu => ("getrf", "getrf", String::new()),
+        Linalg::Qr => ("geqrf", "geqrf", String::new()),
+        Linalg::PivotedQr => ("geqp3", "geqp3", String::new()),
+        Linalg::HouseholderProduct => ("orgqr", "ungqr", String::new()),
+        Linalg::HouseholderMultiply { left, adjoint } => {
+            ("ormqr", "unmqr", format!("left = {left}, transpose = {adjoint}"))
         }
-        Linalg::Eig => ("geev", "geev", &[("compute_left", b'V'), ("compute_right", b'V')]),
-        Linalg::Svd { vectors: false, .. } => ("gesdd", "gesdd", &[("mode", b'N')]),
-        Linalg::Svd { full, .. } => ("gesdd", "gesdd", &[("mode", if full { b'A' } else { b'S' })]),
-        Linalg::TridiagonalSolve => ("gtsv", "gtsv", &[]),
+        Linalg::Hessenberg => ("gehrd", "gehrd", format!("low = 1 : i32, high = {n} : i32")),
+        Linalg::Tridiagonal { lower } => ("sytrd", "hetrd", letters(&[triangle(lower)])),
+        Linalg::Schur => ("gees", "gees", letters(&[("mode", b'V'), ("sort", b'N')])),
+        Linalg::Eigh { lower } => ("syevd", "heevd", letters(&[("mode", b'V'), triangle(lower)])),
+        Linalg::Eig { left, right } => (
+            "geev",
+            "geev",
+            letters(&[vectors("compute_left", left), vectors("compute_right", right)]),
+        ),
+        Linalg::Svd { vectors: false, .. } => ("gesdd", "gesdd", letters(&[("mode", b'N')])),
+        Linalg::Svd { full, .. } => {
+            ("gesdd", "gesdd", letters(&[("mode", if full { b'A' } else { b'S' })]))
+        }
+        Linalg::TridiagonalSolve { perturb: false } => ("gtsv", "gtsv", String::new()),
+        Linalg::TridiagonalSolve { perturb: true } => {
+            return ("tridiagonal_solve_perturbed_ffi".into(), String::new());
+        }
         Linalg::Cholesky { .. } | Linalg::TriangularSolve { .. } => {
             unreachable!("StableHLO has {op:?}")
         }
@@ -30,7 +49,18 @@ fn routine(op: Linalg, element: ElementType) -> (String, String) {
         ElementType::F64 => format!("d{real}"),
         _ => format!("s{real}"),
     };
-    (name, join(options.iter().map(|(name, letter)| format!("{name} = {letter} : ui8"))))
+    (format!("lapack_{name}_ffi"), options)
+}
+
+fn has_status(op: Linalg) -> bool {
+    !matches!(
+        op,
+        Linalg::Qr
+            | Linalg::PivotedQr
+            | Linalg::HouseholderProduct
+            | Linalg::HouseholderMultiply { .. }
+            | Linalg::TridiagonalSolve { perturb: true }
+    )
 }
 
 /// Matrices are column-major; all else is row-major.
@@ -53,7 +83,8 @@ impl Printer<'_> {
                 values.iter().map(|&value| (self.value(value), graph.shape(value).rank())),
             )
         });
-        let matrix = graph.shape(node.operands[if op == Linalg::TridiagonalSolve { 3 } else { 0 }]);
+        let matrix_position = if matches!(op, Linalg::TridiagonalSolve { .. }) { 3 } else { 0 };
+        let matrix = graph.shape(node.operands[matrix_position]);
         let (batch, &[m, n]) = matrix.dims().split_last_chunk().expect("verified to be matrices");
         let element = matrix.element_type();
         let mut extra = |element, dims: &[usize]| {
@@ -69,20 +100,26 @@ impl Printer<'_> {
                         .extend([extra(element, &[m, m.min(n)]), extra(element, &[m.min(n), n])]);
                 }
             }
-            Linalg::TridiagonalSolve => {
+            Linalg::TridiagonalSolve { perturb: false } => {
                 drop(results.splice(..0, [(); 3].map(|()| extra(element, &[m]))))
             }
-            Linalg::Eig if !element.is_complex() => {
-                eigenvalues = results.splice(..1, [(); 2].map(|()| extra(element, &[n]))).next();
+            Linalg::Eig { .. } | Linalg::Schur if !element.is_complex() => {
+                let at = if op == Linalg::Schur { 2 } else { 0 };
+                let parts = [(); 2].map(|()| extra(element, &[n]));
+                eigenvalues = results.splice(at..=at, parts).next().map(|(whole, _)| (whole, at));
             }
             _ => {}
         }
-        if !matches!(op, Linalg::Qr | Linalg::HouseholderProduct) {
+        if op == Linalg::Schur {
+            // How many eigenvalues were sorted to the front.
             results.push(extra(ElementType::I32, &[]));
         }
-        let (name, options) = routine(op, element);
+        if has_status(op) {
+            results.push(extra(ElementType::I32, &[]));
+        }
+        let (name, options) = routine(op, element, n);
         let attributes = format!(
-            "call_target_name = \"lapack_{name}_ffi\", mhlo.backend_config = {{{options}}}, \
+            "call_target_name = \"{name}\", mhlo.backend_config = {{{options}}}, \
              operand_layouts = [{}], result_layouts = [{}]",
             layouts(&operands, matrix.rank()),
             layouts(&results, matrix.rank())
@@ -90,8 +127,8 @@ impl Printer<'_> {
         let [operands, results] =
             [operands, results].map(|all| Vec::from_iter(all.into_iter().map(|(value, _)| value)));
         self.line("stablehlo.custom_call", &operands, &attributes, &results)?;
-        eigenvalues.map_or(Ok(()), |(whole, _)| {
-            self.line("stablehlo.complex", &results[..2], "", &[whole])
+        eigenvalues.map_or(Ok(()), |(whole, at)| {
+            self.line("stablehlo.complex", &results[at..at + 2], "", &[whole])
         })
     }
 }

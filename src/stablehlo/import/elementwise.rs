@@ -5,7 +5,36 @@ use crate::error::{Result, ensure, err};
 use crate::ir::lower::math;
 use crate::ir::{BinaryOp, Direction, Graph, Op, Special, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
-use crate::tensor::Shape;
+use crate::tensor::{ElementType, Shape};
+
+impl Importer<'_> {
+    /// Calls `build`, by way of `f32` if the first operand is a narrower float.
+    pub(super) fn at_least_f32(
+        &mut self,
+        operands: &[ValueId],
+        build: impl FnOnce(&mut Self, &[ValueId]) -> Result<Values>,
+    ) -> Result<Values> {
+        let is_narrow = |element: &ElementType| element.is_float() && element.bits() < 32;
+        let Some(narrow) = operands.first().map(|&first| self.element(first)).filter(is_narrow)
+        else {
+            return build(self, operands);
+        };
+        let operands = self.convert_each(operands, narrow, ElementType::F32)?;
+        let results = build(self, &operands)?;
+        self.convert_each(&results, ElementType::F32, narrow)
+    }
+
+    fn convert_each(
+        &mut self,
+        values: &[ValueId],
+        from: ElementType,
+        to: ElementType,
+    ) -> Result<Values> {
+        let convert =
+            |&value| if self.element(value) == from { self.convert(value, to) } else { Ok(value) };
+        values.iter().map(convert).collect()
+    }
+}
 
 pub(super) fn compare(Operation { attributes, .. }: &Operation) -> Result<Op> {
     Ok(Op::Compare {

@@ -4,7 +4,7 @@
 
 use super::Importer;
 use super::folding::call_signature;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::ir::{FftKind, Linalg, Op, Transposition, UnaryOp, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
 
@@ -15,17 +15,26 @@ pub(super) fn fft(Operation { attributes, .. }: &Operation) -> Result<Op> {
     })
 }
 
-pub(super) fn cholesky(op: &Operation) -> Result<Op> {
-    Ok(Op::Linalg(Linalg::Cholesky { lower: op.attributes.flag("lower")? }))
+pub(super) fn cholesky(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+    push(cx, Linalg::Cholesky { lower: op.attributes.flag("lower")? }, operands)
 }
 
-pub(super) fn triangular_solve(Operation { attributes, .. }: &Operation) -> Result<Op> {
-    Ok(Op::Linalg(Linalg::TriangularSolve {
+pub(super) fn triangular_solve(
+    cx: &mut Importer,
+    Operation { attributes, .. }: &Operation,
+    operands: &[ValueId],
+) -> Result<Values> {
+    let solve = Linalg::TriangularSolve {
         left: attributes.flag("left_side")?,
         lower: attributes.flag("lower")?,
         unit_diagonal: attributes.flag("unit_diagonal")?,
         transposition: attributes.case("transpose_a", Transposition::from_name)?,
-    }))
+    };
+    push(cx, solve, operands)
+}
+
+fn push(cx: &mut Importer, op: Linalg, operands: &[ValueId]) -> Result<Values> {
+    cx.at_least_f32(operands, |cx, operands| cx.push(Op::Linalg(op), operands, Vec::new()))
 }
 
 /// LAPACK's name for a custom call's routine, without the type's letter.
@@ -35,16 +44,23 @@ pub(super) enum Routine {
     Trsm,
     Getrf,
     Geqrf,
+    Geqp3,
     Orgqr,
+    Ormqr,
+    Gehrd,
+    Sytrd,
+    Gees,
     Syevd,
     Geev,
     Gesdd,
     Gtsv,
+    PerturbedGtsv,
 }
 
 impl Routine {
     pub(super) fn of(target: &str) -> Option<Self> {
         let name = match target {
+            "tridiagonal_solve_perturbed_ffi" => return Some(Self::PerturbedGtsv),
             "Qr" => "geqrf",
             "ProductOfElementaryHouseholderReflectors" => "orgqr",
             _ => target
@@ -58,6 +74,11 @@ impl Routine {
             "getrf" => Self::Getrf,
             "geqrf" => Self::Geqrf,
             "orgqr" | "ungqr" => Self::Orgqr,
+            "geqp3" => Self::Geqp3,
+            "ormqr" | "unmqr" => Self::Ormqr,
+            "gehrd" => Self::Gehrd,
+            "sytrd" | "hetrd" => Self::Sytrd,
+            "gees" => Self::Gees,
             "syevd" | "heevd" => Self::Syevd,
             "geev" => Self::Geev,
             "gesdd" | "gesvd" => Self::Gesdd,
@@ -86,9 +107,25 @@ impl Routine {
             Self::Geqrf => Linalg::Qr,
             Self::Orgqr => Linalg::HouseholderProduct,
             Self::Syevd => Linalg::Eigh { lower: is("uplo", b'L')? },
-            Self::Geev => Linalg::Eig,
+            Self::Geqp3 => Linalg::PivotedQr,
+            Self::Ormqr => Linalg::HouseholderMultiply {
+                left: op.attributes.flag("left")?,
+                adjoint: op.attributes.flag("transpose")?,
+            },
+            Self::Gehrd => Linalg::Hessenberg,
+            Self::Sytrd => Linalg::Tridiagonal { lower: is("uplo", b'L')? },
+            Self::Gees => {
+                ensure!(is("sort", b'N')?, Unsupported, "sorting the eigenvalues is not supported");
+                Linalg::Schur
+            }
+            Self::Geev => {
+                let wanted =
+                    |name| op.attributes.integer_or(name, 0).map(|mode| mode != i64::from(b'N'));
+                Linalg::Eig { left: wanted("compute_left")?, right: wanted("compute_right")? }
+            }
             Self::Gesdd => Linalg::Svd { vectors: !is("mode", b'N')?, full: is("mode", b'A')? },
-            Self::Gtsv => Linalg::TridiagonalSolve,
+            Self::Gtsv => Linalg::TridiagonalSolve { perturb: false },
+            Self::PerturbedGtsv => Linalg::TridiagonalSolve { perturb: true },
         })
     }
 }
@@ -101,15 +138,21 @@ pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
         operands[1] = cx.formula([b, scale], |[b, scale]| [b * scale])?[0];
         operands.pop();
     }
-    let mut results = cx.push(Op::Linalg(routine.core(op)?), &operands, Vec::new())?;
+    let mut results = push(cx, routine.core(op)?, &operands)?;
     match routine {
         Routine::Gesdd => results.insert(0, operands[0]),
         Routine::Gtsv => results.insert_many(0, operands[..3].iter().copied()),
-        Routine::Geev if !cx.element(operands[0]).is_complex() => {
+        Routine::Geev | Routine::Gees if !cx.element(operands[0]).is_complex() => {
+            let at = if matches!(routine, Routine::Gees) { 2 } else { 0 };
             let [re, im] =
-                cx.formula([results[0]], |[w]| [w.unary(UnaryOp::Real), w.unary(UnaryOp::Imag)])?;
-            results[0] = im;
-            results.insert(0, re);
+                cx.formula([results[at]], |[w]| [w.unary(UnaryOp::Real), w.unary(UnaryOp::Imag)])?;
+            results[at] = im;
+            results.insert(at, re);
+        }
+        Routine::Gehrd => {
+            let rows = [op.attributes.integer("low")?, op.attributes.integer("high")?];
+            let size = cx.shape(operands[0]).dims().last().map_or(0, |&size| size as i64);
+            ensure!(rows == [1, size], Unsupported, "only a whole matrix can be reduced");
         }
         _ => {}
     }

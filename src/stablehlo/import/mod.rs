@@ -20,6 +20,7 @@ mod product;
 mod random;
 mod reduction;
 mod rules;
+mod sparse;
 
 pub(super) use partition::Devices;
 pub(super) use rules::is_known;

@@ -1,4 +1,7 @@
-//! Batch normalisation, as sums and formulas.
+//! Batch normalisation, as sums and formulas. Narrow floats are computed in `f32` and rounded once,
+//! since their sums of squares overflow at ordinary sizes.
+
+use smallvec::smallvec;
 
 use super::{Importer, exactly};
 use crate::error::Result;
@@ -56,11 +59,19 @@ impl Batch {
     }
 }
 
-pub(super) fn inference(
-    cx: &mut Importer,
-    op: &Operation,
-    operands: &[ValueId],
-) -> Result<ValueId> {
+pub(super) fn inference(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+    cx.at_least_f32(operands, |cx, operands| Ok(smallvec![normalise(cx, op, operands)?]))
+}
+
+pub(super) fn training(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+    cx.at_least_f32(operands, |cx, operands| measure_and_normalise(cx, op, operands))
+}
+
+pub(super) fn gradient(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+    cx.at_least_f32(operands, |cx, operands| differentiate(cx, op, operands))
+}
+
+fn normalise(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueId> {
     let [x, scale, offset, mean, variance] = exactly(operands)?;
     let batch = Batch::of(cx, op, x)?;
     let [standard, _] = batch.standardise(cx, [x, mean, variance])?;
@@ -68,17 +79,21 @@ pub(super) fn inference(
     Ok(cx.formula(operands, |[standard, scale, offset]| [standard * scale + offset])?[0])
 }
 
-pub(super) fn training(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn measure_and_normalise(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<Values> {
     let [x, scale, offset] = exactly(operands)?;
     let batch = Batch::of(cx, op, x)?;
     let mean = batch.mean(cx, x)?;
     let operands = [x, batch.spread(cx, mean)?];
     let [squares] = cx.formula(operands, |[x, mean]| [(x - mean) * (x - mean)])?;
     let variance = batch.mean(cx, squares)?;
-    Ok([inference(cx, op, &[x, scale, offset, mean, variance])?, mean, variance][..].into())
+    Ok([normalise(cx, op, &[x, scale, offset, mean, variance])?, mean, variance][..].into())
 }
 
-pub(super) fn gradient(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn differentiate(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
     let [x, scale, mean, variance, upstream] = exactly(operands)?;
     let batch = Batch::of(cx, op, x)?;
     let [standard, gain] = batch.standardise(cx, [x, mean, variance])?;

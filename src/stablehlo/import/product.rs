@@ -5,6 +5,7 @@ use super::{Importer, declared, exactly};
 use crate::error::{Result, ensure, err};
 use crate::ir::lower::combiner;
 use crate::ir::{BinaryOp, Convolution, Direction, DotAxes, Op, ValueId, Window, other_axes};
+use crate::stablehlo::attribute::Attribute;
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{Dims, ElementType, Shape};
 
@@ -140,12 +141,18 @@ pub(super) fn convolution(
     }
     let window =
         window(attributes, &cx.dims(kernel)[..rank - 2], ["lhs_dilation", "rhs_dilation"])?;
+    let highest_precision = asks_for_highest_precision(op);
     let output = cx.product([input, kernel], declared(op)?.element_type(), |result| {
-        Op::Convolution(Convolution { window, feature_groups, result }.into())
+        Op::Convolution(Convolution { window, feature_groups, highest_precision, result }.into())
     })?;
     let mut order = Dims::from_iter(0..rank);
     order.sort_by_key(|&axis| output_layout[axis]);
     cx.transpose(output, &order)
+}
+
+fn asks_for_highest_precision(op: &Operation) -> bool {
+    let is_highest = |each: &Attribute| each.as_text().is_some_and(|name| name == "HIGHEST");
+    matches!(op.attributes.get("precision_config"), Some(Attribute::List(all)) if all.iter().any(is_highest))
 }
 
 /// Turns groups of the batch into groups of the features.

@@ -202,6 +202,19 @@ pub(super) fn top_k(op: &Operation) -> Result<Op> {
     Ok(Op::TopK { k: op.attributes.index("k")? })
 }
 
+/// XLA's own call, which gives `k` only as its results' size. It always takes the largest, so its
+/// comparator is not read.
+pub(super) fn top_k_call(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<Values> {
+    let first = op.results.iter().flat_map(Type::tensors).next();
+    let k = first.and_then(|shape| shape.dims().last().copied()).filter(|&k| k != SYMBOLIC);
+    let k = k.ok_or_else(|| err!(InvalidProgram, "the results' last dimension must give k"))?;
+    cx.push(Op::TopK { k }, operands, Vec::new())
+}
+
 /// The exact answer is a valid approximate one.
 pub(super) fn approximate_top_k(
     cx: &mut Importer,

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::{
     Importer, collective, control, effects, elementwise, exactly, folding, indexing, layout,
-    linalg, normalisation, partition, product, random, reduction,
+    linalg, normalisation, partition, product, random, reduction, sparse,
 };
 use crate::error::{Result, err};
 use crate::ir::lower::{Term, math};
@@ -84,13 +84,13 @@ fn stablehlo_rule(name: &str) -> Option<Rule> {
         "dot" => One(product::dot),
         "convolution" => One(product::convolution),
         "fft" => Direct(linalg::fft),
-        "cholesky" => Direct(linalg::cholesky),
-        "triangular_solve" => Direct(linalg::triangular_solve),
+        "cholesky" => Many(linalg::cholesky),
+        "triangular_solve" => Many(linalg::triangular_solve),
         "reduce" => Many(reduction::reduce),
         "reduce_window" => Many(reduction::reduce_window),
         "select_and_scatter" => One(reduction::select_and_scatter),
         "sort" => Many(reduction::sort),
-        "batch_norm_inference" => One(normalisation::inference),
+        "batch_norm_inference" => Many(normalisation::inference),
         "batch_norm_training" => Many(normalisation::training),
         "batch_norm_grad" => Many(normalisation::gradient),
         "rng" => One(random::rng),
@@ -161,6 +161,8 @@ fn custom_call_rule(target: &str) -> Option<Rule> {
         "shape_assertion" => Many(folding::shape_assertion),
         "Sharding" | "LayoutConstraint" | "annotate_device_placement" => Many(control::identity),
         "AllocateBuffer" => One(layout::allocate),
+        "cpu_csr_sparse_dense_ffi" => One(sparse::csr_product),
+        "TopK" => Many(reduction::top_k_call),
         "ApproxTopK" => Many(reduction::approximate_top_k),
         "stablehlo.dynamic_approx_top_k" => Dynamic("@ApproxTopK", &["top_k"]),
         "stablehlo.dynamic_top_k" => Dynamic("chlo.top_k", &["k"]),

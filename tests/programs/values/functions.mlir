@@ -71,3 +71,11 @@ func.func @complex_functions() {
   // expect %atan ~ dense<[(1.4215468610018e+00, 5.0037000005253e-01), (-1.2509114353816e+00, -2.4865198382660e-02)]> : tensor<2xcomplex<f64>>
   return
 }
+
+func.func @complex_powers_at_infinity() {
+  %a = stablehlo.constant dense<[(1.0, 0.0), (1.0, 0.0), (0x7F800000, 0.0), (0x7F800000, 0.0), (0x7F800000, 0.0), (0.0, 0.0), (0.5, 0.0)]> : tensor<7xcomplex<f32>>
+  %b = stablehlo.constant dense<[(0x7F800000, 0.0), (0x7FC00000, 1.0), (1.0, 0.0), (-1.0, 0.0), (0.0, 0.0), (0x7F800000, 0.0), (0x7F800000, 0.0)]> : tensor<7xcomplex<f32>>
+  %p = stablehlo.power %a, %b : tensor<7xcomplex<f32>>
+  // expect %p ~ dense<[(1.0, 0.0), (1.0, 0.0), (0x7F800000, 0.0), (0.0, 0.0), (1.0, 0.0), (0.0, 0.0), (0x7FC00000, 0x7FC00000)]> : tensor<7xcomplex<f32>>
+  return
+}

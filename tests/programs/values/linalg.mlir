@@ -64,3 +64,57 @@ func.func @tridiagonal() {
   // expect %x#3 ~ dense<[[1.0], [2.0], [3.0]]> : tensor<3x1xf64>
   return
 }
+
+func.func @least_squares_by_reflectors() {
+  %a = stablehlo.constant dense<[[3.0], [4.0]]> : tensor<2x1xf64>
+  %qr:2 = stablehlo.custom_call @lapack_dgeqrf_ffi(%a) : (tensor<2x1xf64>) -> (tensor<2x1xf64>, tensor<1xf64>)
+  %c = stablehlo.custom_call @lapack_dormqr_ffi(%qr#0, %qr#1, %a) {mhlo.backend_config = {left = true, transpose = true}} : (tensor<2x1xf64>, tensor<1xf64>, tensor<2x1xf64>) -> tensor<2x1xf64>
+  // expect %c ~ dense<[[-5.0], [0.0]]> : tensor<2x1xf64>
+  return
+}
+
+func.func @pivoted_qr() {
+  %a = stablehlo.constant dense<[[1.0, 3.0], [0.0, 4.0]]> : tensor<2x2xf32>
+  %free = stablehlo.constant dense<0> : tensor<2xi32>
+  %qr:3 = stablehlo.custom_call @lapack_sgeqp3_ffi(%a, %free) : (tensor<2x2xf32>, tensor<2xi32>) -> (tensor<2x2xf32>, tensor<2xi32>, tensor<2xf32>)
+  // expect %qr#0 ~ dense<[[-5.0, -0.6], [0.5, -0.8]]> : tensor<2x2xf32>
+  // expect %qr#1 = dense<[2, 1]> : tensor<2xi32>
+  // expect %qr#2 ~ dense<[1.6, 0.0]> : tensor<2xf32>
+  return
+}
+
+func.func @hessenberg_and_tridiagonal_forms() {
+  %a = stablehlo.constant dense<[[1.0, 3.0, 4.0], [3.0, 2.0, 0.0], [4.0, 0.0, 2.0]]> : tensor<3x3xf64>
+  %h:3 = stablehlo.custom_call @lapack_dgehrd_ffi(%a) {mhlo.backend_config = {low = 1 : i32, high = 3 : i32}} : (tensor<3x3xf64>) -> (tensor<3x3xf64>, tensor<2xf64>, tensor<i32>)
+  // expect %h#0 ~ dense<[[1.0, -5.0, 0.0], [-5.0, 2.0, 0.0], [0.5, 0.0, 2.0]]> : tensor<3x3xf64>
+  %t:5 = stablehlo.custom_call @lapack_dsytrd_ffi(%a) {mhlo.backend_config = {uplo = 76 : ui8}} : (tensor<3x3xf64>) -> (tensor<3x3xf64>, tensor<3xf64>, tensor<2xf64>, tensor<2xf64>, tensor<i32>)
+  // expect %t#1 ~ dense<[1.0, 2.0, 2.0]> : tensor<3xf64>
+  // expect %t#2 ~ dense<[-5.0, 0.0]> : tensor<2xf64>
+  // expect %t#3 ~ dense<[1.6, 0.0]> : tensor<2xf64>
+  return
+}
+
+func.func @real_schur_form() {
+  %a = stablehlo.constant dense<[[1.0, -4.0], [1.0, 1.0]]> : tensor<2x2xf32>
+  %s:6 = stablehlo.custom_call @lapack_sgees_ffi(%a) {mhlo.backend_config = {mode = 86 : ui8, sort = 78 : ui8}} : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<i32>, tensor<i32>)
+  // expect %s#0 ~ dense<[[1.0, -4.0], [1.0, 1.0]]> : tensor<2x2xf32>
+  // expect %s#2 ~ dense<1.0> : tensor<2xf32>
+  // expect %s#3 ~ dense<[2.0, -2.0]> : tensor<2xf32>
+  return
+}
+
+func.func @perturbed_tridiagonal_solve() {
+  %off = stablehlo.constant dense<1.0> : tensor<2xf32>
+  %main = stablehlo.constant dense<2.0> : tensor<2xf32>
+  %b = stablehlo.constant dense<[[4.0], [5.0]]> : tensor<2x1xf32>
+  %x = stablehlo.custom_call @tridiagonal_solve_perturbed_ffi(%off, %main, %off, %b) : (tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2x1xf32>) -> tensor<2x1xf32>
+  // expect %x ~ dense<[[1.0], [2.0]]> : tensor<2x1xf32>
+  return
+}
+
+func.func @narrow_floats_are_factorised_in_f32() {
+  %a = stablehlo.constant dense<[[4.0, 2.0], [2.0, 10.0]]> : tensor<2x2xbf16>
+  %l = stablehlo.cholesky %a, lower = true : tensor<2x2xbf16>
+  // expect %l = dense<[[2.0, 0.0], [1.0, 3.0]]> : tensor<2x2xbf16>
+  return
+}

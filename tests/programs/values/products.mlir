@@ -35,3 +35,17 @@ func.func @convolutions() {
   // expect %batched = dense<[[[21, -1]], [[32, -1]]]> : tensor<2x1x2xi32>
   return
 }
+
+// The second row is empty, and the last entry is padding.
+func.func @compressed_rows() {
+  %entries = stablehlo.constant dense<[1.0, 2.0, 3.0, 0x7FC00000]> : tensor<4xf32>
+  %starts = stablehlo.constant dense<[0, 2, 2, 3]> : tensor<4xi32>
+  %columns = stablehlo.constant dense<[0, 1, 1, 2]> : tensor<4xi32>
+  %matrix = stablehlo.constant dense<[[1.0, 10.0], [100.0, 1000.0]]> : tensor<2x2xf32>
+  %m = stablehlo.custom_call @cpu_csr_sparse_dense_ffi(%entries, %starts, %columns, %matrix) : (tensor<4xf32>, tensor<4xi32>, tensor<4xi32>, tensor<2x2xf32>) -> tensor<3x2xf32>
+  // expect %m = dense<[[201.0, 2010.0], [0.0, 0.0], [300.0, 3000.0]]> : tensor<3x2xf32>
+  %vector = stablehlo.constant dense<[1.0, 10.0]> : tensor<2xf32>
+  %v = stablehlo.custom_call @cpu_csr_sparse_dense_ffi(%entries, %starts, %columns, %vector) : (tensor<4xf32>, tensor<4xi32>, tensor<4xi32>, tensor<2xf32>) -> tensor<3xf32>
+  // expect %v = dense<[21.0, 0.0, 30.0]> : tensor<3xf32>
+  return
+}

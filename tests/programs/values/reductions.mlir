@@ -111,3 +111,11 @@ func.func @batch_norm() {
   // expect %g#2 ~ dense<2.0> : tensor<1xf32>
   return
 }
+
+func.func @top_k_as_a_custom_call() {
+  %x = stablehlo.constant dense<[[1.0, 5.0, 3.0, 5.0]]> : tensor<1x4xf32>
+  %best:2 = stablehlo.custom_call @TopK(%x) : (tensor<1x4xf32>) -> (tensor<1x3xf32>, tensor<1x3xi32>)
+  // expect %best#0 = dense<[[5.0, 5.0, 3.0]]> : tensor<1x3xf32>
+  // expect %best#1 = dense<[[1, 3, 2]]> : tensor<1x3xi32>
+  return
+}

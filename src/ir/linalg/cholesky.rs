@@ -1,0 +1,119 @@
+//! The Cholesky factor. It reads one triangle, and only the real parts of the diagonal.
+//!
+//! An upper factor is found as the lower factor of the transpose, and so needs no conjugation.
+
+use faer::dyn_stack::{MemStack, StackReq};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Conj, MatMut, MatRef, Par};
+use num_traits::Zero;
+
+use super::blocks::{add_product, adjoint, plain, solve_lower, transpose};
+use super::field::Field;
+use super::{Member, Method, Problem, fill_nan, fixed_or, unrolled};
+use crate::ir::Linalg;
+use crate::pool::Pool;
+
+/// Up to this size, plain loops are faster than a call of `faer`.
+const SMALL: usize = 16;
+/// Larger matrices are halved, so that threads can share the work.
+const BLOCK: usize = 192;
+
+pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
+    if n <= SMALL {
+        return Method { run: unrolled!(small::<T>, n), workspace: StackReq::EMPTY };
+    }
+    let workspace = cholesky_in_place_scratch::<T>(n.min(BLOCK), Par::Seq, Default::default());
+    Method { run: large::<T>, workspace }
+}
+
+fn is_lower(problem: &Problem) -> bool {
+    matches!(problem.op, Linalg::Cholesky { lower: true })
+}
+
+fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+    let n = fixed_or::<N>(problem.n);
+    let a = &member.operand::<T>(0)[..n * n];
+    let factor = &mut member.result::<T>(0)[..n * n];
+    let lower = is_lower(problem);
+    factor.fill(T::zero());
+
+    for j in 0..n {
+        let mut diagonal = T::Part::zero();
+        for i in j..n {
+            let mut rest = if lower { a[i * n + j] } else { a[j * n + i] };
+            for k in 0..j {
+                rest -= factor[i * n + k] * factor[j * n + k].conjugate();
+            }
+            if i > j {
+                factor[i * n + j] = rest.over(diagonal.cast());
+            } else if rest.re() > 0.0 {
+                diagonal = T::Part::of_real(rest.re().sqrt());
+                factor[j * n + j] = diagonal.cast();
+            } else {
+                return fill_nan(factor);
+            }
+        }
+    }
+
+    if !lower {
+        mirror(factor, n);
+    }
+}
+
+/// Transposes a square matrix in place.
+#[inline(always)]
+fn mirror<T>(matrix: &mut [T], n: usize) {
+    for i in 0..n {
+        (0..i).for_each(|j| matrix.swap(i * n + j, j * n + i));
+    }
+}
+
+fn large<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+    let n = problem.n;
+    let factor = member.result::<T>(0);
+    // `faer` is fastest on columns, so the result is taken as column-major until the end.
+    match is_lower(problem) {
+        true => transpose(member.operand::<T>(0), n, factor, |entry| entry),
+        false => factor.copy_from_slice(member.operand(0)),
+    }
+    if !factorise(member.pool, MatMut::from_column_major_slice_mut(factor, n, n), stack) {
+        return fill_nan(factor);
+    }
+    for (j, column) in factor.chunks_exact_mut(n).enumerate() {
+        column[..j].fill(T::zero());
+        column[j] = T::of_real(column[j].re());
+    }
+    if is_lower(problem) {
+        mirror(factor, n);
+    }
+}
+
+/// Says whether the matrix is positive definite. It leaves rubbish above the diagonal.
+fn factorise<T: Field>(pool: Option<&Pool>, a: MatMut<T>, stack: &mut MemStack) -> bool {
+    let n = a.nrows();
+    if n <= BLOCK {
+        return cholesky_in_place(a, Default::default(), Par::Seq, stack, Default::default())
+            .is_ok();
+    }
+    let (mut first, _, mut below, mut second) = a.split_at_mut(n / 2, n / 2);
+    if !factorise(pool, first.rb_mut(), stack) {
+        return false;
+    }
+    solve_lower(pool, (first.rb(), Conj::Yes), false, below.rb_mut().transpose_mut());
+    subtract_square(pool, second.rb_mut(), below.rb());
+    factorise(pool, second, stack)
+}
+
+/// `target -= rows * adjoint(rows)`, in the lower triangle at least.
+fn subtract_square<T: Field>(pool: Option<&Pool>, target: MatMut<T>, rows: MatRef<T>) {
+    let n = target.nrows();
+    if n <= BLOCK / 2 {
+        return add_product(pool, target, -1.0, plain(rows), adjoint(rows));
+    }
+    let (first, _, below, second) = target.split_at_mut(n / 2, n / 2);
+    let (top, bottom) = rows.split_at_row(n / 2);
+    subtract_square(pool, first, top);
+    add_product(pool, below, -1.0, plain(bottom), adjoint(top));
+    subtract_square(pool, second, bottom);
+}
