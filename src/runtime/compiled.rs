@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::Fingerprint;
 use super::argument::Signature;
@@ -16,7 +17,7 @@ use crate::channel::list_shapes;
 use crate::compile::plan::{Plan, Slot, Step};
 use crate::error::{Result, ensure, err};
 use crate::host::background::DropElsewhere;
-use crate::ir::{HostTarget, Module};
+use crate::ir::{Block, Graph, HostTarget, Module, Op};
 use crate::memory::Allocation;
 use crate::stablehlo::Source;
 use crate::tensor::Shape;
@@ -98,6 +99,27 @@ pub(super) struct Parts {
     pub code: Arc<dyn Code>,
 }
 
+/// Something of the host's that a program calls.
+pub(super) struct Target {
+    pub name: HostTarget,
+    /// The first place that calls it.
+    pub origin: String,
+    /// Whether a launch must bind it. JAX libraries report errors through callbacks in branches
+    /// that a good run never takes, so those may stay unbound.
+    pub is_required: bool,
+}
+
+/// Adds the targets that `block` calls outside its branches.
+fn find_unconditional<'a>(graph: &'a Graph, block: &Block, found: &mut FxHashSet<&'a HostTarget>) {
+    for node in block.nodes.iter().map(|&id| graph.node(id)) {
+        match &node.op {
+            Op::HostCall { target, .. } => _ = found.insert(target),
+            Op::While => node.blocks.iter().for_each(|b| find_unconditional(graph, b, found)),
+            _ => {}
+        }
+    }
+}
+
 type Constants = Arc<[Arc<Allocation>]>;
 
 pub(super) struct Compiled {
@@ -105,8 +127,7 @@ pub(super) struct Compiled {
     pub consumers: Vec<Consumer>,
     /// The different lists of shapes that its infeeds take.
     pub infeeds: Arc<[Vec<Shape>]>,
-    /// Each with the first place that calls it.
-    pub targets: Vec<(HostTarget, String)>,
+    pub targets: Vec<Target>,
     pub memory: MemoryUsage,
     /// For each argument, whether a result takes over its memory.
     pub is_aliased: Vec<bool>,
@@ -132,7 +153,10 @@ impl Compiled {
     pub(super) fn new(parts: Parts, state: &State) -> Result<Self> {
         let plan = &parts.plan;
         let mut consumers = BTreeMap::new();
-        let (mut infeeds, mut targets) = (Vec::new(), Vec::new());
+        let mut infeeds = Vec::new();
+        let mut targets = Vec::<Target>::new();
+        let mut unconditional = FxHashSet::default();
+        find_unconditional(&parts.module.graph, parts.module.graph.main(), &mut unconditional);
         let devices = parts.module.replicas * parts.module.partitions;
         let group = state.group.as_ref().filter(|_| devices > 1);
         if let Some(&Group { size, .. }) = group {
@@ -157,10 +181,13 @@ impl Compiled {
                     );
                 }
                 Step::Infeed { tensors } => push_new(&mut infeeds, shapes_of(tensors)),
-                Step::HostCall { target, .. }
-                    if targets.iter().all(|(known, _)| known != target) =>
-                {
-                    targets.push((target.clone(), origin.to_string()))
+                Step::HostCall { target, .. } if targets.iter().all(|t| t.name != *target) => {
+                    let is_callback = matches!(target, HostTarget::Callback(_));
+                    targets.push(Target {
+                        name: target.clone(),
+                        origin: origin.to_string(),
+                        is_required: !is_callback || unconditional.contains(target),
+                    });
                 }
                 _ => {}
             }

@@ -257,9 +257,10 @@ impl Executable {
         Ok(self.compiled()?.infeeds.to_vec())
     }
 
-    /// What needs a [host function](Self::with_function) before it can be launched.
+    /// What it calls [host functions](Self::with_function) through. A launch must bind them all,
+    /// but for JAX callbacks inside branches, which fail the execution if it reaches them unbound.
     pub fn host_targets(&self) -> Result<Vec<HostTarget>> {
-        Ok(self.compiled()?.targets.iter().map(|(target, _)| target.clone()).collect())
+        Ok(self.compiled()?.targets.iter().map(|target| target.name.clone()).collect())
     }
 
     /// The memory that an execution needs on each device, and the size of the generated code.

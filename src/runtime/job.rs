@@ -19,7 +19,7 @@ use super::admission::{Permit, Ticket};
 use super::argument::Input;
 use super::buffer::Contents;
 use super::cache::Outcome;
-use super::compiled::Compiled;
+use super::compiled::{Compiled, Target};
 use super::executable::Live;
 use super::execution::Promised;
 use super::frame::{Draft, Requests};
@@ -318,11 +318,11 @@ fn check(state: &State, compiled: &Compiled, order: &Order) -> Result<()> {
         InvalidArgument,
         "the program has {replicas} replicas, each with its own results: launch it sharded"
     );
-    let unbound =
-        compiled.targets.iter().filter(|(target, _)| !order.functions.contains_key(target));
-    let unbound: Vec<_> = unbound
-        .map(|(target, origin)| {
-            format!("{origin}: {target} is not built in, and no host function is bound to it")
+    let required = compiled.targets.iter().filter(|target| target.is_required);
+    let unbound: Vec<_> = required
+        .filter(|target| !order.functions.contains_key(&target.name))
+        .map(|Target { name, origin, .. }| {
+            format!("{origin}: {name} is not built in, and no host function is bound to it")
         })
         .collect();
     ensure!(unbound.is_empty(), Unsupported, "{}", unbound.join("\n"));

@@ -203,6 +203,13 @@ impl Replica {
         operands: &[Slot],
         results: &[Slot],
     ) -> Result<()> {
+        let function = self.shared.functions.get(target).cloned().ok_or_else(|| {
+            err!(
+                Unsupported,
+                "it was reached, and no host function is bound to it; libraries such as equinox \
+                 report a failed check this way"
+            )
+        })?;
         let call = HostCall {
             device: self.ordinal,
             execution: self.shared.id,
@@ -211,7 +218,7 @@ impl Replica {
         };
         self.before_waiting();
         let shared = &self.shared;
-        let reply = shared.functions[target].call(&shared.state.runtime, call);
+        let reply = function.call(&shared.state.runtime, call);
         let tensors = shared.park("callback", reply).await?;
         self.write(results, &tensors, ErrorKind::Callback)
     }

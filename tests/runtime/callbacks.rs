@@ -25,6 +25,29 @@ func.func @main(%x: tensor<i32>) -> tensor<i32> {
   return %w : tensor<i32>
 }"#;
 
+/// Negates its argument, but first calls JAX callback 0 if that is negative. `before` comes first.
+fn checked_negation(before: &str) -> String {
+    format!(
+        r#"func.func @main(%x: tensor<i32>) -> tensor<i32> {{
+             {before}
+             %zero = stablehlo.constant dense<0> : tensor<i32>
+             %bad = stablehlo.compare LT, %x, %zero : (tensor<i32>, tensor<i32>) -> tensor<i1>
+             %y = "stablehlo.if"(%bad) ({{
+               %reported = {CALLBACK}
+               stablehlo.return %reported : tensor<i32>
+             }}, {{
+               stablehlo.return %x : tensor<i32>
+             }}) : (tensor<i1>) -> tensor<i32>
+             %z = stablehlo.negate %y : tensor<i32>
+             return %z : tensor<i32>
+           }}"#
+    )
+}
+
+const CALLBACK: &str = "stablehlo.custom_call @xla_ffi_python_cpu_callback(%x)
+    {has_side_effect = true, mhlo.backend_config = {index = 0 : ui64}}
+    : (tensor<i32>) -> tensor<i32>";
+
 fn mapping(map: fn(i32) -> i32) -> HostFunction {
     HostFunction::new(move |call| async move { Ok(vec![map(call.arguments[0].scalar()?).into()]) })
 }
@@ -49,6 +72,20 @@ scenarios! {
             .with_function(HostTarget::Callback(3), mapping(|x| x + 1));
         let outputs = program.call().args([4]).function("mine", mapping(|x| x * 10)).await?;
         assert_eq!(int(&outputs[0]).await?, 50);
+    }
+
+    async fn an_unbound_callback_in_a_branch_fails_only_the_run_that_reaches_it() {
+        let client = client("");
+        let program = compile(&client, checked_negation("")).await?;
+        assert_eq!(program.host_targets()?, [HostTarget::Callback(0)]);
+        let reaching = program.call().args([-1]).launch()?;
+        fails(reaching.await, Unsupported, &["<text>:6:", "JAX callback 0", "was reached"]);
+        assert_eq!(int(&program.call().args([2]).await?[0]).await?, -2);
+        let bound = program.with_function(HostTarget::Callback(0), mapping(|x| x * 10));
+        assert_eq!(int(&bound.call().args([-1]).await?[0]).await?, 10);
+
+        let always = compile(&client, checked_negation(&format!("%first = {CALLBACK}"))).await?;
+        fails(always.call().args([2]).launch(), Unsupported, &["JAX callback 0"]);
     }
 
     async fn an_error_a_panic_or_a_wrong_shape_fails_only_that_run() {
