@@ -62,8 +62,8 @@ impl Token {
         matches!(self.outcome(), Some(Ok(())))
     }
 
-    /// Asks the work to stop, which it does within one kernel. The token then resolves as
-    /// `Cancelled`, unless the work ended first.
+    /// Asks the work to stop, which on the CPU it does within milliseconds, even in the middle of
+    /// a kernel. The token then resolves as `Cancelled`, unless the work ended first.
     pub fn cancel(&self) {
         self.cancel_with(|| err!(Cancelled, "the execution was cancelled"));
     }
@@ -72,6 +72,12 @@ impl Token {
         if let Some(signal) = self.signal.as_ref().filter(|_| !self.is_ready()) {
             let _ = signal.cancellation.set(reason());
         }
+    }
+
+    /// Like [`Resolver::check`].
+    pub(crate) fn check_cancellation(&self) -> Result<()> {
+        let reason = self.signal.as_ref().and_then(|signal| signal.cancellation.get());
+        reason.map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
     /// Blocks until the token resolves, without holding the host lock. In async code it fails at

@@ -57,6 +57,11 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
+/// One turn of a loop that waits for another thread.
+pub(crate) fn spin_loop() {
+    if IN_MODEL.get() { loom::thread::yield_now() } else { std::hint::spin_loop() }
+}
+
 fn choose<T, R, M>(value: T, real: fn(T) -> R, modelled: fn(T) -> M) -> Either<R, M> {
     if IN_MODEL.get() { Right(modelled(value)) } else { Left(real(value)) }
 }
@@ -158,6 +163,7 @@ atomic! {
 atomic! {
     AtomicUsize:
     fn load() -> usize;
+    fn store(value: usize);
     fn fetch_add(value: usize) -> usize;
     fn fetch_sub(value: usize) -> usize;
 }

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::{DeviceAllocator, ScopedMemory};
 use crate::error::Result;
+use crate::pool;
 use crate::tensor::Literal;
 
 /// Stands for the address of no bytes, so that even an empty slice is aligned and not null.
@@ -19,7 +20,8 @@ pub(crate) struct Allocation {
     memory: ScopedMemory<u8>,
     /// Boxed, because a short literal holds its bytes inline.
     shared: Option<Box<Literal>>,
-    repacked: Mutex<Vec<(u64, Arc<Allocation>)>>,
+    /// By key; `None` while the copy is being made.
+    repacked: Mutex<Vec<(u64, Option<Arc<Allocation>>)>>,
 }
 
 impl Allocation {
@@ -77,24 +79,36 @@ impl Allocation {
         unique.map(|allocation| allocation.repacked.get_mut().clear()).is_some()
     }
 
+    /// More memory from the same allocator and device.
+    pub(crate) fn beside(&self, size_bytes: usize, retry_on_failure: bool) -> Result<Self> {
+        Self::new(self.memory.allocator(), self.ordinal(), size_bytes, retry_on_failure)
+    }
+
     /// A rearranged copy of this memory, made by `fill` on first request for `key`. It comes from
-    /// the same allocator and is dropped with this memory, or when that is donated. `None` if
-    /// there is no room for it.
+    /// the same allocator and is dropped with this memory, or when that is donated.
+    ///
+    /// `None` if there is no room for it, if another execution is still making it, or if this one
+    /// was cancelled meanwhile. Nothing waits, since the maker may have given way to the caller.
     pub(crate) fn repacked(
         &self,
         key: u64,
         size_bytes: usize,
         fill: impl FnOnce(&Allocation),
     ) -> Option<Arc<Allocation>> {
-        // Held while filling, so that executions which arrive together make one copy.
         let mut copies = self.repacked.lock();
         if let Some((_, copy)) = copies.iter().find(|(other, _)| *other == key) {
-            return Some(copy.clone());
+            return copy.clone();
         }
-        let copy = Self::new(self.memory.allocator(), self.ordinal(), size_bytes, false).ok()?;
+        let copy = self.beside(size_bytes, false).ok()?;
+        copies.push((key, None));
+        drop(copies);
+
         fill(&copy);
+        let mut copies = self.repacked.lock();
+        copies.retain(|(other, _)| *other != key);
+        pool::check().ok()?;
         let copy = Arc::new(copy);
-        copies.push((key, copy.clone()));
+        copies.push((key, Some(copy.clone())));
         Some(copy)
     }
 }

@@ -13,6 +13,7 @@ use crate::config::Platform;
 use crate::error::{Error, Result, err};
 use crate::host::ReferenceManager;
 use crate::host::background::{self, DropElsewhere};
+use crate::pool::on_compute_thread;
 
 /// Where a pool gets its blocks.
 pub(crate) trait MemorySource: Send + Sync + 'static {
@@ -193,7 +194,9 @@ unsafe impl DeviceAllocator for MemoryPool {
         let bytes = block_bytes(size_bytes);
         let mut address = shelf.take(bytes, space);
         if address.is_none() && retry_on_failure {
-            self.references.iter().for_each(ReferenceManager::collect_garbage);
+            // A kernel that wants scratch space must not wait for the host lock.
+            let references = self.references.as_ref().filter(|_| !on_compute_thread());
+            references.into_iter().for_each(ReferenceManager::collect_garbage);
             shelf.trim();
             address = shelf.take(bytes, space);
         }

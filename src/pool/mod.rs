@@ -2,30 +2,33 @@
 //!
 //! Waking a sleeping thread costs tens of microseconds, far more than the gap between two kernels,
 //! so a thread that runs out of work keeps looking for a short while before it sleeps.
+//!
+//! Between two pieces of a kernel, a cancelled task stops, helpers leave for futures that wait, and
+//! the kernel's own thread gives way to more urgent ones.
 
 mod job;
 mod queue;
+mod scope;
+mod turn;
 
-use std::cell::Cell;
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use async_task::Runnable;
-
 use crate::error::{Result, err};
-use job::JobSlot;
-use queue::RunQueue;
+use job::{JobSlot, Pieces};
+use queue::{PRIORITIES, RunQueue};
+use scope::Scope;
+pub(crate) use scope::{
+    Task, check, checkpoint, current_task, on_behalf_of, on_compute_thread, with_workspace,
+    workspace,
+};
+use turn::Turn;
 
 /// Outlasts the serial steps between two parallel kernels, and a round trip to the application.
 const SEARCH_TIME: Duration = Duration::from_micros(250);
 
-thread_local! {
-    /// On a pool's thread: the address of that pool, and the thread's index in it.
-    static WORKER: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-}
+type Runnable = async_task::Runnable<Arc<dyn Task>>;
 
 /// A handle to the pool. The threads end once the last handle is dropped, which never blocks.
 #[derive(Clone)]
@@ -35,15 +38,20 @@ struct Owner(Arc<Shared>);
 
 struct Shared {
     queue: RunQueue<Runnable>,
-    /// One per thread.
+    threads: usize,
+    /// One for each thread, and then as many again for each depth of guests.
     jobs: Box<[JobSlot]>,
+    /// While there are none, only the first slots need to be searched.
+    guests: AtomicUsize,
 }
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> Result<Self> {
         let pool = Self(Arc::new(Owner(Arc::new(Shared {
             queue: RunQueue::new(),
-            jobs: (0..threads).map(|_| JobSlot::default()).collect(),
+            threads,
+            jobs: (0..threads * PRIORITIES).map(|_| JobSlot::default()).collect(),
+            guests: AtomicUsize::new(0),
         }))));
         for index in 0..threads {
             let shared = Arc::clone(pool.shared());
@@ -62,37 +70,47 @@ impl Pool {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.shared().jobs.len()
+        self.shared().threads
     }
 
-    /// Runs `future` on the pool. Each time it is woken it joins the back of its queue; the queue
-    /// of a higher `priority` (0 to 2) is served more often.
-    pub(crate) fn spawn(&self, priority: usize, future: impl Future<Output = ()> + Send + 'static) {
+    /// Runs `future` on the pool, on behalf of `task`. Each time it is woken it joins the back of
+    /// its priority's queue; that of a higher priority is served more often.
+    pub(crate) fn spawn(
+        &self,
+        task: Arc<dyn Task>,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) {
         let pool = self.clone();
-        let (runnable, task) =
-            async_task::spawn(future, move |runnable| pool.shared().queue.push(priority, runnable));
-        task.detach();
+        let priority = task.priority();
+        let schedule = move |runnable| pool.shared().queue.push(priority, runnable);
+        let builder = async_task::Builder::new().metadata(task);
+        let (runnable, handle) = builder.spawn(|_| future, schedule);
+        handle.detach();
         runnable.schedule();
     }
 
-    /// Whether a future is waiting for a thread. It costs one relaxed load.
+    /// Whether a future, or a kernel that gave way to the caller, is waiting for a thread.
     pub(crate) fn others_wait(&self) -> bool {
         self.shared().queue.has_work()
+            || Scope::with_current(|scope| scope.turn.is_some_and(Turn::is_guest))
     }
 
     /// Calls `work` once for each index below `count`, here and on whichever threads are idle.
+    ///
+    /// There is a [`checkpoint`] before each call. So if the task is cancelled, this returns with
+    /// some calls left out, and makes none when it is called again.
     pub(crate) fn for_each(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
-        let shared = self.shared();
-        let (pool, index) = WORKER.get();
-        if count < 2 || pool != Arc::as_ptr(shared).addr() {
-            return (0..count).for_each(work);
-        }
-        // Work that calls `for_each` again runs serially, since this thread's slot is taken.
-        WORKER.set((0, 0));
-        // A sleeper missed here costs parallelism for one kernel, never progress.
-        let outcome = shared.jobs[index].run(count, work, || shared.queue.rouse(count - 1));
-        WORKER.set((pool, index));
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Scope::with_current(|scope| {
+            let shared = &**self.shared();
+            // Work that calls `for_each` again runs serially, since this thread's slot is taken.
+            let turn = scope.turn.filter(|turn| !scope.in_piece && std::ptr::eq(turn.pool, shared));
+            match turn.and_then(Turn::slot) {
+                Some(slot) if count > 1 && shared.threads > 1 => {
+                    shared.share(scope, slot, count, work)
+                }
+                _ => (0..count).take_while(|_| scope.checkpoint().is_ok()).for_each(work),
+            }
+        });
     }
 }
 
@@ -103,11 +121,46 @@ impl Drop for Owner {
 }
 
 impl Shared {
-    fn work(self: Arc<Self>, index: usize) {
-        WORKER.set((Arc::as_ptr(&self).addr(), index));
-        // The future is dropped by a panic, which its owner observes; the thread goes on.
-        let run = |runnable: Runnable| drop(catch_unwind(AssertUnwindSafe(|| runnable.run())));
-        self.queue.serve(run, || self.search());
+    fn work(self: Arc<Self>, thread: usize) {
+        self.queue.serve(|runnable| Turn::run(&self, thread, 0, runnable), || self.search());
+    }
+
+    fn share(&self, scope: &Scope, slot: &JobSlot, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        let Scope { task, workspace, .. } = *scope;
+        let help = |pieces: Pieces| {
+            let scope = Scope { task, workspace, turn: None, in_piece: true };
+            scope.enter(|| {
+                while !self.queue.has_work()
+                    && scope.check().is_ok()
+                    && let Some(piece) = pieces.next()
+                {
+                    work(piece);
+                }
+            });
+        };
+        let own = |pieces: Pieces| {
+            // A sleeper missed here costs parallelism for one kernel, never progress.
+            self.queue.rouse(count - 1);
+            Scope { in_piece: true, ..*scope }.enter(|| {
+                while scope.checkpoint().is_ok()
+                    && let Some(piece) = pieces.next()
+                {
+                    work(piece);
+                }
+            });
+        };
+        let wait = || {
+            let _ = scope.checkpoint();
+            // A helper that takes this long may have lost its core to this very thread.
+            std::thread::yield_now();
+        };
+        slot.run(count, &help, own, wait).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    }
+
+    fn with_guest(&self, run: impl FnOnce()) {
+        self.guests.fetch_add(1, Relaxed);
+        run();
+        self.guests.fetch_sub(1, Relaxed);
     }
 
     /// Helps with other threads' kernels until a future is queued (true) or all is quiet (false).
@@ -118,7 +171,12 @@ impl Shared {
                 if self.queue.has_work() {
                     return true;
                 }
-                if self.jobs.iter().any(JobSlot::help) {
+                let slots = match self.guests.load(Relaxed) {
+                    0 => &self.jobs[..self.threads],
+                    _ => &self.jobs[..],
+                };
+                // Guests come last, and are the more urgent.
+                if slots.iter().rev().any(JobSlot::help) {
                     since = Instant::now();
                 }
                 std::hint::spin_loop();
@@ -134,10 +192,23 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::atomic::Ordering;
     use std::sync::mpsc;
 
     use super::*;
+
+    struct Wanted(usize);
+
+    impl Task for Wanted {
+        fn priority(&self) -> usize {
+            self.0
+        }
+
+        fn check(&self) -> Result<()> {
+            Ok(())
+        }
+    }
 
     #[test]
     fn every_index_is_visited_once_by_concurrent_jobs() {
@@ -145,7 +216,7 @@ mod tests {
         let (sender, results) = mpsc::channel();
         for count in 0..200 {
             let (inner, sender) = (pool.clone(), sender.clone());
-            pool.spawn(count % 3, async move {
+            pool.spawn(Arc::new(Wanted(count % 3)), async move {
                 let visits: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
                 inner.for_each(count, &|index| {
                     inner.for_each(2, &|_| _ = visits[index].fetch_add(1, Ordering::Relaxed));
@@ -163,7 +234,7 @@ mod tests {
         let (sender, results) = mpsc::channel();
         for bad in [0, 63, 64] {
             let (inner, sender) = (pool.clone(), sender.clone());
-            pool.spawn(1, async move {
+            pool.spawn(Arc::new(Wanted(1)), async move {
                 let work = || inner.for_each(64, &|index| assert_ne!(index, bad));
                 sender.send(catch_unwind(AssertUnwindSafe(work)).is_err()).unwrap();
             });

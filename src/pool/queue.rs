@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::host::sync::{AtomicBool, AtomicUsize, Condvar, Mutex};
 
+pub(super) const PRIORITIES: usize = 3;
+
 /// Which priority each turn favours: every level is served twice as often as the one below.
 const TURNS: [usize; 7] = [2, 1, 2, 0, 2, 1, 2];
 
@@ -21,7 +23,7 @@ pub(super) struct RunQueue<T> {
 }
 
 struct Lanes<T> {
-    by_priority: [VecDeque<T>; 3],
+    by_priority: [VecDeque<T>; PRIORITIES],
     turn: usize,
 }
 
@@ -33,8 +35,14 @@ impl<T> Default for Lanes<T> {
 
 impl<T> RunQueue<T> {
     pub(super) fn new() -> Self {
-        let (lanes, wake, queued, searching, sleeping, closed) = Default::default();
-        Self { lanes, wake, queued, searching, sleeping, closed }
+        Self {
+            lanes: Mutex::default(),
+            wake: Condvar::default(),
+            queued: AtomicUsize::default(),
+            searching: AtomicUsize::default(),
+            sleeping: AtomicUsize::default(),
+            closed: AtomicBool::default(),
+        }
     }
 
     /// Whether anything waits for a thread. It costs one relaxed load.
@@ -51,6 +59,30 @@ impl<T> RunQueue<T> {
         if queued > self.searching.load(Relaxed) {
             self.notify(1);
         }
+    }
+
+    /// Takes the item of this priority that has waited longest, out of turn.
+    pub(super) fn take_first(&self, priority: usize) -> Option<T> {
+        let mut lanes = self.lanes.lock();
+        let item = lanes.by_priority[priority].pop_front()?;
+        self.queued.fetch_sub(1, Relaxed);
+        Some(item)
+    }
+
+    /// Takes every item that is `chosen`, out of turn.
+    pub(super) fn take_all(&self, chosen: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut lanes = self.lanes.lock();
+        let mut taken = Vec::new();
+        for lane in &mut lanes.by_priority {
+            for _ in 0..lane.len() {
+                match lane.pop_front() {
+                    Some(item) if chosen(&item) => taken.push(item),
+                    other => lane.extend(other),
+                }
+            }
+        }
+        self.queued.fetch_sub(taken.len(), Relaxed);
+        taken
     }
 
     /// Sets up to `count` sleepers searching. It may miss one that is just falling asleep.

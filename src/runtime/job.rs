@@ -32,6 +32,7 @@ use crate::channel::{Functions, InfeedReader, Resolver, Token};
 use crate::error::{Error, Result, ensure, err};
 use crate::host::background::{self, panic_message};
 use crate::outfeed::{Port, Tap};
+use crate::pool::Task;
 
 /// By device, then by argument.
 pub(super) type Inputs = SmallVec<[Vec<Input>; 1]>;
@@ -61,6 +62,22 @@ impl Order {
     /// How many devices' results the caller gets.
     pub(super) fn width(&self) -> usize {
         if self.mode == Mode::Sharded { self.devices.len() } else { 1 }
+    }
+}
+
+/// What the pool knows of a launch.
+struct Urgency {
+    priority: Priority,
+    token: Token,
+}
+
+impl Task for Urgency {
+    fn priority(&self) -> usize {
+        self.priority as usize
+    }
+
+    fn check(&self) -> Result<()> {
+        self.token.check_cancellation()
     }
 }
 
@@ -109,12 +126,13 @@ impl Pending {
     ) {
         let span = tracing::debug_span!("execution", id = self.id);
         let pool = self.state.pool.clone();
+        let urgency = Arc::new(Urgency { priority, token: self.token() });
         let task = async move {
             let outcome = catch_panic(work).await;
             self.state.counters.count(&outcome);
             self.resolver.resolve(outcome);
         };
-        pool.spawn(priority as usize, task.instrument(span));
+        pool.spawn(urgency, task.instrument(span));
     }
 }
 
@@ -292,9 +310,10 @@ async fn run_replicas(shared: &Shared, replicas: Vec<Replica>, priority: Priorit
     let mut replicas = replicas.into_iter();
     let Some(first) = replicas.next() else { return Ok(()) };
     let spawn = |replica| {
+        let urgency = Arc::new(Urgency { priority, token: shared.resolver.token() });
         let (sender, receiver) = oneshot::channel();
         let task = async move { drop(sender.send(run(replica).await)) };
-        shared.state.pool.spawn(priority as usize, task.in_current_span());
+        shared.state.pool.spawn(urgency, task.in_current_span());
         receiver
     };
     let others: Vec<_> = replicas.map(spawn).collect();

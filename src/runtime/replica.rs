@@ -104,7 +104,9 @@ impl Replica {
                 Err(reason) => reason,
             })?;
         }
-        self.idle().await
+        self.idle().await?;
+        // The last kernel may have been cut short.
+        shared.resolver.check()
     }
 
     pub(super) async fn idle(&mut self) -> Result<()> {

@@ -17,6 +17,8 @@ mod executions;
 mod exports;
 mod garbage;
 mod infeed;
+mod interrupting;
+mod kernels;
 mod lifetime;
 mod memory;
 mod outfeed;

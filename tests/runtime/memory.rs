@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use hlostream::ErrorKind::{InvalidArgument, LimitExceeded, OutOfMemory};
 use hlostream::*;
 
+use crate::kernels::Kernel;
 use crate::programs::*;
 use crate::support::*;
 
@@ -157,6 +158,18 @@ scenarios! {
         let input = Literal::from(vec![1; 4 * MIB]);
         try_join_all((0..8).map(|_| double.call().args([&input]).launch().unwrap().token())).await?;
         assert!(client.statistics().devices[0].memory.unwrap().peak_bytes <= 6 << 20);
+    }
+
+    async fn scratch_space_counts_toward_the_limit_and_is_waited_for() {
+        // Each run has 2 MiB of results, and as much scratch space.
+        let kernel = Kernel::fft(32 << 10, 16);
+        let program = kernel.load(&cpu_client("memory.limit_bytes = '3 MiB'")).await?;
+        assert!(program.memory_usage()?.temporary_bytes > 2 << 20);
+        fails(program.call().discard_outfeed().await, OutOfMemory, &["limit"]);
+
+        let program = kernel.load(&cpu_client("memory.limit_bytes = '7 MiB'")).await?;
+        let launch = |_| program.call().discard_outfeed().launch().unwrap().token();
+        try_join_all((0..4).map(launch)).await?;
     }
 
     async fn memory_that_a_parked_run_holds_is_not_waited_for() {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use hlostream::{Buffer, Client, Config, Error, ErrorKind, Executable, Program, Result};
+use hlostream::{Buffer, Client, Config, Error, ErrorKind, Executable, Platform, Program, Result};
 
 pub type Outcome = anyhow::Result<()>;
 
@@ -64,6 +64,13 @@ pub fn config(settings: &str) -> Config {
 
 pub fn client(settings: &str) -> Client {
     Client::new(config(settings)).unwrap()
+}
+
+/// For what only the CPU promises, whatever the back end under test.
+pub fn cpu_client(settings: &str) -> Client {
+    let mut config = config(settings);
+    config.backend = Platform::Cpu;
+    Client::new(config).unwrap()
 }
 
 pub async fn compile(client: &Client, text: impl Into<Vec<u8>>) -> Result<Executable> {

@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::task::{self, Poll};
 
-use super::batch::{Batcher, Member, Ticket};
+use super::batch::{Batcher, Key, Member, Ticket};
 use super::context::{Context, Routine};
 use super::convolution::Convolving;
 use super::copy::Copying;
 use super::fusion::Fused;
 use super::indexing::Gathering;
 use super::isa::Level;
-use super::product::{Products, Shareable, multiply_together};
+use super::product::{Matrix, Products, Shareable, multiply_together};
 use super::reference::Reference;
 use super::scan::Scanning;
 use super::scatter::Scattering;
+use super::scratch::Workspace;
 use super::sort::Sorting;
 use crate::backend::{Code, Frame, Run};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Place, Plan, Step};
 use crate::error::{Result, ensure};
-use crate::pool::Pool;
+use crate::pool::{self, Pool, Task};
 
 /// Small kernels and jumps run back to back for about this long before the scheduler gets a say.
 const STRETCH_NS: u64 = 50_000;
@@ -31,7 +32,17 @@ pub(super) struct CpuCode {
     /// One for each step.
     steps: Vec<Prepared>,
     /// Present if the program has products that executions can share.
-    batcher: Option<Arc<Batcher>>,
+    batcher: Option<Batcher<Share>>,
+    /// The most that any kernel asks for.
+    scratch_bytes: usize,
+}
+
+/// One execution's part in a shared product.
+struct Share {
+    /// Its rows, the weights, and its result.
+    matrices: [Matrix; 3],
+    /// Keeps the matrices valid even if the execution is dropped while its group runs.
+    _frame: Arc<Frame>,
 }
 
 #[derive(Default)]
@@ -54,7 +65,10 @@ impl CpuCode {
         let steps: Vec<Prepared> = plan.steps.iter().map(prepared).collect();
         let shareable = steps.iter().filter(|step| step.shareable.is_some()).count();
         let batcher = (shareable > 0).then(|| Batcher::new(shareable));
-        Self { plan: Arc::clone(plan), level, pool: pool.clone(), steps, batcher }
+        let routines = steps.iter().filter_map(|step| step.routine.as_deref());
+        let most = routines.map(|routine| routine.scratch_bytes(pool.threads())).max();
+        let scratch_bytes = Workspace::size_bytes(most.unwrap_or(0));
+        Self { plan: Arc::clone(plan), level, pool: pool.clone(), steps, batcher, scratch_bytes }
     }
 
     /// Runs the kernel at `step`, and whatever small steps follow; gives the step to go on with.
@@ -123,10 +137,15 @@ impl Code for CpuCode {
         routines.sum::<usize>() + size_of_val(&self.plan.steps[..])
     }
 
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
     fn start(self: Arc<Self>, _ordinal: usize, frame: Frame) -> Result<Box<dyn Run>> {
         ensure!(frame.fits(&self.plan), Internal, "an execution's memory does not fit its plan");
         let ticket = self.batcher.as_ref().map(Batcher::enter);
         Ok(Box::new(CpuRun {
+            workspace: Workspace::new(&frame.arena, self.plan.arena_bytes),
             code: self,
             frame: Arc::new(frame),
             ticket,
@@ -139,7 +158,8 @@ impl Code for CpuCode {
 struct CpuRun {
     code: Arc<CpuCode>,
     frame: Arc<Frame>,
-    ticket: Option<Ticket>,
+    workspace: Arc<Workspace>,
+    ticket: Option<Ticket<Share>>,
     singly: bool,
     batched: u64,
 }
@@ -162,7 +182,7 @@ impl Run for CpuRun {
         let context = Context { frame, pool: &code.pool };
         // SAFETY: `start` checked the frame against the plan, and `self` is borrowed mutably. While
         // another thread does this execution's product, the execution does nothing else.
-        unsafe {
+        pool::with_workspace(&self.workspace, || unsafe {
             if let (true, Some(routine)) = (self.singly, &code.steps[step].routine) {
                 return Poll::Ready(routine.run(&context).map(|()| step + 1));
             }
@@ -172,18 +192,16 @@ impl Run for CpuRun {
             let Some(product) = &code.steps[step].shareable else {
                 return Poll::Ready(ticket.travel(|| code.run_from(step, &context)));
             };
-            let multiply = |members: &[Member]| {
+            let multiply = |task: &Arc<dyn Task>, members: &[Member<Share>]| {
                 self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
-                multiply_together(
-                    code.level,
-                    &code.pool,
-                    members.iter().map(|member| member.matrices),
-                )
+                let matrices = members.iter().map(|member| member.work.matrices);
+                pool::on_behalf_of(task, || multiply_together(code.level, &code.pool, matrices))
             };
-            ticket
-                .poll_product(cx.waker(), step, (product.matrices(&context), frame), multiply)
-                .map_ok(|()| step + 1)
-        }
+            let matrices = product.matrices(&context);
+            let key = Key { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
+            let share = || Share { matrices, _frame: frame.clone() };
+            ticket.poll_product(cx.waker(), key, share, multiply).map_ok(|()| step + 1)
+        })
     }
 
     fn poll_idle(&mut self, _: &mut task::Context<'_>) -> Poll<Result<()>> {

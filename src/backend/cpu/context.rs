@@ -1,15 +1,22 @@
 //! What a kernel runs with: an execution's memory, the pool, and scratch space.
+//!
+//! A large kernel does its work in pieces of about a millisecond, through [`split`] or
+//! [`Pool::for_each`]. More urgent executions run between them, and once the execution is cancelled
+//! no further piece starts. The kernel may then return anything, since its results are never seen.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
+pub(super) use super::scratch::Scratch;
 use crate::backend::Frame;
 use crate::compile::plan::{Place, Slot};
 use crate::compile::view::View;
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::memory::Allocation;
-use crate::pool::Pool;
+use crate::pool::{self, Pool};
 use crate::tensor::ElementType;
+
+/// The estimated time of the longest piece. Estimates are out by a few times either way.
+pub(super) const MOST_PIECE_NS: usize = 1_000_000;
 
 /// A kernel, prepared for this processor.
 pub(super) trait Routine: Send + Sync {
@@ -17,6 +24,13 @@ pub(super) trait Routine: Send + Sync {
     /// The frame must have the sizes of the plan that the kernel is from, and be used by no other
     /// kernel meanwhile. The plan then keeps every access in bounds and free of races.
     unsafe fn run(&self, context: &Context) -> Result<()>;
+
+    /// The sum of [`Scratch::counted_bytes`] over all that it may hold at once on so many threads.
+    /// An execution takes this much with the rest of its memory, so it waits for room before it
+    /// starts. Whatever a kernel takes beyond it is counted too, but fails if there is no room.
+    fn scratch_bytes(&self, _threads: usize) -> usize {
+        0
+    }
 }
 
 /// An address that the threads working on one kernel share.
@@ -71,6 +85,14 @@ pub(super) struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Gives way to more urgent executions, and fails if this one should stop. Call it before
+    /// trusting what earlier pieces made, and about once a millisecond in work that cannot be cut
+    /// into pieces. See [`pool::checkpoint`], which needs no context.
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        pool::checkpoint()
+    }
+
     pub(super) fn address(&self, place: Place) -> Address {
         Address(self.frame.allocation(place.base).address() + place.offset_bytes)
     }
@@ -107,9 +129,11 @@ impl Context<'_> {
 }
 
 /// Covers `0..count` with ranges, on several threads if there are about `cost_ns` of work to share.
+/// Some or all are left out if the execution is cancelled.
 #[inline]
 pub(super) fn split(pool: &Pool, count: usize, cost_ns: usize, work: impl Fn(Range<usize>) + Sync) {
     match pieces(pool, cost_ns).min(count) {
+        0 | 1 if pool::check().is_err() => {}
         0 | 1 => work(0..count),
         pieces => pool.for_each(pieces, &|piece| work(share(count, pieces, piece))),
     }
@@ -119,15 +143,18 @@ pub(super) fn split(pool: &Pool, count: usize, cost_ns: usize, work: impl Fn(Ran
 pub(super) fn pieces(pool: &Pool, cost_ns: usize) -> usize {
     // Handing over a piece and its data costs about a microsecond.
     const LEAST_PIECE_NS: usize = 3000;
-    let (worthwhile, threads) = (cost_ns / LEAST_PIECE_NS, pool.threads());
+    let worthwhile = cost_ns / LEAST_PIECE_NS;
+    let fewest = cost_ns.div_ceil(MOST_PIECE_NS);
+    let threads = pool.threads();
     match worthwhile {
-        _ if threads == 1 => 1,
+        _ if threads == 1 => fewest.max(1),
         _ if worthwhile < threads => worthwhile.max(1),
-        _ => (worthwhile / threads / 4).clamp(1, 16) * threads,
+        _ => (worthwhile / threads / 4).clamp(1, 16).max(fewest.div_ceil(threads)) * threads,
     }
 }
 
-/// Like [`pieces`], for work that is best cut into at most one piece for each thread.
+/// Like [`pieces`], for work that is best cut into at most one piece for each thread. Those
+/// have no bound on their time, so they must call [`Context::check`] as they go.
 pub(super) fn threads_for(pool: &Pool, cost_ns: usize) -> usize {
     pieces(pool, cost_ns).min(pool.threads())
 }
@@ -145,49 +172,6 @@ pub(super) fn chunks(
 ) -> impl Iterator<Item = Range<usize>> + Clone {
     let end = range.end;
     range.step_by(size).map(move |start| start..end.min(start + size))
-}
-
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "only its size matters")] [u8; 64]);
-
-thread_local! {
-    /// This thread's idle scratch space. It is taken and returned like a stack, so a steady loop
-    /// finds the sizes that it needs.
-    static IDLE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Uninitialised, 64-byte aligned memory for the length of one kernel.
-pub(super) struct Scratch(Vec<Line>);
-
-impl Scratch {
-    /// A thread does not hold on to anything larger.
-    const MOST_KEPT_BYTES: usize = 16 << 20;
-
-    /// For a size that depends on the program.
-    pub(super) fn try_new(bytes: usize) -> Result<Self> {
-        let mut lines = IDLE.with_borrow_mut(Vec::pop).unwrap_or_default();
-        lines
-            .try_reserve_exact(bytes.div_ceil(size_of::<Line>()))
-            .map_err(|_| err!(OutOfMemory, "no host memory for {bytes} bytes of scratch space"))?;
-        Ok(Self(lines))
-    }
-
-    /// For a size that is bounded by that of the caches.
-    pub(super) fn new(bytes: usize) -> Self {
-        Self::try_new(bytes).expect("a little memory is available")
-    }
-
-    pub(super) fn address(&mut self) -> Address {
-        Address::of(self.0.as_mut_ptr())
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let keep = self.0.capacity() * size_of::<Line>() <= Self::MOST_KEPT_BYTES;
-        let lines = if keep { std::mem::take(&mut self.0) } else { Vec::new() };
-        IDLE.with_borrow_mut(|idle| idle.push(lines));
-    }
 }
 
 /// Evaluates an expression with a type name standing for plain data of `size` bytes.

@@ -156,7 +156,7 @@ impl<T: FftNum + Float> Routine for Transform<T> {
             } else if let Some(plan) = &plans.to_real {
                 let mut scratch = Scratch::try_new(operand.shape.size_bytes())?;
                 let copy = scratch.address();
-                from.get::<u8>().copy_to_nonoverlapping(copy.get(), operand.shape.size_bytes());
+                copy_bytes(pool, from, copy, operand.shape.size_bytes());
                 self.along_axes(plans, pool, copy, operand.shape.dims())?;
                 let lines = result.shape.element_count() / length;
                 in_parallel::<T>(pool, lines, half, plan.get_scratch_len(), |some, work| {
@@ -171,19 +171,49 @@ impl<T: FftNum + Float> Routine for Transform<T> {
                     }
                 })?;
             } else {
-                from.get::<u8>().copy_to(to.get(), operand.shape.size_bytes());
+                copy_bytes(pool, from, to, operand.shape.size_bytes());
                 self.along_axes(plans, pool, to, result.shape.dims())?;
             }
             if self.is_inverse() {
                 let count =
                     T::from_usize(self.lengths.iter().product()).expect("a float holds any size");
-                let parts =
-                    from_raw_parts_mut(to.get::<T>(), result.shape.size_bytes() / size_of::<T>());
-                parts.iter_mut().for_each(|part| *part = *part / count);
+                let parts = result.shape.size_bytes() / size_of::<T>();
+                split(pool, parts, parts / 4, |some| {
+                    let some = from_raw_parts_mut(to.get::<T>().add(some.start), some.len());
+                    some.iter_mut().for_each(|part| *part = *part / count);
+                });
             }
         }
         Ok(())
     }
+
+    /// The plans are not made yet, so it allows two lines for their own work, which most need.
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        let [operand, result] = &self.slots;
+        let dims = operand.shape.dims();
+        let first_axis = dims.len() - self.lengths.len();
+        let along = |(axis, &length): (usize, &usize)| {
+            let inner = dims[axis + 1..].iter().product::<usize>();
+            let gathered = if inner == 1 { 0 } else { ABREAST.min(inner) };
+            let bytes = ((gathered + 2) * size_of::<Complex<T>>()).saturating_mul(length);
+            let lines = operand.shape.element_count() / dims[axis];
+            Scratch::counted_bytes(bytes).saturating_mul(threads.min(lines))
+        };
+        let lines = (first_axis..).zip(&self.lengths).map(along).max().unwrap_or(0);
+        let to_real = !result.shape.element_type().is_complex();
+        let copy = if to_real { operand.shape.size_bytes() } else { 0 };
+        lines.saturating_add(Scratch::counted_bytes(copy))
+    }
+}
+
+/// # Safety
+/// Both must be valid for so many bytes, and must not overlap.
+unsafe fn copy_bytes(pool: &Pool, from: Address, to: Address, bytes: usize) {
+    split(pool, bytes, bytes / 16, |some| {
+        let [from, to] = [from, to].map(|all| all.at(some.start as isize, 1).get::<u8>());
+        // SAFETY: the range lies within the caller's bytes, and no other thread has it.
+        unsafe { from.copy_to_nonoverlapping(to, some.len()) };
+    });
 }
 
 /// Shares `count` jobs of `elements` each among the threads, and lends each thread `room` zeros.

@@ -17,6 +17,7 @@ mod product;
 mod reference;
 mod scan;
 mod scatter;
+mod scratch;
 mod sort;
 
 use std::sync::Arc;

@@ -12,11 +12,14 @@ use smallvec::smallvec;
 
 use crate::config::Limits;
 use crate::error::Result;
-use crate::ir::{BinaryOp, Block, GraphBuilder, NodeId, Op, ValueId, Values, eval};
+use crate::ir::{BinaryOp, Block, Graph, GraphBuilder, NodeId, Op, ValueId, Values, eval};
+use crate::pool;
 use crate::tensor::{Dims, Literal, Shape};
 
 /// Folding or comparing anything larger would cost more compile time than it could save.
 const MOST_FOLDED_ELEMENTS: usize = 512;
+/// Once folding has made so many bytes of constants, it goes on with scalars alone.
+const FOLDING_BUDGET_BYTES: usize = 16 << 20;
 
 /// An open block.
 #[derive(Clone, Copy)]
@@ -32,6 +35,7 @@ pub(super) struct Emitter {
     /// Values in the layout of a convolution's result, which later ops should keep to.
     pub channels_last: FxHashSet<ValueId>,
     most_folded_bytes: usize,
+    folded_bytes: usize,
     scopes: Vec<Scope>,
     blocks_opened: usize,
     /// The depth of each value's block.
@@ -46,6 +50,7 @@ impl Emitter {
             builder: GraphBuilder::new(),
             channels_last: FxHashSet::default(),
             most_folded_bytes: limits.folded_constant_bytes,
+            folded_bytes: 0,
             scopes: vec![Scope { serial: 0, floor: 0 }],
             blocks_opened: 0,
             depths: Vec::new(),
@@ -97,6 +102,8 @@ impl Emitter {
     }
 
     pub(super) fn emit(&mut self, op: Op, operands: &[ValueId]) -> Result<Values> {
+        // Nobody may be waiting for this compile any more.
+        pool::check()?;
         if op.has_effect() {
             return self.push(op, operands, Vec::new());
         }
@@ -213,9 +220,16 @@ impl Emitter {
         if stays || node.operands.is_empty() || !results.iter().all(small) {
             return Ok(None);
         }
+        let is_scalar = |&value: &ValueId| self.shape(value).element_count() <= 1;
+        let is_affordable =
+            self.folded_bytes < FOLDING_BUDGET_BYTES || results.iter().all(is_scalar);
+        if !is_affordable || !node.op.computations().into_iter().all(is_quick) {
+            return Ok(None);
+        }
         let operands: Option<Vec<_>> = node.operands.iter().map(|&v| self.literal(v)).collect();
         let Some(operands) = operands else { return Ok(None) };
         let literals = eval::apply(&node.op, &operands, &graph.shapes(results))?;
+        self.folded_bytes += literals.iter().map(|literal| literal.as_bytes().len()).sum::<usize>();
         let constants = literals.into_iter().map(|literal| self.value(Op::Constant(literal), &[]));
         constants.collect::<Result<_>>().map(Some)
     }
@@ -230,4 +244,15 @@ impl Emitter {
         };
         eval::apply(op, &operands, std::slice::from_ref(shape)).ok()?.pop()
     }
+}
+
+/// Whether a call of a computation takes time in proportion to its text: it has no loop, no large
+/// tensor and no computation of its own.
+fn is_quick(body: &Graph) -> bool {
+    let is_short = |&value: &ValueId| body.shape(value).element_count() <= 8;
+    body.nodes().all(|node| {
+        node.op != Op::While
+            && node.op.computations().is_empty()
+            && node.results.iter().all(is_short)
+    })
 }

@@ -3,7 +3,10 @@
 use super::{Scalar, arithmetic, evaluate};
 use crate::error::Result;
 use crate::ir::{Graph, Node, Op};
+use crate::pool;
 use crate::tensor::ElementType;
+
+const CALLS_PER_CHECKPOINT: u32 = 256;
 
 /// A function of scalars with one register for each of its values.
 pub(super) struct Function<'a> {
@@ -11,6 +14,7 @@ pub(super) struct Function<'a> {
     registers: Vec<Scalar>,
     /// `None` if the function does more than scalar arithmetic, and has to be interpreted.
     steps: Option<Vec<Step<'a>>>,
+    calls: u32,
 }
 
 struct Step<'a> {
@@ -32,10 +36,10 @@ impl<'a> Function<'a> {
                     registers[node.results[0].index()] = value;
                 }
                 op if op.is_elementwise() => steps.push(Step::new(graph, node)),
-                _ => return Self { graph, registers, steps: None },
+                _ => return Self { graph, registers, steps: None, calls: 0 },
             }
         }
-        Self { graph, registers, steps: Some(steps) }
+        Self { graph, registers, steps: Some(steps), calls: 0 }
     }
 
     #[inline]
@@ -51,6 +55,10 @@ impl<'a> Function<'a> {
 
     pub(super) fn call(&mut self) -> Result<()> {
         let Some(steps) = &self.steps else { return self.interpret() };
+        self.calls = self.calls.wrapping_add(1);
+        if self.calls.is_multiple_of(CALLS_PER_CHECKPOINT) {
+            pool::checkpoint()?;
+        }
         for step in steps {
             let [a, b, c] = step.operands;
             let arguments = [self.registers[a], self.registers[b], self.registers[c]];

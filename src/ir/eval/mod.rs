@@ -23,6 +23,7 @@ pub(crate) use scalar::Scalar;
 
 use super::{Block, Graph, Node, Op, ValueId};
 use crate::error::{Result, err};
+use crate::pool;
 use crate::tensor::{ElementType, Literal, Shape};
 use storage::{Elements, Output};
 
@@ -38,6 +39,8 @@ struct Interpreter<'a> {
 
 impl Interpreter<'_> {
     fn block(&mut self, block: &Block, arguments: &[Literal]) -> Result<Vec<Literal>> {
+        // A loop may never end.
+        pool::checkpoint()?;
         self.write(&block.parameters, arguments);
         for &id in &block.nodes {
             let node = self.graph.node(id);

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::tile::{self, Ahead, TILE_ROWS, Tile};
-use super::{cost_ns, for_each};
+use super::{MOST_BLOCK_NS, cost_ns, for_each};
 use crate::backend::cpu::context::{Address, Scratch, chunks, share, threads_for};
 use crate::backend::cpu::isa::{Isa, Level, with_isa};
 use crate::pool::Pool;
@@ -116,13 +116,17 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     } else {
         (fewest, wanted.min(slivers))
     };
-    for_each(pool, across * down, &|piece| {
+    // A piece that would take too long gets fewer rows, or the depth is done in several rounds.
+    let block_ns = cost_ns(m, depth, n.div_ceil(across));
+    let down = block_ns.div_ceil(MOST_BLOCK_NS).next_multiple_of(down).min(slivers);
+    let round_depth = depth * (MOST_BLOCK_NS * down / block_ns).max(1);
+    let do_piece = |round: Range<usize>, piece: usize| {
         let (some_panels, some_slivers) =
             (share(panels, across, piece % across), share(slivers, down, piece / across));
         let columns = some_panels.start * width..n.min(some_panels.end * width);
         let rows = some_slivers.start * TILE_ROWS..m.min(some_slivers.end * TILE_ROWS);
         let mut scratch = Scratch::new(Panels::size_bytes(level, [depth, columns.len()]));
-        for inner in chunks(0..k, depth) {
+        for inner in chunks(round, depth) {
             let block = b.part(inner.clone(), columns.clone());
             // SAFETY: the parts lie within the caller's matrices, and pieces write disjoint parts.
             unsafe {
@@ -140,7 +144,10 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
                 );
             }
         }
-    });
+    };
+    for round in chunks(0..k, round_depth) {
+        for_each(pool, across * down, &|piece| do_piece(round.clone(), piece));
+    }
 }
 
 /// Sets `c` to `a × b`, or adds that to it, for a `b` that fits in the cache.

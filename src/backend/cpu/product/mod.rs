@@ -14,7 +14,7 @@ pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use matrix::Matrix;
 pub(super) use shared::{Shareable, multiply_together};
 
-use super::context::{Context, Routine, split};
+use super::context::{Context, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;
 use super::isa::Level;
 use crate::compile::kernel::Product;
@@ -22,6 +22,10 @@ use crate::compile::view::{Layout, View};
 use crate::error::Result;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
+
+/// Each piece of a product packs its own operands, so it may be longer than other kernels' pieces.
+/// At this length, packing takes under 2% of the time.
+const MOST_BLOCK_NS: usize = 4 * MOST_PIECE_NS;
 
 pub(super) struct Products {
     level: Level,
@@ -62,10 +66,17 @@ impl Routine for Products {
         unsafe {
             let (origins, count) = (self.origins(context), self.batches[0].count());
             let one = |index, pool| multiply(self.level, pool, self.member(origins, index));
-            let cost_ns = cost_ns(origins[0].dims[0], origins[0].dims[1], origins[1].dims[1]);
+            let ([m, k], n) = (origins[0].dims, origins[1].dims[1]);
+            let cost_ns = cost_ns(m, k, n).saturating_mul(slowness(origins[2].element));
             // A few large products keep the threads busy more evenly one after another.
-            if count == 1 || count < 4 * context.pool.threads() && cost_ns > 50_000 {
-                (0..count).for_each(|index| one(index, Some(context.pool)));
+            let is_few = count < 4 * context.pool.threads() && cost_ns > 50_000;
+            if count == 1 {
+                one(0, Some(context.pool));
+            } else if is_few || cost_ns > MOST_PIECE_NS {
+                for index in 0..count {
+                    context.check()?;
+                    one(index, Some(context.pool));
+                }
             } else {
                 split(context.pool, count, count.saturating_mul(cost_ns), |part| {
                     part.for_each(|index| one(index, None))
@@ -79,6 +90,17 @@ impl Routine for Products {
 /// Roughly the time on one core. A narrow product is bound by reading its large operand.
 pub(super) fn cost_ns(m: usize, k: usize, n: usize) -> usize {
     50 + m.min(n).max(6).saturating_mul(k * m.max(n)) / 50
+}
+
+/// Roughly how many times longer than in `f32` a product with this type of result takes.
+fn slowness(element: ElementType) -> usize {
+    match element {
+        ElementType::F32 => 1,
+        ElementType::F64 => 2,
+        ElementType::C64 => 4,
+        ElementType::C128 => 8,
+        _ => 16,
+    }
 }
 
 /// Sets `c` to `a × b`, on the pool's threads if it is given.

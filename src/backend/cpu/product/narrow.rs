@@ -10,9 +10,9 @@ use super::blocked::{self, Panels};
 use super::matrix::{Matrix, Stored, with_stored};
 use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
 use super::{cost_ns, for_each};
-use crate::backend::cpu::context::{Scratch, chunks, pieces, share};
+use crate::backend::cpu::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share};
 use crate::backend::cpu::isa::{Isa, LINE_BYTES, Level, with_isa};
-use crate::pool::Pool;
+use crate::pool::{self, Pool};
 
 /// With more rows, packing the matrix is cheap beside the arithmetic.
 const MOST_ROWS: usize = 32;
@@ -71,7 +71,7 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
         if whole < n {
             blocked::multiply(
                 level,
-                None,
+                pool.filter(|_| cost_ns(m, k, n - whole) > MOST_PIECE_NS),
                 [staged, b.part(0..k, whole..n), c.part(0..m, whole..n)],
             );
         }
@@ -161,7 +161,7 @@ unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
     // More streams spare loads and stores of the sums, but only more rows have enough of those.
     let streams = if m <= 2 { STREAMS / 2 } else { STREAMS };
     let steps = [b.grid.strides[0] * size as isize, LINE_BYTES as isize];
-    for inner in chunks(0..k, streams) {
+    for inner in while_wanted(chunks(0..k, streams), [m, k, n]) {
         for column in (0..n).step_by(I::TILE_VECTORS * I::LANES) {
             let next = match column + LEAD {
                 within if within < n => b.grid.at(inner.start, within, size),
@@ -184,7 +184,7 @@ unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
     let steps = [width * size, LINE_BYTES].map(|bytes| bytes.div_ceil(passes) as isize);
     let mut scratch = Scratch::new(across * passes * width * 4);
     let copy = scratch.address().get::<f32>();
-    for inner in chunks(0..k, across * passes) {
+    for inner in while_wanted(chunks(0..k, across * passes), [m, k, n]) {
         for columns in chunks(0..n, across * width) {
             let [mut row, first] =
                 if columns.end < n { [inner.start, columns.end] } else { [inner.end, 0] };
@@ -207,6 +207,16 @@ unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
             }
         }
     }
+}
+
+/// The `steps` of a product of these sizes, with a checkpoint before each if it is a long one.
+#[inline(always)]
+fn while_wanted<T>(
+    steps: impl Iterator<Item = T>,
+    [m, k, n]: [usize; 3],
+) -> impl Iterator<Item = T> {
+    let is_long = cost_ns(m, k, n) > MOST_PIECE_NS;
+    steps.take_while(move |_| !is_long || pool::checkpoint().is_ok())
 }
 
 /// Some terms of the tile of `c` that starts at `row` and `column`. The first replace what it held.

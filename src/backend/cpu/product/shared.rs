@@ -12,8 +12,9 @@ use crate::tensor::ElementType;
 
 /// Smaller weights stay in the cache, and meeting would cost more than it saves.
 const LEAST_WEIGHTS: usize = 64 << 10;
-/// With more rows of its own, an execution is bound by arithmetic already.
-const MOST_OWN_ROWS: usize = 32;
+/// With more rows of its own, an execution spends most of its time on arithmetic, which sharing
+/// does not save.
+const MOST_OWN_ROWS: usize = 8;
 /// Bounds the time of one shared product, and the memory for its results.
 const MOST_SHARED_ROWS: usize = 128;
 
@@ -46,7 +47,7 @@ impl Shareable {
     }
 }
 
-/// Does some executions' products as one, by stacking their rows.
+/// Does some executions' products as one, by stacking their rows if there is memory for that.
 ///
 /// # Safety
 /// The matrices must be from one [`Shareable`], with the same weights, and valid.
@@ -62,11 +63,11 @@ pub(in crate::backend::cpu) unsafe fn multiply_together(
         let rows = some.len() * m;
         // SAFETY: the caller's promise; each member has its own rows of the scratch space.
         unsafe {
-            if let [only] = some {
-                multiply(level, Some(pool), *only);
+            let room = (some.len() > 1).then(|| Scratch::try_new(rows * (k + n) * 4));
+            let Some(Ok(mut scratch)) = room else {
+                some.iter().for_each(|own| multiply(level, Some(pool), *own));
                 continue;
-            }
-            let mut scratch = Scratch::try_new(rows * (k + n) * 4)?;
+            };
             let results = Matrix::rows(scratch.address(), [rows, n], n);
             let stacked = Matrix::rows(scratch.address(), [rows, k], k).moved((rows * n) as isize);
             for (at, [own, ..]) in some.iter().enumerate() {

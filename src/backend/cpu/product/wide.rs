@@ -10,32 +10,48 @@ use num_complex::{Complex32, Complex64};
 use num_traits::{One, Zero};
 
 use super::matrix::Matrix;
-use super::{cost_ns, for_each};
-use crate::backend::cpu::context::{share, threads_for};
+use super::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
+use crate::backend::cpu::context::{chunks, share, threads_for};
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 
-/// Shares the rows of `c` among the threads.
+/// Shares blocks of `c` among the threads. A deep product is summed in several rounds.
 pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     let ([m, k], n) = (a.dims, b.dims[1]);
-    let count = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n).saturating_mul(2))).min(m);
-    for_each(pool, count, &|piece| {
-        let rows = share(m, count, piece);
-        let part = [a.part(rows.clone(), 0..k), b, c.part(rows, 0..n)];
-        // SAFETY: the matrices are valid and of this type, and pieces write disjoint rows.
-        unsafe {
-            match c.element {
-                ElementType::F64 => with_faer::<f64>(part),
-                ElementType::C64 => with_faer::<Complex32>(part),
-                ElementType::C128 => with_faer::<Complex64>(part),
-                ElementType::I32 => plainly::<Wrapping<i32>>(part),
-                _ => plainly::<Wrapping<i64>>(part),
+    let cost_ns = |[m, k, n]: [usize; 3]| cost_ns(m, k, n).saturating_mul(slowness(c.element));
+    let threads = pool.map_or(1, |pool| threads_for(pool, cost_ns([m, k, n])));
+    let mut block = [m.div_ceil(threads), k, n];
+    while cost_ns(block) > 2 * MOST_BLOCK_NS {
+        // A cube needs the least packing for its arithmetic.
+        let longest = block.iter_mut().max().expect("a block has three sides");
+        *longest = longest.div_ceil(2);
+    }
+    let (down, across) = (m.div_ceil(block[0]), n.div_ceil(block[2]));
+    for inner in chunks(0..k, block[1]) {
+        let adds = inner.start > 0;
+        for_each(pool, down * across, &|piece| {
+            let rows = share(m, down, piece / across);
+            let columns = share(n, across, piece % across);
+            let part = [
+                a.part(rows.clone(), inner.clone()),
+                b.part(inner.clone(), columns.clone()),
+                c.part(rows, columns),
+            ];
+            // SAFETY: the matrices are valid and of this type, and pieces write disjoint blocks.
+            unsafe {
+                match c.element {
+                    ElementType::F64 => with_faer::<f64>(part, adds),
+                    ElementType::C64 => with_faer::<Complex32>(part, adds),
+                    ElementType::C128 => with_faer::<Complex64>(part, adds),
+                    ElementType::I32 => plainly::<Wrapping<i32>>(part, adds),
+                    _ => plainly::<Wrapping<i64>>(part, adds),
+                }
             }
-        }
-    });
+        });
+    }
 }
 
-unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3]) {
+unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3], adds: bool) {
     // SAFETY: see `multiply`.
     unsafe {
         let [a, b] = [a, b].map(|Matrix { grid, dims, .. }| {
@@ -55,12 +71,15 @@ unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3]) {
             grid.strides[0],
             grid.strides[1],
         );
-        matmul(c, Accum::Replace, a, b, T::one(), Par::Seq);
+        matmul(c, if adds { Accum::Add } else { Accum::Replace }, a, b, T::one(), Par::Seq);
     }
 }
 
 /// Runs along whichever of the rows or the columns of `b` are contiguous.
-unsafe fn plainly<T: Copy + Zero + AddAssign + Mul<Output = T>>([a, b, c]: [Matrix; 3]) {
+unsafe fn plainly<T: Copy + Zero + AddAssign + Mul<Output = T>>(
+    [a, b, c]: [Matrix; 3],
+    adds: bool,
+) {
     let ([m, k], n) = (a.dims, b.dims[1]);
     let cell = |matrix: Matrix, row, column| {
         matrix.grid.at(row, column, size_of::<T>()).address.get::<T>()
@@ -69,7 +88,9 @@ unsafe fn plainly<T: Copy + Zero + AddAssign + Mul<Output = T>>([a, b, c]: [Matr
     unsafe {
         for row in 0..m {
             if b.grid.strides[1] == 1 && c.grid.strides[1] == 1 {
-                cell(c, row, 0).write_bytes(0, n);
+                if !adds {
+                    cell(c, row, 0).write_bytes(0, n);
+                }
                 let sums = std::slice::from_raw_parts_mut(cell(c, row, 0), n);
                 for at in 0..k {
                     let (factor, terms) =
@@ -80,7 +101,8 @@ unsafe fn plainly<T: Copy + Zero + AddAssign + Mul<Output = T>>([a, b, c]: [Matr
             }
             for column in 0..n {
                 let terms = (0..k).map(|at| cell(a, row, at).read() * cell(b, at, column).read());
-                cell(c, row, column).write(terms.fold(T::zero(), |sum, term| sum + term));
+                let start = if adds { cell(c, row, column).read() } else { T::zero() };
+                cell(c, row, column).write(terms.fold(start, |sum, term| sum + term));
             }
         }
     }
