@@ -61,8 +61,12 @@ scenarios! {
     }
 
     async fn missing_factorisations_are_all_named_and_run_once_supplied() {
-        let program = client("").compile(Program::file(path("reduce.mlir"))).await?;
-        let (sytrd, gehrd) = ("lapack_ssytrd_ffi", "lapack_sgehrd_ffi");
+        let text = std::fs::read_to_string(path("reduce.mlir"))?;
+        let built_in = compile(&client(""), text.as_str()).await?;
+        matches_jax(&built_in, "reduce.npz").await?;
+
+        let program = compile(&client(""), text.replace("@lapack_", "@own_")).await?;
+        let (sytrd, gehrd) = ("own_ssytrd_ffi", "own_sgehrd_ffi");
         let matrix = Literal::new([2, 2], vec![0.0f32; 4])?;
         fails(program.call().args([matrix]).launch(), Unsupported, &[sytrd, gehrd]);
         let program = program

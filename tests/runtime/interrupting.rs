@@ -122,3 +122,39 @@ scenarios! {
         fails(program.call().timeout(Duration::from_millis(5)).await, DeadlineExceeded, &[]);
     }
 }
+
+/// Multiplies matrices of small integers as `element`, and checks the result against a random
+/// vector, which costs far less than another product.
+async fn check_product(client: &Client, element: &str, [m, k, n]: [usize; 3]) -> Outcome {
+    let text = format!(
+        "func.func @main(%a: tensor<{m}x{k}xi32>, %b: tensor<{k}x{n}xi32>) -> tensor<{m}x{n}xi32> {{
+           %x = stablehlo.convert %a : (tensor<{m}x{k}xi32>) -> tensor<{m}x{k}x{element}>
+           %y = stablehlo.convert %b : (tensor<{k}x{n}xi32>) -> tensor<{k}x{n}x{element}>
+           %z = stablehlo.dot %x, %y : (tensor<{m}x{k}x{element}>, tensor<{k}x{n}x{element}>)
+             -> tensor<{m}x{n}x{element}>
+           %c = stablehlo.convert %z : (tensor<{m}x{n}x{element}>) -> tensor<{m}x{n}xi32>
+           return %c : tensor<{m}x{n}xi32>
+         }}"
+    );
+    let mut rng = fastrand::Rng::with_seed(1);
+    let [a, b, probe] =
+        [m * k, k * n, n].map(|count| (0..count).map(|_| rng.i32(-3..4)).collect::<Vec<_>>());
+    let operands = [Literal::new([m, k], a.clone())?, Literal::new([k, n], b.clone())?];
+    let c = ints(&compile(client, text).await?.call().args(operands).await?[0]).await?;
+    let apply = |matrix: &[i32], vector: &[i32]| -> Vec<i32> {
+        let dot = |row: &[i32]| row.iter().zip(vector).map(|(x, y)| x * y).sum();
+        matrix.chunks(vector.len()).map(dot).collect()
+    };
+    assert!(apply(&c, &probe) == apply(&a, &apply(&b, &probe)), "{element}");
+    Ok(())
+}
+
+#[test]
+fn products_that_are_cut_along_every_side_are_right() {
+    run(tokio::runtime::Builder::new_current_thread(), async || {
+        let client = cpu_client("threads = 1");
+        check_product(&client, "f32", [2101, 1530, 127]).await?;
+        check_product(&client, "f64", [301, 2400, 299]).await?;
+        check_product(&client, "i32", [471, 473, 470]).await
+    });
+}

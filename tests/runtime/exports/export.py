@@ -45,7 +45,7 @@ def factorise(a: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def reduce(a: jax.Array) -> tuple[jax.Array, ...]:
-    """Two factorisations that the application has to supply."""
+    """Two factorisations, which a test also supplies as host functions."""
     _, diagonal, off_diagonal, _ = jax.lax.linalg.tridiagonal(a)
     return jax.lax.linalg.hessenberg(a)[0], diagonal, off_diagonal
 
