@@ -49,7 +49,7 @@ impl Parameter {
 
     fn exact(name: Option<String>, shape: &Shape) -> Self {
         let dims = shape.dims().iter().copied().map(Some).collect();
-        Self(Declared { name, element: shape.element_type(), dims })
+        Self(Declared { name, element: shape.element_type(), dims, leaf: None })
     }
 }
 

@@ -199,7 +199,7 @@ impl Compilation {
         let (limits, entry) = (&state.config.limits, &key.options.entry);
         if let Some(text) = self.text.take() {
             self.text_bytes = text.len();
-            let source = self.timed(Stage::Parse, || Source::parse(&text, &key.name, limits))?;
+            let source = self.timed(Stage::Parse, || Source::parse(&**text, &key.name, limits))?;
             self.source = Some(Arc::new(DropElsewhere::new(source)));
         }
         let source = self.source.take();

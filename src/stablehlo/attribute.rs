@@ -1,5 +1,7 @@
 //! An op's attributes, and checked ways to read them.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -22,6 +24,8 @@ pub(super) enum Attribute {
     Float(f64),
     /// A string, a symbol or an enum's case.
     Text(SmolStr),
+    /// A string that is not UTF-8.
+    Bytes(Arc<[u8]>),
     Integers(Integers),
     List(Vec<Attribute>),
     Dictionary(Attributes),
@@ -45,7 +49,18 @@ pub(super) enum Contents {
     Resource(SmolStr),
 }
 
-/// The fields of an op's dimension numbers, channel and configuration are listed among its own.
+impl Contents {
+    /// Booleans from bytes that hold eight each, lowest bit first.
+    pub(super) fn of_bits(shape: &Shape, packed: &[u8]) -> Result<Self> {
+        let unpack = |bytes: &mut [u8]| {
+            bytes.iter_mut().enumerate().for_each(|(i, byte)| *byte = packed[i / 8] >> (i % 8) & 1);
+            Ok(())
+        };
+        Literal::build(shape.clone(), unpack).map(Self::Elements)
+    }
+}
+
+/// The fields of an op's dimension numbers and channel are listed among its own.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Attributes(pub Vec<(SmolStr, Attribute)>);
 
@@ -62,6 +77,29 @@ pub(super) fn natural(name: &str, value: i64) -> Result<usize> {
 }
 
 impl Attribute {
+    pub(super) fn number(value: Scalar) -> Self {
+        match value {
+            Scalar::Int(value) => Self::Integer(value),
+            other => Self::Float(other.float()),
+        }
+    }
+
+    /// A list, in its compact form if all its items are integers.
+    pub(super) fn list(items: Vec<Self>) -> Self {
+        let integers = items.iter().map(|item| match item {
+            Self::Integer(value) => Some(*value),
+            _ => None,
+        });
+        integers.collect::<Option<_>>().map_or(Self::List(items), Self::Integers)
+    }
+
+    pub(super) fn as_dictionary(&self) -> Option<&Attributes> {
+        match self {
+            Self::Dictionary(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
     pub(super) fn as_text(&self) -> Option<&SmolStr> {
         match self {
             Self::Text(text) => Some(text),
@@ -75,8 +113,26 @@ impl Attributes {
         self.0.push((SmolStr::new_static(name), value));
     }
 
+    /// Adds an attribute as it is written. The fields of some are listed among the op's own.
+    pub(super) fn add(&mut self, name: SmolStr, value: Attribute) {
+        let is_flattened = name.ends_with("dimension_numbers")
+            || matches!(&*name, "channel_handle" | "composite_attributes" | "mhlo.attributes");
+        match value {
+            Attribute::Dictionary(fields) if is_flattened => self.0.extend(fields.0),
+            value => self.0.push((name, value)),
+        }
+    }
+
+    /// The dictionaries that a custom call is configured with.
+    fn configurations(&self) -> impl Iterator<Item = &Self> {
+        let named = self.0.iter().filter(|(name, _)| name.ends_with("backend_config"));
+        named.filter_map(|(_, value)| value.as_dictionary())
+    }
+
+    /// One of the op's own attributes, or else a field of its configuration.
     pub(super) fn get(&self, name: &str) -> Option<&Attribute> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+        let mut all = self.0.iter().chain(self.configurations().flat_map(|fields| &fields.0));
+        all.find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
     /// Reads a required attribute with `read`, which declines all but `what`.

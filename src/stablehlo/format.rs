@@ -1,33 +1,36 @@
-//! Tells program text from the other files that people have in its place.
+//! Tells the forms of a program apart, and from the other files that people have in its place.
 
+use super::{bytecode, export};
 use crate::error::{Result, ensure, err};
 
-const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
+pub(super) enum Format<'b> {
+    /// Without a byte-order mark.
+    Text(&'b str),
+    Artifact,
+    JaxExport,
+}
 
-/// The text of a program, without a byte-order mark.
-pub(super) fn program_text(bytes: &[u8]) -> Result<&str> {
-    ensure!(
-        !bytes.starts_with(BYTECODE_MAGIC),
-        Unsupported,
-        "this is MLIR bytecode, not StableHLO text; convert it with `stablehlo-opt FILE` (a \
-         portable artifact: `stablehlo-translate --deserialize FILE`), or write \
-         `exported.mlir_module()` from JAX"
-    );
+pub(super) fn recognise(bytes: &[u8]) -> Result<Format<'_>> {
+    if bytes.starts_with(bytecode::MAGIC) {
+        return Ok(Format::Artifact);
+    } else if export::is_export(bytes) {
+        return Ok(Format::JaxExport);
+    }
     // A protocol buffer whose first field is a small integer: the IR version.
     ensure!(
         !matches!(bytes, [0x08, 1..0x20, ..]),
         Unsupported,
-        "this looks like an ONNX model, not StableHLO text; export the original model from JAX \
-         (`jax.export`) or PyTorch (torchax), and write `exported.mlir_module()`"
+        "this looks like an ONNX model, not StableHLO; export the original model from JAX \
+         (`jax.export`) or PyTorch (torchax), and write `exported.serialize()`"
     );
     let text = str::from_utf8(bytes).map_err(|error| {
-        match memchr::memmem::find(bytes, BYTECODE_MAGIC) {
-            Some(_) => err!(
-                Unsupported,
-                "this is a serialised jax.export artifact, not StableHLO text; write \
-                 `jax.export.deserialize(bytearray(data)).mlir_module()` to a file"
+        match memchr::memmem::find(bytes, bytecode::MAGIC) {
+            Some(start) => err!(
+                InvalidProgram,
+                "there is MLIR bytecode at byte {start}, but what is around it is not an intact \
+                 serialised jax.export"
             ),
-            None => err!(InvalidProgram, "not StableHLO text in UTF-8: {error}"),
+            None => err!(InvalidProgram, "not an artifact, nor StableHLO text in UTF-8: {error}"),
         }
     })?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
@@ -37,5 +40,5 @@ pub(super) fn program_text(bytes: &[u8]) -> Result<&str> {
         "this is classic HLO text, not StableHLO text; write `jax.jit(f).lower(...).as_text()`, \
          without `dialect=\"hlo\"` and before `compile()`"
     );
-    Ok(text)
+    Ok(Format::Text(text))
 }

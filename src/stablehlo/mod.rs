@@ -1,10 +1,12 @@
-//! StableHLO text to IR.
+//! StableHLO to IR.
 //!
-//! Text is parsed once, into a syntax tree whose shapes may be symbolic. It is then imported for
+//! Text or an artifact is read once, into a syntax tree whose shapes may be symbolic. It is then imported for
 //! each choice of argument shapes: calls are inlined, rare ops are lowered to the core, and every
 //! inferred shape is checked against the declared one.
 
 mod attribute;
+mod bytecode;
+mod export;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -16,12 +18,14 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::Module;
 use crate::tensor::{ElementType, Shape};
+use format::Format;
 use survey::Survey;
 use syntax::{Function, Position, Syntax};
 
@@ -39,19 +43,39 @@ pub(crate) struct Declared {
     pub element: ElementType,
     /// `None` for a symbolic dimension.
     pub dims: Vec<Option<usize>>,
+    /// Only in a serialised `jax.export`.
+    pub leaf: Option<Leaf>,
+}
+
+/// An array among the arguments of an exported Python function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leaf {
+    /// Which of the function's arguments it is, or is a part of.
+    pub argument: usize,
+    /// Whether the function never uses it. If so, an empty tensor is declared in its place.
+    pub is_ignored: bool,
 }
 
 impl Source {
-    /// Parses the bytes of a file, which errors call `file`.
-    pub(crate) fn parse(bytes: &[u8], file: &str, limits: &Limits) -> Result<Self> {
+    /// Reads the bytes of a file, which errors call `file`. If they are an artifact and are owned,
+    /// its large constants stay in their memory.
+    pub(crate) fn parse<'b>(
+        bytes: impl Into<Cow<'b, [u8]>>,
+        file: &str,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let bytes = bytes.into();
         let (size, limit) = (bytes.len(), limits.program_bytes);
         ensure!(
             size <= limit,
             LimitExceeded,
-            "{file}: {size} bytes of program text are over the limit of {limit}"
+            "{file}: {size} bytes of program are over the limit of {limit}"
         );
-        let text = format::program_text(bytes).map_err(|error| error.at(file))?;
-        let syntax = parse::parse(text, file, limits, import::is_known)?;
+        let syntax = match format::recognise(&bytes).map_err(|error| error.at(file))? {
+            Format::Text(text) => parse::parse(text, file, limits, import::is_known)?,
+            Format::Artifact => bytecode::read(bytes, 0..size, file, limits)?,
+            Format::JaxExport => export::read(bytes, file, limits)?,
+        };
         Ok(Self { file: file.into(), survey: Survey::of(&syntax, limits), syntax })
     }
 
@@ -61,6 +85,11 @@ impl Source {
         let function = self.entry(entry)?;
         Survey::check(self, entry)?;
         Ok(signature::arguments(&self.syntax, function))
+    }
+
+    /// The names that the exporter gave the results of `entry`.
+    pub(crate) fn result_names(&self, entry: &str) -> Result<Vec<Option<String>>> {
+        self.entry(entry).map(signature::result_names)
     }
 
     /// Verifies `entry` and lowers it to the core ops, for arguments of these shapes.

@@ -1,4 +1,4 @@
-//! What an entry function's signature says: its arguments' names and shapes, and its donations.
+//! What an entry function's signature says: its names and shapes, and its donations.
 
 use super::Declared;
 use super::syntax::{Function, Label, Parameter, Pattern, SYMBOLIC, Syntax};
@@ -18,7 +18,7 @@ fn own_name<'s>(syntax: &'s Syntax, parameter: &'s Parameter) -> Option<&'s str>
     label.or_else(|| parameter.attributes.get("jax.arg_info")?.as_text()).map(|name| name.as_str())
 }
 
-fn names<'s>(syntax: &'s Syntax, function: &'s Function) -> Vec<Option<&'s str>> {
+pub(super) fn names<'s>(syntax: &'s Syntax, function: &'s Function) -> Vec<Option<&'s str>> {
     let mut names: Vec<_> = function.body.parameters.iter().map(|p| own_name(syntax, p)).collect();
     let Some(wrapped) = syntax.functions.get(JAX_WRAPPED_MAIN) else { return names };
     for call in &function.body.operations {
@@ -41,9 +41,21 @@ pub(super) fn arguments(syntax: &Syntax, function: &Function) -> Vec<Declared> {
             name: name.filter(|_| tensors.len() == 1).map(str::to_owned),
             element: shape.element_type(),
             dims: shape.dims().iter().map(|&size| (size != SYMBOLIC).then_some(size)).collect(),
+            leaf: parameter.leaf,
         }));
     }
     arguments
+}
+
+/// The name of each result. Tokens are left out, and tuples are flattened.
+pub(super) fn result_names(function: &Function) -> Vec<Option<String>> {
+    let mut names = Vec::new();
+    for (index, result) in function.results.iter().enumerate() {
+        let count = result.tensors().len();
+        let name = function.result_names.get(index).and_then(Option::as_deref);
+        names.resize(names.len() + count, name.filter(|_| count == 1).map(str::to_owned));
+    }
+    names
 }
 
 pub(super) fn check_arguments(

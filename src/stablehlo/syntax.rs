@@ -1,4 +1,4 @@
-//! The syntax tree: ops as the text gives them, with pretty forms normalised to generic ones.
+//! The syntax tree: ops as text or an artifact gives them, normalised to their generic forms.
 //!
 //! Value names are already resolved to slots, numbered from 0 in each function in order of
 //! definition, so that importing needs no lookups.
@@ -7,13 +7,18 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
+use super::Leaf;
 use super::attribute::{Attribute, Attributes};
-use crate::tensor::{Literal, Shape};
+use crate::error::{Result, err};
+use crate::tensor::{ElementType, Literal, Shape};
 
 /// Stands for `?` among a declared shape's dimensions.
 pub(super) const SYMBOLIC: usize = usize::MAX;
+
+/// Modules, functions and attributes nest too, on top of the regions that the limit is about.
+pub(super) const SPARE_DEPTH: usize = 8;
 
 pub(super) type Slot = usize;
 pub(super) type Slots = SmallVec<[Slot; 3]>;
@@ -25,9 +30,28 @@ pub(super) struct Position {
     pub column: u32,
 }
 
+impl Position {
+    /// An artifact has no lines, so its ops are counted, from 1.
+    pub(super) fn of_op(number: u32) -> Self {
+        Self { line: number, column: 0 }
+    }
+}
+
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.line, self.column)
+        match self.column {
+            0 => write!(f, "op {}", self.line),
+            column => write!(f, "{}:{column}", self.line),
+        }
+    }
+}
+
+/// The element type that MLIR calls `name`.
+pub(super) fn element_type(name: &str) -> Option<ElementType> {
+    match name.strip_prefix('s').filter(|signed| signed.starts_with('i')).unwrap_or(name) {
+        "f32" => Some(ElementType::F32),
+        "index" => Some(ElementType::I64),
+        name => ElementType::ALL.iter().copied().find(|element| element.name() == name),
     }
 }
 
@@ -104,6 +128,25 @@ impl Operation {
             _ => None,
         }
     }
+
+    /// Names a custom call by its target, and undoes the wrapping that exporters give `chlo` ops.
+    /// `is_known` tells the ops that can be imported.
+    pub(super) fn unwrap_call(&mut self, is_known: fn(&str) -> bool) -> Result<()> {
+        let is_function = |name: &str| name != "chlo.scan" && is_known(name);
+        if self.name == "custom_call" {
+            let target = self.attributes.text("call_target_name")?;
+            let wrapped = target.strip_prefix("mhlo.").map(|name| format_smolstr!("chlo.{name}"));
+            self.name = wrapped
+                .filter(|name| is_function(name))
+                .unwrap_or_else(|| format_smolstr!("@{target}"));
+        } else if self.name == "composite" {
+            let name = self.attributes.text("name")?;
+            if name.starts_with("chlo.") && name != "chlo.ragged_dot" && is_function(name) {
+                self.name = name.clone();
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -121,11 +164,12 @@ pub(super) struct Parameter {
     pub declared: Type,
     pub attributes: Attributes,
     pub label: Option<Label>,
+    pub leaf: Option<Leaf>,
 }
 
 impl Parameter {
     pub(super) fn of(declared: Type) -> Self {
-        Self { declared, attributes: Attributes::default(), label: None }
+        Self { declared, attributes: Attributes::default(), label: None, leaf: None }
     }
 }
 
@@ -141,7 +185,37 @@ pub(super) struct Function {
     pub position: Position,
     pub body: Region,
     pub results: Types,
+    /// What the exporter called each result. It may be shorter than the results.
+    pub result_names: Vec<Option<SmolStr>>,
     pub slot_count: usize,
+}
+
+impl Function {
+    /// A function whose signature is among the attributes of its generic form.
+    pub(super) fn new(
+        position: Position,
+        mut body: Region,
+        slot_count: usize,
+        attributes: &Attributes,
+    ) -> Result<Self> {
+        let Some(Attribute::Types(results)) = attributes.get("function_type") else {
+            return Err(err!(InvalidProgram, "a function needs `sym_name` and `function_type`"));
+        };
+        let each = |name| match attributes.get(name) {
+            Some(Attribute::List(all)) => all.iter().map(Attribute::as_dictionary).collect(),
+            _ => Vec::new(),
+        };
+        for (parameter, own) in body.parameters.iter_mut().zip(each("arg_attrs")) {
+            if let Some(own) = own {
+                parameter.attributes = own.clone();
+            }
+        }
+        let result_name = |own: Option<&Attributes>| {
+            own?.get("jax.result_info")?.as_text().filter(|name| !name.is_empty()).cloned()
+        };
+        let result_names = each("res_attrs").into_iter().map(result_name).collect();
+        Ok(Self { position, body, results: (**results).clone(), result_names, slot_count })
+    }
 }
 
 /// The arrangement of partitions that shardings refer to.

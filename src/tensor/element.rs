@@ -104,6 +104,18 @@ impl ElementType {
         }
     }
 
+    /// Makes bytes valid elements of a type that is narrower than they are. In a file their spare
+    /// bits may hold anything.
+    pub(crate) fn clear_spare_bits(self, elements: &mut [u8]) {
+        let bytes = elements.iter_mut();
+        match self {
+            Self::Bool => bytes.for_each(|byte| *byte = u8::from(*byte != 0)),
+            Self::I4 => bytes.for_each(|byte| *byte = ((*byte << 4) as i8 >> 4) as u8),
+            Self::U4 => bytes.for_each(|byte| *byte &= 0xf),
+            _ => {}
+        }
+    }
+
     /// The narrowest complex type that holds this floating-point type.
     pub(crate) fn complex(self) -> Self {
         if self.real() == Self::F64 { Self::C128 } else { Self::C64 }

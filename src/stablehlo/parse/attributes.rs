@@ -3,16 +3,12 @@
 use smol_str::SmolStr;
 
 use super::Parser;
-use super::tensors::parse_integer;
+use super::tensors::{parse_element, parse_integer};
 use crate::error::Result;
+use crate::ir::eval::Scalar;
 use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-
-/// Whether the fields of the attribute `name` are listed among the op's own.
-fn is_flattened(name: &str) -> bool {
-    name.ends_with("dimension_numbers")
-        || name.ends_with("backend_config")
-        || matches!(name, "channel_handle" | "composite_attributes" | "mhlo.attributes")
-}
+use crate::stablehlo::syntax::element_type;
+use crate::tensor::ElementType;
 
 impl Parser<'_> {
     /// `<{..}>`, if it is next.
@@ -41,12 +37,7 @@ impl Parser<'_> {
                 true => parser.named_attribute(&name)?,
                 false => Attribute::Integer(1),
             };
-            match value {
-                Attribute::Dictionary(fields) if is_flattened(&name) => {
-                    attributes.0.extend(fields.0)
-                }
-                value => attributes.0.push((name.into(), value)),
-            }
+            attributes.add(name.into(), value);
             Ok(())
         })
     }
@@ -92,7 +83,13 @@ impl Parser<'_> {
     fn simple_attribute(&mut self) -> Result<Attribute> {
         match self.lexer.peek() {
             b'-' | b'0'..=b'9' => return self.number(),
-            b'"' => return Ok(Attribute::Text(self.lexer.string()?.into())),
+            b'"' => {
+                let bytes = self.lexer.string_bytes()?;
+                return Ok(match str::from_utf8(&bytes) {
+                    Ok(text) => Attribute::Text(text.into()),
+                    Err(_) => Attribute::Bytes(bytes.into()),
+                });
+            }
             b'@' => return Ok(Attribute::Text(self.lexer.symbol()?.into())),
             b'<' => return self.lexer.skip().map(|()| Attribute::Opaque),
             b'!' => return self.type_name().map(|_| Attribute::Opaque),
@@ -105,11 +102,16 @@ impl Parser<'_> {
             "dense_resource" => self.dense_resource(),
             "array" => {
                 self.lexer.expect("<")?;
-                self.lexer.word()?;
-                match self.lexer.eat(">") {
-                    true => Ok(Attribute::Integers(Integers::new())),
-                    false => self.attribute_list(":", ">"),
+                let element = element_type(self.lexer.word()?);
+                let mut items = Vec::new();
+                if !self.lexer.eat(">") {
+                    self.list(":", ">", |parser| {
+                        let start = parser.lexer.offset;
+                        let numeral = parser.lexer.numeral()?;
+                        parser.typed_number(start, numeral, element).map(|item| items.push(item))
+                    })?;
                 }
+                Ok(Attribute::list(items))
             }
             word if self.lexer.peek() == b'<' || word == "loc" => {
                 self.lexer.skip().map(|()| Attribute::Opaque)
@@ -123,12 +125,31 @@ impl Parser<'_> {
         let numeral = self.lexer.numeral()?;
         // In a pretty form, a colon may instead begin the op's own type.
         let colon = self.lexer.offset;
+        let mut element = None;
         if self.lexer.eat(":") {
             let type_name = self.lexer.peek_word();
+            element = element_type(type_name);
             self.lexer.advance(type_name.len());
             if type_name.is_empty() || self.lexer.peek() == b'<' {
                 self.lexer.offset = colon;
             }
+        }
+        self.typed_number(start, numeral, element)
+    }
+
+    /// The value of the numeral at `start`, whose type is `element` if that is known.
+    fn typed_number(
+        &self,
+        start: usize,
+        numeral: &str,
+        element: Option<ElementType>,
+    ) -> Result<Attribute> {
+        let exact = element.filter(|&element| element.is_float() || element == ElementType::Bool);
+        if let Some(element) = exact
+            && let Some(value) = parse_element(numeral, element)
+        {
+            let rounded = Scalar::load(element, value.to_literal(element).as_bytes(), 0);
+            return Ok(Attribute::number(rounded));
         }
         parse_integer(numeral)
             .filter(|&value| i64::try_from(value).is_ok() || u64::try_from(value).is_ok())

@@ -149,32 +149,42 @@ impl<'t> Lexer<'t> {
         if self.peek() != b'"' {
             return Err(self.expected("a string"));
         }
-        let (rest, mut end) = (self.rest(), 1);
-        while let Some(found) = rest.get(end..).and_then(|s| memchr::memchr3(b'"', b'\\', b'\n', s))
-        {
-            end += found;
-            match rest[end] {
-                b'"' => {
-                    let contents = &self.text[self.offset + 1..self.offset + end];
-                    self.advance(end + 1);
-                    return Ok(contents);
-                }
-                b'\\' => end += 2,
-                _ => break,
+        let rest = self.rest();
+        let mut end = 1;
+        while let Some(found) = rest.get(end..).and_then(|s| memchr::memchr2(b'"', b'\\', s)) {
+            // An escape is followed by one more byte of the string, which must be on this line too.
+            let is_escape = rest[end + found] == b'\\';
+            let passed = rest.get(end..=end + found + usize::from(is_escape));
+            if passed.is_none_or(|passed| memchr::memchr2(b'\n', b'\r', passed).is_some()) {
+                break;
             }
+            end += found;
+            if !is_escape {
+                let contents = &self.text[self.offset + 1..self.offset + end];
+                self.advance(end + 1);
+                return Ok(contents);
+            }
+            end += 2;
         }
         Err(self.invalid(self.offset, "this string never ends"))
     }
 
-    pub(super) fn string(&mut self) -> Result<Cow<'t, str>> {
+    pub(super) fn string_bytes(&mut self) -> Result<Cow<'t, [u8]>> {
         let start = self.offset;
-        let raw = self.raw_string()?;
-        if !raw.contains('\\') {
+        let raw = self.raw_string()?.as_bytes();
+        if !raw.contains(&b'\\') {
             return Ok(raw.into());
         }
-        let bytes = unescape(raw.as_bytes())
-            .ok_or_else(|| self.invalid(start, "bad escape in this string"))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned().into())
+        unescape(raw)
+            .map(Cow::Owned)
+            .ok_or_else(|| self.invalid(start, "bad escape in this string"))
+    }
+
+    pub(super) fn string(&mut self) -> Result<Cow<'t, str>> {
+        Ok(match self.string_bytes()? {
+            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        })
     }
 
     /// Passes one token, or a whole bracketed group.

@@ -13,13 +13,10 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::attribute::{Attribute, Attributes};
-use super::syntax::{Function, Label, Parameter, Region, Slot, Syntax, Types};
+use super::syntax::{Function, Label, Parameter, Region, SPARE_DEPTH, Slot, Syntax, Types};
 use crate::config::Limits;
 use crate::error::{Error, Result, err};
 use lexer::Lexer;
-
-/// Modules, functions and attributes nest too, on top of the regions that the limit is about.
-const SPARE_DEPTH: usize = 8;
 
 /// Parses a whole file. `is_known` tells the ops whose pretty form can be read from those that
 /// have to be skipped.
@@ -161,48 +158,50 @@ impl<'t> Parser<'t> {
     }
 
     fn function(&mut self, generic: bool) -> Result<()> {
-        let (start, position) = (self.lexer.offset, self.lexer.position());
+        let start = self.lexer.offset;
+        let position = self.lexer.position();
         self.slot_count = 0;
         let parsed = if generic { self.generic_function()? } else { self.pretty_function()? };
-        let (name, results, Some(body)) = parsed else { return Ok(()) };
-        let function = Function { position, body, results, slot_count: self.slot_count };
+        let (attributes, Some(body)) = parsed else { return Ok(()) };
+        let place = |error| self.lexer.place(start, error);
+        let function =
+            Function::new(position, body, self.slot_count, &attributes).map_err(place)?;
+        let name = attributes.text("sym_name").map_err(place)?;
         match self.syntax.functions.insert(name.clone(), function) {
             Some(_) => Err(self.lexer.invalid(start, format_args!("@{name} is defined twice"))),
             None => Ok(()),
         }
     }
 
-    fn pretty_function(&mut self) -> Result<(SmolStr, Types, Option<Region>)> {
+    /// The attributes that its generic form would have, and its body.
+    fn pretty_function(&mut self) -> Result<(Attributes, Option<Region>)> {
         if self.lexer.peek() != b'@' {
             self.lexer.word()?;
         }
-        let name = self.lexer.symbol()?.into();
+        let mut attributes = Attributes::default();
+        attributes.set("sym_name", Attribute::Text(self.lexer.symbol()?.into()));
         let parameters = self.parameters()?;
-        let results = if self.lexer.eat("->") { self.result_types()? } else { Types::new() };
+        let mut of_results = Vec::new();
+        let results = match self.lexer.eat("->") {
+            true => {
+                self.annotated_result_types(|own| of_results.push(Attribute::Dictionary(own)))?
+            }
+            false => Types::new(),
+        };
+        attributes.set("function_type", Attribute::Types(results.into()));
+        attributes.set("res_attrs", Attribute::List(of_results));
         self.keyword_attributes(&mut Attributes::default())?;
         let body = (self.lexer.peek() == b'{').then(|| self.region(parameters)).transpose()?;
-        Ok((name, results, body))
+        Ok((attributes, body))
     }
 
-    fn generic_function(&mut self) -> Result<(SmolStr, Types, Option<Region>)> {
-        let (start, mut body) = (self.lexer.offset, None);
+    fn generic_function(&mut self) -> Result<(Attributes, Option<Region>)> {
+        let mut body = None;
         let attributes = self.generic_declaration(|parser| {
             body = Some(parser.region(Vec::new())?);
             Ok(())
         })?;
-        if let (Some(Attribute::List(all)), Some(body)) = (attributes.get("arg_attrs"), &mut body) {
-            for (parameter, attribute) in body.parameters.iter_mut().zip(all) {
-                if let Attribute::Dictionary(attributes) = attribute {
-                    parameter.attributes = attributes.clone();
-                }
-            }
-        }
-        match (attributes.get("sym_name"), attributes.get("function_type")) {
-            (Some(Attribute::Text(name)), Some(Attribute::Types(results))) => {
-                Ok((name.clone(), (**results).clone(), body))
-            }
-            _ => Err(self.lexer.invalid(start, "a function needs `sym_name` and `function_type`")),
-        }
+        Ok((attributes, body))
     }
 
     /// `(%name: type {attributes} loc(..), ..)`

@@ -4,7 +4,7 @@
 //! frames small by leaving all else to helpers.
 
 use smallvec::SmallVec;
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::Parser;
 use crate::error::Result;
@@ -174,24 +174,7 @@ impl<'t> Parser<'t> {
             self.define(name, count, head.start)?;
         }
         self.slot_count += typed.saturating_sub(named);
-        self.unwrap_call(op).map_err(|error| self.lexer.place(head.start, error.at(&op.name)))
-    }
-
-    /// Names a custom call by its target, and undoes the wrapping that exporters give `chlo` ops.
-    fn unwrap_call(&self, op: &mut Operation) -> Result<()> {
-        let is_function = |name: &str| name != "chlo.scan" && (self.is_known)(name);
-        if op.name == "custom_call" {
-            let target = op.attributes.text("call_target_name")?;
-            let wrapped = target.strip_prefix("mhlo.").map(|name| format_smolstr!("chlo.{name}"));
-            op.name = wrapped
-                .filter(|name| is_function(name))
-                .unwrap_or_else(|| format_smolstr!("@{target}"));
-        } else if op.name == "composite" {
-            let name = op.attributes.text("name")?;
-            if name.starts_with("chlo.") && name != "chlo.ragged_dot" && is_function(name) {
-                op.name = name.clone();
-            }
-        }
-        Ok(())
+        op.unwrap_call(self.is_known)
+            .map_err(|error| self.lexer.place(head.start, error.at(&op.name)))
     }
 }

@@ -159,7 +159,7 @@ pub(super) fn parse_integer(numeral: &str) -> Option<i128> {
     magnitude.ok().map(|magnitude| sign * i128::from(magnitude))
 }
 
-fn parse_element(numeral: &str, element: ElementType) -> Option<Scalar> {
+pub(super) fn parse_element(numeral: &str, element: ElementType) -> Option<Scalar> {
     if element.is_float() && !numeral.starts_with("0x") {
         return numeral.parse().ok().map(Scalar::Float);
     }
@@ -181,12 +181,7 @@ fn from_hex(shape: &Shape, digits: &[u8]) -> Result<Contents> {
     // Older versions of MLIR pack booleans eight to a byte.
     if element == ElementType::Bool && length == count.div_ceil(8) && digits != b"01" {
         let packed = decode_hex(Shape::new(ElementType::U8, [length]), digits)?;
-        let bit = |i: usize| packed.as_bytes()[i / 8] >> (i % 8) & 1;
-        let unpack = |bytes: &mut [u8]| {
-            bytes.iter_mut().enumerate().for_each(|(i, byte)| *byte = bit(i));
-            Ok(())
-        };
-        return Literal::build(shape.clone(), unpack).map(Contents::Elements);
+        return Contents::of_bits(shape, packed.as_bytes());
     }
     ensure!(
         length == element.size_bytes(),
@@ -202,10 +197,7 @@ fn decode_hex(shape: Shape, digits: &[u8]) -> Result<Literal> {
     Literal::build(shape, |bytes| {
         const_hex::decode_to_slice(digits, &mut *bytes)
             .map_err(|error| err!(InvalidProgram, "bad hex data: {error}"))?;
-        if element.bits() < 8 {
-            // A byte's spare bits may hold anything in text, but not in memory.
-            (0..bytes.len()).for_each(|i| Scalar::load(element, bytes, i).store(element, bytes, i));
-        }
+        element.clear_spare_bits(bytes);
         Ok(())
     })
 }

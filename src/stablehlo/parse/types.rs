@@ -3,8 +3,8 @@
 use super::Parser;
 use crate::error::{Result, err};
 use crate::stablehlo::attribute::Attributes;
-use crate::stablehlo::syntax::{SYMBOLIC, Type, Types};
-use crate::tensor::{Dims, ElementType, Shape};
+use crate::stablehlo::syntax::{SYMBOLIC, Type, Types, element_type};
+use crate::tensor::{Dims, Shape};
 
 impl Parser<'_> {
     pub(super) fn value_type(&mut self) -> Result<Type> {
@@ -86,6 +86,14 @@ impl Parser<'_> {
 
     /// One type, or any number in parentheses.
     pub(super) fn result_types(&mut self) -> Result<Types> {
+        self.annotated_result_types(drop)
+    }
+
+    /// Like `result_types`, and shows `visit` the attributes of each that is in parentheses.
+    pub(super) fn annotated_result_types(
+        &mut self,
+        mut visit: impl FnMut(Attributes),
+    ) -> Result<Types> {
         let mut types = Types::new();
         if self.lexer.peek() != b'(' {
             types.push(self.value_type()?);
@@ -93,7 +101,8 @@ impl Parser<'_> {
         }
         self.list("(", ")", |parser| {
             types.push(parser.value_type()?);
-            parser.optional_attributes(&mut Attributes::default())
+            let mut attributes = Attributes::default();
+            parser.optional_attributes(&mut attributes).map(|()| visit(attributes))
         })?;
         Ok(types)
     }
@@ -106,13 +115,5 @@ impl Parser<'_> {
         })?;
         self.lexer.expect("->")?;
         Ok((first, self.result_types()?))
-    }
-}
-
-fn element_type(name: &str) -> Option<ElementType> {
-    match name.strip_prefix('s').filter(|signed| signed.starts_with('i')).unwrap_or(name) {
-        "f32" => Some(ElementType::F32),
-        "index" => Some(ElementType::I64),
-        name => ElementType::ALL.iter().copied().find(|element| element.name() == name),
     }
 }

@@ -29,6 +29,20 @@ fn a_byte_order_mark_and_other_line_ends_change_nothing() {
 }
 
 #[test]
+fn an_unclosed_string_ends_with_its_line() {
+    for end in ["\n", "\r\n", "\r"] {
+        for unclosed in ["\"a", "\"a\\"] {
+            let text = format!("{end}module @{unclosed}{end}module @\"b\" {{}}");
+            assert_refused(
+                text,
+                ErrorKind::InvalidProgram,
+                "test.mlir:2:9: this string never ends",
+            );
+        }
+    }
+}
+
+#[test]
 fn columns_count_characters() {
     assert_refused("module @\"é\" { ? }", ErrorKind::InvalidProgram, "test.mlir:1:15: expected");
 }
@@ -45,8 +59,7 @@ fn every_truncation_is_an_error() {
 
 #[test]
 fn other_formats_are_named() {
-    assert_refused(b"ML\xefR\x0dStableHLO", ErrorKind::Unsupported, "MLIR bytecode");
-    assert_refused(b"\x30\0\0\0\0\0ML\xefR\x0d", ErrorKind::Unsupported, "jax.export artifact");
+    assert_refused(b"PK\x03\x04ML\xefR\x0d", ErrorKind::InvalidProgram, "bytecode at byte 4");
     assert_refused(b"\x08\x09\x12\x07pytorch", ErrorKind::Unsupported, "ONNX");
     assert_refused(
         "HloModule jit_f, entry_computation_layout={}",

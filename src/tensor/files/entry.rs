@@ -152,13 +152,7 @@ impl Layout {
         if self.big_endian {
             destination.chunks_exact_mut(element.real().size_bytes()).for_each(<[u8]>::reverse);
         }
-        let bytes = destination.iter_mut();
-        match element {
-            ElementType::Bool => bytes.for_each(|byte| *byte = u8::from(*byte != 0)),
-            ElementType::I4 => bytes.for_each(|byte| *byte = ((*byte << 4) as i8 >> 4) as u8),
-            ElementType::U4 => bytes.for_each(|byte| *byte &= 0xf),
-            _ => {}
-        }
+        element.clear_spare_bits(destination);
         Ok(())
     }
 }
