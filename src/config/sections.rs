@@ -48,6 +48,8 @@ section! {
         pub simd: Simd,
         /// Whether executions that reach the same product with the same weights do it together.
         pub batch_products: bool,
+        /// Whether 3 × 3 convolutions may use Winograd's algorithm, which is faster and less accurate.
+        pub winograd: bool,
     }
 }
 

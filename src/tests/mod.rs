@@ -2,6 +2,7 @@
 //! SIMD level that this machine has.
 
 mod elementwise;
+mod factorisations;
 mod generator;
 mod lookups;
 mod patterns;

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 
-use super::{EXACT, check, clients, literal, module, small_integers};
+use super::{EXACT, check, clients, literal, module, run, small_integers};
 use crate::ir::eval::Scalar;
 use crate::ir::{Convolution, DotAxes, GraphBuilder, Module, Op, Window};
 use crate::tensor::Dims;
-use crate::{ElementType, Literal, Shape};
+use crate::{Client, ElementType, Literal, Platform, Shape};
 
 #[test]
 fn products_agree_with_the_evaluator() {
@@ -61,7 +61,13 @@ fn products_agree_with_the_evaluator() {
 
 /// Channels first, as PyTorch has them, with a second op that the transposes can move past.
 fn convolution(arguments: &[Literal; 2], window: Vec<Window>, feature_groups: usize) -> Module {
-    let rank = window.len() + 2;
+    let spec =
+        Convolution { window, feature_groups, highest_precision: false, result: ElementType::F32 };
+    convolution_of(arguments, spec)
+}
+
+fn convolution_of(arguments: &[Literal; 2], spec: Convolution) -> Module {
+    let rank = spec.window.len() + 2;
     let mut builder = GraphBuilder::new();
     let [input, weights] =
         arguments.each_ref().map(|argument| builder.parameter(argument.shape().clone()));
@@ -69,8 +75,6 @@ fn convolution(arguments: &[Literal; 2], window: Vec<Window>, feature_groups: us
         |first: &[usize], last: &[usize]| [first, &(2..rank).collect::<Vec<_>>(), last].concat();
     let input = builder.transpose(input, &order(&[0], &[1])).unwrap();
     let weights = builder.transpose(weights, &order(&[], &[1, 0])).unwrap();
-    let spec =
-        Convolution { window, feature_groups, highest_precision: false, result: ElementType::F32 };
     let result = builder.value(Op::Convolution(Box::new(spec)), &[input, weights]).unwrap();
     let result = builder
         .transpose(result, &[&[0, rank - 1], &(1..rank - 1).collect::<Vec<_>>()[..]].concat())
@@ -118,9 +122,76 @@ fn convolutions_agree_with_the_evaluator() {
     }
 }
 
+/// Windows of several blocks, as in a gradient; many pixels; and each channel on its own.
+#[test]
+fn large_and_depthwise_windows_agree_with_the_evaluator() {
+    let clients = clients();
+    let mut random = Rng::with_seed(6);
+    let padded = |size, pad| Window { pad_low: pad, pad_high: pad, ..Window::of_size(size) };
+    let cases: [(&[usize], usize, usize, Vec<Window>); 7] = [
+        (&[3, 5, 19, 19], 1, 18, vec![padded(19, 1); 2]),
+        (&[2, 4, 13, 13], 2, 6, vec![Window { dilation: 2, ..padded(7, 1) }; 2]),
+        (&[1, 300, 4, 3], 1, 33, vec![padded(2, 2); 2]),
+        (&[1, 1, 700], 1, 1, vec![padded(301, 300)]),
+        (
+            &[1, 2, 90],
+            1,
+            3,
+            vec![Window { base_dilation: 6, dilation: 4, stride: 5, ..padded(160, 70) }],
+        ),
+        (&[2, 3, 37, 41], 1, 20, vec![Window { stride: 2, ..padded(3, 1) }, padded(3, 1)]),
+        (&[1, 48, 7, 8], 48, 48, vec![padded(9, 4); 2]),
+    ];
+    for (input, groups, features, window) in cases {
+        let mut weights = vec![features, input[1] / groups];
+        weights.extend(window.iter().map(|axis| axis.size));
+        let arguments = [input, &weights]
+            .map(|dims| small_integers(&mut random, Shape::new(ElementType::F32, dims)));
+        check(
+            &clients,
+            "a convolution",
+            &convolution(&arguments, window, groups),
+            &arguments,
+            EXACT,
+        );
+    }
+}
+
+fn clients_with_winograd() -> Vec<Client> {
+    let allow = |client: Client| {
+        let mut config = client.config().clone();
+        config.cpu.winograd = true;
+        Client::new(config).unwrap()
+    };
+    clients().into_iter().map(allow).collect()
+}
+
+#[test]
+fn minimal_filtering_needs_its_setting_and_a_precision_below_highest() {
+    let mut random = Rng::with_seed(7);
+    let arguments = [[1, 32, 13, 10], [32, 32, 3, 3]]
+        .map(|dims| small_integers(&mut random, Shape::new(ElementType::F32, dims)));
+    let program = |highest_precision| {
+        let window = vec![Window { pad_low: 1, pad_high: 1, ..Window::of_size(3) }; 2];
+        let spec =
+            Convolution { window, feature_groups: 1, highest_precision, result: ElementType::F32 };
+        convolution_of(&arguments, spec)
+    };
+    check(&clients(), "the default", &program(false), &arguments, EXACT);
+    let allowing = clients_with_winograd();
+    check(&allowing, "the highest precision", &program(true), &arguments, EXACT);
+    for client in allowing.iter().filter(|client| client.config().backend == Platform::Cpu) {
+        assert_ne!(
+            run(client, &program(false), &arguments),
+            run(client, &program(true), &arguments)
+        );
+    }
+}
+
 #[test]
 fn minimal_filtering_is_accurate_and_keeps_an_infinity_to_its_own_windows() {
-    let (clients, mut random) = (clients(), Rng::with_seed(5));
+    let clients = clients_with_winograd();
+    let mut random = Rng::with_seed(5);
     let window =
         Window { size: 3, stride: 1, pad_low: 1, pad_high: 1, base_dilation: 1, dilation: 1 };
     for (input, poisoned) in

@@ -19,6 +19,7 @@ use super::sort::Sorting;
 use crate::backend::{Code, Frame, Run};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Place, Plan, Step};
+use crate::config::CpuConfig;
 use crate::error::{Result, ensure};
 use crate::pool::{self, Pool, Task};
 
@@ -53,12 +54,14 @@ struct Prepared {
 }
 
 impl CpuCode {
-    pub(super) fn new(plan: &Arc<Plan>, level: Level, batch_products: bool, pool: &Pool) -> Self {
+    pub(super) fn new(plan: &Arc<Plan>, level: Level, config: &CpuConfig, pool: &Pool) -> Self {
         let prepared = |step: &Step| match step {
             Step::Kernel(kernel) => Prepared {
-                routine: Some(prepare(kernel, level)),
+                routine: Some(prepare(kernel, level, config)),
                 cost_ns: kernel.cost_ns(),
-                shareable: Shareable::new(kernel, level).filter(|_| batch_products).map(Box::new),
+                shareable: Shareable::new(kernel, level)
+                    .filter(|_| config.batch_products)
+                    .map(Box::new),
             },
             _ => Prepared { cost_ns: 5, ..Prepared::default() },
         };
@@ -102,7 +105,7 @@ impl CpuCode {
     }
 }
 
-fn prepare(kernel: &Kernel, level: Level) -> Box<dyn Routine> {
+fn prepare(kernel: &Kernel, level: Level, config: &CpuConfig) -> Box<dyn Routine> {
     fn boxed(routine: impl Routine + 'static) -> Box<dyn Routine> {
         Box::new(routine)
     }
@@ -110,7 +113,7 @@ fn prepare(kernel: &Kernel, level: Level) -> Box<dyn Routine> {
         Kernel::Fusion(fusion) => boxed(Fused::new(fusion, level)),
         Kernel::Copy { from, to } => boxed(Copying::new(from, to, level)),
         Kernel::Product(product) => boxed(Products::new(product, level)),
-        Kernel::Convolution(convolution) => boxed(Convolving::new(convolution, level)),
+        Kernel::Convolution(convolution) => boxed(Convolving::new(convolution, level, config)),
         Kernel::Op { op, operands, results } => {
             if let Some(routine) = super::linalg::prepare(op, operands, results) {
                 return routine;

@@ -32,7 +32,7 @@ use isa::Level;
 
 /// Prepares a plan's kernels for this processor.
 pub(crate) fn compile(plan: &Arc<Plan>, config: &CpuConfig, pool: &Pool) -> Result<Arc<dyn Code>> {
-    Ok(Arc::new(code::CpuCode::new(plan, Level::detect(config.simd)?, config.batch_products, pool)))
+    Ok(Arc::new(code::CpuCode::new(plan, Level::detect(config.simd)?, config, pool)))
 }
 
 /// The name of the instruction set that `config` selects. Fails if the processor lacks it.

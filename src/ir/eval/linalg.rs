@@ -6,6 +6,7 @@ use super::storage::{Elements, Output};
 use crate::error::{Result, err};
 use crate::ir::Linalg;
 use crate::ir::linalg::{Member, Solver};
+use crate::pool;
 
 pub(super) fn apply(op: Linalg, operands: &[Elements], outputs: &mut [Output]) -> Result<()> {
     let solver = Solver::new(op, &Vec::from_iter(operands.iter().map(|operand| operand.shape)));
@@ -26,6 +27,7 @@ pub(super) fn apply(op: Linalg, operands: &[Elements], outputs: &mut [Output]) -
             *bytes = &mut output.bytes_mut()[part];
         }
         solver.run(&mut member, MemStack::new(&mut workspace));
+        pool::checkpoint()?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 use parking_lot::Mutex;
 
 use super::field::Field;
+use super::is_cancelled;
 use crate::pool::Pool;
 
 /// A tile is worth handing to another thread from about 10 µs of multiplications.
@@ -22,6 +23,8 @@ const MOST_TILE_STEP_BYTES: usize = 300_000_000;
 const DEPTH: usize = 512;
 /// Larger triangles are halved, which turns most of their work into products.
 const TRIANGLE: usize = 128;
+/// Moving this many elements takes up to a millisecond.
+const LONG_RUN: usize = 1 << 18;
 
 /// A matrix, perhaps to be read conjugated.
 pub(super) type Factor<'a, T> = (MatRef<'a, T>, Conj);
@@ -104,6 +107,9 @@ pub(super) fn solve_lower<T: Field>(
     x: MatMut<T>,
 ) {
     let n = a.nrows();
+    if is_cancelled() {
+        return;
+    }
     if n > TRIANGLE {
         let (first, _, below, second) = a.split_at(n / 2, n / 2);
         let (mut top, mut bottom) = x.split_at_row_mut(n / 2);
@@ -115,6 +121,16 @@ pub(super) fn solve_lower<T: Field>(
         true => solve_unit_lower_triangular_in_place_with_conj(a, conj, matrix, Par::Seq),
         false => solve_lower_triangular_in_place_with_conj(a, conj, matrix, Par::Seq),
     });
+}
+
+/// Copies a matrix, in parts between which the task can be interrupted.
+pub(super) fn copy<T: Copy>(from: &[T], to: &mut [T]) {
+    for (from, to) in from.chunks(LONG_RUN).zip(to.chunks_mut(LONG_RUN)) {
+        if is_cancelled() {
+            return;
+        }
+        to.copy_from_slice(from);
+    }
 }
 
 /// Writes the transpose of a row-major matrix with this many `columns`, changing each element.
@@ -129,6 +145,9 @@ pub(super) fn transpose<A: Copy, B>(
     const BAND: usize = 8;
     let Some(rows) = from.len().checked_div(columns) else { return };
     for start in (0..rows).step_by(BAND) {
+        if from.len() > LONG_RUN && is_cancelled() {
+            return;
+        }
         let end = rows.min(start + BAND);
         for (column, line) in to.chunks_exact_mut(rows).enumerate() {
             for (row, cell) in (start..end).zip(&mut line[start..end]) {

@@ -8,9 +8,9 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Conj, MatMut, MatRef, Par};
 use num_traits::Zero;
 
-use super::blocks::{add_product, adjoint, plain, solve_lower, transpose};
+use super::blocks::{add_product, adjoint, copy, plain, solve_lower, transpose};
 use super::field::Field;
-use super::{Member, Method, Problem, fill_nan, fixed_or, unrolled};
+use super::{Member, Method, Problem, fill_nan, fixed_or, is_cancelled, unrolled};
 use crate::ir::Linalg;
 use crate::pool::Pool;
 
@@ -57,16 +57,14 @@ fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &m
     }
 
     if !lower {
-        mirror(factor, n);
+        (0..n).for_each(|row| mirror_row(factor, n, row));
     }
 }
 
-/// Transposes a square matrix in place.
+/// Swaps the part of a row that is left of the diagonal with its mirror image.
 #[inline(always)]
-fn mirror<T>(matrix: &mut [T], n: usize) {
-    for i in 0..n {
-        (0..i).for_each(|j| matrix.swap(i * n + j, j * n + i));
-    }
+fn mirror_row<T>(matrix: &mut [T], n: usize, row: usize) {
+    (0..row).for_each(|column| matrix.swap(row * n + column, column * n + row));
 }
 
 fn large<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
@@ -75,23 +73,26 @@ fn large<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack)
     // `faer` is fastest on columns, so the result is taken as column-major until the end.
     match is_lower(problem) {
         true => transpose(member.operand::<T>(0), n, factor, |entry| entry),
-        false => factor.copy_from_slice(member.operand(0)),
+        false => copy(member.operand(0), factor),
     }
     if !factorise(member.pool, MatMut::from_column_major_slice_mut(factor, n, n), stack) {
         return fill_nan(factor);
     }
-    for (j, column) in factor.chunks_exact_mut(n).enumerate() {
-        column[..j].fill(T::zero());
-        column[j] = T::of_real(column[j].re());
-    }
-    if is_lower(problem) {
-        mirror(factor, n);
+    for j in (0..n).take_while(|_| !is_cancelled()) {
+        factor[j * n..][..j].fill(T::zero());
+        factor[j * n + j] = T::of_real(factor[j * n + j].re());
+        if is_lower(problem) {
+            mirror_row(factor, n, j);
+        }
     }
 }
 
-/// Says whether the matrix is positive definite. It leaves rubbish above the diagonal.
+/// Gives `false` if the matrix is not positive definite. It leaves rubbish above the diagonal.
 fn factorise<T: Field>(pool: Option<&Pool>, a: MatMut<T>, stack: &mut MemStack) -> bool {
     let n = a.nrows();
+    if is_cancelled() {
+        return true;
+    }
     if n <= BLOCK {
         return cholesky_in_place(a, Default::default(), Par::Seq, stack, Default::default())
             .is_ok();

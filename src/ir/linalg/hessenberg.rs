@@ -5,7 +5,7 @@ use faer::dyn_stack::MemStack;
 use super::blocks::transpose;
 use super::field::{Field, add_scaled, with_vectors};
 use super::qr::by_columns;
-use super::{Member, Method, Problem, reflectors, room, zeros};
+use super::{Member, Method, Problem, is_cancelled, reflectors, room, zeros};
 use crate::ir::Linalg;
 
 /// Reduces a column-major matrix of `n` rows, and leaves the reflectors' tails below the
@@ -13,6 +13,9 @@ use crate::ir::Linalg;
 pub(super) fn reduce<T: Field>(a: &mut [T], n: usize, scales: &mut [T], stack: &mut MemStack) {
     let (image, _) = zeros::<T>(stack, n);
     with_vectors!(for (j, slot) in scales.iter_mut().enumerate() {
+        if is_cancelled() {
+            return;
+        }
         let (column, later) = a[j * n..].split_at_mut(n);
         let scale = reflectors::make(&mut column[j + 1..]);
         *slot = scale;

@@ -7,9 +7,9 @@ use faer::MatMut;
 use faer::dyn_stack::{MemStack, StackReq};
 use faer::reborrow::{Reborrow, ReborrowMut};
 
-use super::blocks::{add_product, plain, solve_lower};
+use super::blocks::{add_product, copy, plain, solve_lower};
 use super::field::{Field, add_scaled, with_vectors};
-use super::{Member, Method, Problem, fixed_or, room, unrolled, zeros};
+use super::{Member, Method, Problem, fixed_or, is_cancelled, room, unrolled, zeros};
 use crate::pool::Pool;
 
 /// Up to this size, plain loops are faster than calls of `faer`.
@@ -68,7 +68,7 @@ fn largest<T: Field>(values: impl Iterator<Item = T>) -> usize {
 
 fn large<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
     let a = member.result::<T>(0);
-    a.copy_from_slice(member.operand(0));
+    copy(member.operand(0), a);
     let (panel, _) = zeros(stack, m * PANEL.min(n));
     let mut elimination =
         Elimination { a, m, n, pivots: member.result(1), panel, pool: member.pool };
@@ -89,6 +89,9 @@ struct Elimination<'a, T> {
 impl<T: Field> Elimination<'_, T> {
     /// Factorises some columns, swapping whole rows.
     fn factorise(&mut self, columns: Range<usize>) {
+        if is_cancelled() {
+            return;
+        }
         if columns.len() <= PANEL {
             return with_vectors!(self.factorise_panel(columns));
         }

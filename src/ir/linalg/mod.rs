@@ -2,6 +2,7 @@
 //! run this code, so its tests check the equations that define each result.
 //!
 //! Operands and results are row-major. All working memory comes from a stack that the caller lends.
+//! Work for a task that is cancelled ends early and leaves rubbish, so the caller must check.
 
 mod blocks;
 mod cholesky;
@@ -145,7 +146,7 @@ impl Solver {
         )
     }
 
-    /// Sets every element of the member's results.
+    /// Sets every element of the member's results, unless the task is cancelled.
     #[inline]
     pub(crate) fn run(&self, member: &mut Member, workspace: &mut MemStack) {
         (self.method.run)(&self.problem, member, workspace);
@@ -234,6 +235,12 @@ fn zeros<T: bytemuck::Pod>(stack: &mut MemStack, length: usize) -> (&mut [T], &m
     run.fill(std::mem::MaybeUninit::zeroed());
     // SAFETY: every byte has just been set to zero, which is a value of any plain type.
     (unsafe { run.assume_init_mut() }, rest)
+}
+
+/// Gives way to more urgent work, and says whether this task has been cancelled.
+#[inline]
+fn is_cancelled() -> bool {
+    crate::pool::checkpoint().is_err()
 }
 
 /// Marks a result of a factorisation that failed.

@@ -5,7 +5,7 @@ use faer::dyn_stack::MemStack;
 use super::blocks::transpose;
 use super::field::{Field, length, with_vectors};
 use super::reflectors::{self, BLOCK, Reflectors};
-use super::{Member, Method, Problem, room, zeros};
+use super::{Member, Method, Problem, is_cancelled, room, zeros};
 use crate::ir::Linalg;
 
 /// A column-major copy of a row-major matrix of this many columns, and the rest of the stack.
@@ -29,6 +29,9 @@ fn plain<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: 
         let first_row = index * BLOCK;
         let (panel, later) = a[first_row * m..].split_at_mut(scales.len() * m);
         with_vectors!(for (j, scale) in scales.iter_mut().enumerate() {
+            if is_cancelled() {
+                return;
+            }
             *scale = eliminate(&mut panel[j * m..], m, first_row + j);
         });
         let block = Reflectors { columns: panel, height: m, first_row, scales };
@@ -70,6 +73,9 @@ fn pivoted<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack
     let (lengths, _) = zeros::<[f64; 2]>(stack, n);
     (0..n).for_each(|column| lengths[column] = [length(&a[column * m..][..m]); 2]);
     for (j, scale) in member.result::<T>(2).iter_mut().enumerate() {
+        if is_cancelled() {
+            return;
+        }
         if j >= leading {
             let longer = |best: usize, next: usize| match lengths[next][0] > lengths[best][0] {
                 true => next,

@@ -9,7 +9,7 @@ use faer::{MatMut, MatRef};
 
 use super::blocks::{add_product, adjoint, plain};
 use super::field::{Field, add_scaled, dot, length, unit_scale, with_vectors};
-use super::{room, zeros};
+use super::{is_cancelled, room, zeros};
 use crate::pool::Pool;
 
 /// This many reflectors are applied at once, by matrix products.
@@ -122,6 +122,9 @@ impl<T: Field> Reflectors<'_, T> {
         target: &mut [T],
         stack: &mut MemStack,
     ) {
+        if is_cancelled() {
+            return;
+        }
         let columns = target.len() / self.height;
         if suits_blocks(self.height - self.first_row, columns) {
             let target = MatMut::from_column_major_slice_mut(target, self.height, columns);

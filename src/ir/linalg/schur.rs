@@ -11,7 +11,7 @@ use num_complex::Complex64;
 use super::blocks::transpose;
 use super::field::{Field, all_finite, unit_scale};
 use super::reflectors::{self, Reflectors};
-use super::{Member, Method, Problem, fill_nan, hessenberg, room, zeros};
+use super::{Member, Method, Problem, fill_nan, hessenberg, is_cancelled, room, zeros};
 
 /// After so many sweeps without a new eigenvalue, one sweep has an arbitrary shift.
 const PATIENCE: usize = 10;
@@ -103,7 +103,7 @@ impl<T: Field> Form<'_, T> {
             match end - start {
                 1 => {}
                 2 if T::IS_REAL => self.standardise(start),
-                _ if sweeps == MOST_SWEEPS => return false,
+                _ if sweeps == MOST_SWEEPS || is_cancelled() => return false,
                 _ => {
                     sweeps += 1;
                     self.sweep(start..end, sweeps.is_multiple_of(PATIENCE));

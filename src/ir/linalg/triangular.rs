@@ -4,7 +4,7 @@
 use faer::dyn_stack::{MemStack, StackReq};
 use faer::{Conj, MatMut, MatRef};
 
-use super::blocks::solve_lower;
+use super::blocks::{copy, solve_lower};
 use super::field::Field;
 use super::{Member, Method, Problem, fixed_or, unrolled};
 use crate::ir::{Linalg, Transposition};
@@ -79,7 +79,7 @@ fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &m
 fn large<T: Field>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
     let reading = Reading::of(problem);
     let solutions = member.result::<T>(0);
-    solutions.copy_from_slice(member.operand(1));
+    copy(member.operand(1), solutions);
     let mut a = MatRef::from_row_major_slice(member.operand::<T>(0), problem.n, problem.n);
     let mut x = MatMut::from_row_major_slice_mut(solutions, problem.last[0], problem.last[1]);
     if reading.transposed {

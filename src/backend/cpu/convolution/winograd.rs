@@ -4,6 +4,9 @@
 //! 36 points. There the convolution is 36 independent matrix products, and interpolation gives 4 × 4
 //! results for a quarter of the multiplications. The points along each axis are 0, ±`A`, ±`B` and
 //! infinity; these lose several times less precision than the customary ±1 and ±2.
+//!
+//! The error of each result is relative to the largest input of its patch, so sums that should be
+//! exact, zero or positive may not be. That is why it runs only on request.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -53,6 +53,11 @@ struct Solving {
 }
 
 impl Solving {
+    /// Whether the threads work on one member together, rather than each on its own.
+    fn is_one_at_a_time(&self) -> bool {
+        self.members == 1 || self.member_cost_ns > LONG_MEMBER_NS && self.solver.has_pieces()
+    }
+
     /// # Safety
     /// As for [`Routine::run`], and no other thread may be working on these members.
     #[inline]
@@ -98,7 +103,7 @@ impl Routine for Solving {
         if self.members == 0 {
             return Ok(());
         }
-        if self.members == 1 || self.member_cost_ns > LONG_MEMBER_NS && self.solver.has_pieces() {
+        if self.is_one_at_a_time() {
             // SAFETY: the frame is this kernel's, and this thread takes every member.
             return unsafe { self.solve(context, 0..self.members, Some(context.pool)) };
         }
@@ -111,5 +116,10 @@ impl Routine for Solving {
             }
         });
         failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        let at_once = if self.is_one_at_a_time() { 1 } else { threads.min(self.members) };
+        Scratch::counted_bytes(self.workspace_bytes).saturating_mul(at_once)
     }
 }
