@@ -19,6 +19,8 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 
+pub use {half, num_complex};
+
 pub use channel::{
     BoxError, HostCall, HostFunction, Infeed, Message, OutfeedStatistics, ShardedToken, Token,
 };
@@ -35,11 +37,11 @@ pub use memory::{
 };
 pub use outfeed::Subscription;
 pub use runtime::{
-    Argument, ArgumentKey, Buffer, BufferInfo, CacheStatistics, Call, Client, ClientBuilder,
-    Compilation, Consumer, Device, DeviceStatistics, Executable, ExecutableInfo, ExecuteOptions,
-    Execution, ExecutionStatistics, Fingerprint, GroupId, LogicalId, MemoryUsage, OutfeedReceiver,
-    Parameter, Priority, Profile, ProfileEvent, Program, ShardedExecution, ShutdownReport, Slot,
-    Stage, Statistics, StepProfile, Streaming,
+    Argument, ArgumentKey, Buffer, BufferInfo, CacheStatistics, Call, Checkpoint, Client,
+    ClientBuilder, Compilation, Consumer, Device, DeviceStatistics, Executable, ExecutableInfo,
+    ExecuteOptions, Execution, ExecutionStatistics, Fingerprint, GroupId, LogicalId, MemoryUsage,
+    OutfeedReceiver, Parameter, Priority, Profile, ProfileEvent, Program, ShardedExecution,
+    ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming,
 };
 #[cfg(fuzzing)]
 pub use stablehlo::fuzz::check_program;

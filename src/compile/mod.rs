@@ -4,6 +4,7 @@
 //! removes the copies that in-place updates make needless, and gives each buffer its memory.
 
 mod buffers;
+mod copier;
 mod describe;
 pub(crate) mod kernel;
 mod lower;
@@ -11,6 +12,7 @@ mod passes;
 pub(crate) mod patterns;
 pub(crate) mod plan;
 mod sink;
+mod stored;
 pub(crate) mod view;
 pub(crate) mod windows;
 
@@ -19,6 +21,7 @@ use crate::error::Result;
 use crate::ir::Module;
 use plan::Plan;
 pub use sink::LoopSink;
+pub(crate) use stored::with_stored_types;
 
 /// Runs the portable passes. The result is still a module that prints as StableHLO.
 pub(crate) fn optimise(module: &Module, limits: &Limits) -> Result<Module> {

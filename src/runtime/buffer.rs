@@ -40,6 +40,16 @@ struct Inner {
     shape: Shape,
     /// `None` once deleted.
     contents: Mutex<Option<Contents>>,
+    file_notes: OnceLock<FileNotes>,
+}
+
+/// What binding must know about a buffer that [`Device::load`] has made.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FileNotes {
+    /// It holds the bytes of a type that the file does not record.
+    pub is_untyped: bool,
+    /// It is a second name for another buffer's tensor.
+    pub is_alias: bool,
 }
 
 #[derive(Clone)]
@@ -104,7 +114,17 @@ impl Buffer {
         let id = next_id();
         let info = BufferInfo { device: device.ordinal(), shape: shape.clone(), origin };
         device.state().buffers.insert(id, info);
-        Self(Arc::new(Inner { id, device, shape, contents: Mutex::new(Some(contents)) }))
+        let contents = Mutex::new(Some(contents));
+        Self(Arc::new(Inner { id, device, shape, contents, file_notes: OnceLock::new() }))
+    }
+
+    pub(super) fn with_file_notes(self, notes: FileNotes) -> Self {
+        self.0.file_notes.get_or_init(|| notes);
+        self
+    }
+
+    pub(super) fn file_notes(&self) -> FileNotes {
+        self.0.file_notes.get().copied().unwrap_or_default()
     }
 
     pub(super) fn contents(&self) -> Result<Contents> {

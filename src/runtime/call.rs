@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::argument::Given;
 use super::device::Origin;
 use super::launch::{self, Mode};
+use super::signature::{DROPPED_ARGUMENTS, Provision};
 use super::{
     Argument, ArgumentKey, Buffer, Device, Executable, Execution, Priority, Profile,
     ShardedExecution, Slot, Streaming,
@@ -63,7 +64,7 @@ pub struct ExecuteOptions {
 pub struct Call<'a> {
     pub(super) executable: &'a Executable,
     pub(super) origin: Origin,
-    /// By rising index, and never for a bound argument.
+    /// By rising index, and never for an argument that is bound for good.
     pub(super) given: SmallVec<[(usize, Given); 3]>,
     pub(super) functions: Option<Arc<Functions>>,
     pub(super) options: ExecuteOptions,
@@ -101,7 +102,7 @@ impl<'a> Call<'a> {
 
     /// Where a value for argument `index` goes in `given`, unless it has one.
     fn vacancy(&self, index: usize) -> Option<usize> {
-        let bound = self.executable.bindings.arguments[index].is_some();
+        let bound = self.executable.bindings.arguments.is_final(index);
         self.given.binary_search_by_key(&index, |(index, _)| *index).err().filter(|_| !bound)
     }
 
@@ -124,15 +125,42 @@ impl<'a> Call<'a> {
 
     /// Gives, in order, the arguments that are not yet bound or given.
     pub fn args(mut self, values: impl IntoIterator<Item = impl Into<Argument>>) -> Self {
-        let count = self.executable.parameters().len();
-        let mut indices = 0..count;
-        let outcome = values.into_iter().try_for_each(|value| {
-            let index = indices.find(|&index| self.vacancy(index).is_some());
-            let extra = || err!(InvalidArgument, "too many arguments: the program takes {count}");
-            self.give(index.ok_or_else(extra)?, value.into())
-        });
+        let signature = self.executable.signature();
+        let bound = &self.executable.bindings.arguments;
+        let values = values.into_iter().map(Into::into);
+        let outcome = if signature.has_ignored || bound.has_inferred {
+            let values = Vec::from_iter(values);
+            let places =
+                signature.places_in_order(values.len(), |index| match self.vacancy(index) {
+                    None => Provision::Given,
+                    Some(_) if bound.get(index).is_some() => Provision::Inferred,
+                    Some(_) => Provision::Missing,
+                });
+            self.fill(places.into_iter(), values.into_iter())
+        } else {
+            self.fill(0..signature.parameters.len(), values)
+        };
         self.note(outcome);
         self
+    }
+
+    /// Gives each value to the next of `places` that is vacant.
+    fn fill(
+        &mut self,
+        mut places: impl Iterator<Item = usize>,
+        mut values: impl Iterator<Item = Argument>,
+    ) -> Result<()> {
+        let count = self.executable.parameters().len();
+        values.try_for_each(|value| {
+            let index = places.find(|&index| self.vacancy(index).is_some());
+            let extra = || {
+                err!(
+                    InvalidArgument,
+                    "too many arguments: the program takes {count}; {DROPPED_ARGUMENTS}"
+                )
+            };
+            self.give(index.ok_or_else(extra)?, value)
+        })
     }
 
     /// Binds the function that the program calls through `target`, for this launch alone.

@@ -1,5 +1,6 @@
 //! One compile, from input to code, and the two ways into it through the cache.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -8,10 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::argument::Signature;
 use super::cache::Outcome;
 use super::compiled::{Body, Compiled, Form, Key, Parts};
 use super::program::{HostParts, Input};
+use super::signature::Signature;
 use super::state::State;
 use super::{Fingerprint, Parameter, Program};
 use crate::channel::list_shapes;
@@ -20,7 +21,7 @@ use crate::error::{Result, ensure, err};
 use crate::host::background::{self, DropElsewhere, offload, panic_message};
 use crate::ir::Module;
 use crate::stablehlo::Source;
-use crate::tensor::Shape;
+use crate::tensor::{ElementType, Shape};
 
 /// A stage of a compile, and the key of its result in a [`Compilation`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,7 +77,7 @@ pub struct Compilation {
     program: Option<Program>,
     keeps_stages: bool,
     key: Option<Key>,
-    text: Option<Arc<Vec<u8>>>,
+    text: Option<Arc<Cow<'static, [u8]>>>,
     text_bytes: usize,
     source: Option<Arc<DropElsewhere<Source>>>,
     signature: Option<Arc<Signature>>,
@@ -177,9 +178,10 @@ impl Compilation {
             Ok(match input {
                 Input::File(path) => {
                     let bytes = read_file(&path, state.config.limits.program_bytes);
-                    Fingerprint::of(text.insert(Arc::new(bytes.map_err(|error| error.at(&name))?)))
+                    let bytes = bytes.map_err(|error| error.at(&name))?;
+                    Fingerprint::of(text.insert(Arc::new(bytes.into())))
                 }
-                Input::Text(bytes) => Fingerprint::of(text.insert(bytes)),
+                Input::Bytes(bytes) => Fingerprint::of(text.insert(bytes)),
                 Input::Module(module) => Fingerprint::of(graph.insert(module)),
             })
         })?;
@@ -196,22 +198,35 @@ impl Compilation {
     }
 
     fn run_stages(&mut self, state: &State, key: Key) -> Result<Form> {
+        // A program that is compiled again, for other stored types, begins as its optimised graph.
+        if self.optimised.is_some() {
+            let stored_types = key.options.stored_types.clone();
+            return self.generate(state, key, stored_types);
+        }
         let (limits, entry) = (&state.config.limits, &key.options.entry);
         if let Some(text) = self.text.take() {
             self.text_bytes = text.len();
-            let source = self.timed(Stage::Parse, || Source::parse(&**text, &key.name, limits))?;
+            let source = self.timed(Stage::Parse, || match Arc::try_unwrap(text) {
+                Ok(own) => Source::parse(own, &key.name, limits),
+                Err(shared) => Source::parse(&**shared, &key.name, limits),
+            })?;
             self.source = Some(Arc::new(DropElsewhere::new(source)));
         }
         let source = self.source.take();
         let mut signature = match (&source, &self.graph) {
-            (Some(source), _) => Signature::declared(source.arguments(entry)?),
+            (Some(source), _) => Signature::of_source(source, entry)?,
             (None, Some(module)) => Signature::of_module(module),
             (None, None) => return Err(err!(Internal, "the compilation has no input")),
         };
-        if let Some(shapes) = &key.options.shapes {
-            signature.specialise(shapes)?;
+        let mut stored_types = key.options.stored_types.clone();
+        if let Some(mut shapes) = key.options.shapes.clone() {
+            if key.options.sink.is_none() {
+                signature.check_all(&shapes, Signature::check_widening)?;
+                stored_types = stored_types.or(signature.take_stored_types(&mut shapes));
+            }
+            signature.specialise(&shapes)?;
         }
-        let mut signature = self.signature.insert(Arc::new(signature)).clone();
+        let signature = self.signature.insert(Arc::new(signature)).clone();
         if let Some(source) = source {
             let Some(shapes) = signature.shapes() else {
                 ensure!(
@@ -229,28 +244,40 @@ impl Compilation {
         if let Some(sink) = &key.options.sink
             && let Some(step) = self.graph.take()
         {
+            let sink = sink.resolve(&step.parameter_names, &signature.result_names)?;
             let sunk = self.timed(Stage::Sink, || sink.apply(&step))?;
-            signature = self.signature.insert(Arc::new(Signature::of_module(&sunk))).clone();
+            self.signature = Some(Arc::new(signature.without(&sink.fed)));
             self.graph = Some(Arc::new(sunk));
         }
-        let compiled = self.generate(state)?;
-        let size_bytes = compiled.memory.constant_bytes + compiled.memory.code_bytes;
-        Ok(Form { key, signature, size_bytes, body: Body::Compiled(Arc::new(compiled)) })
-    }
-
-    /// From the graph to code.
-    fn generate(&mut self, state: &State) -> Result<Compiled> {
         let graph = if self.keeps_stages { self.graph.clone() } else { self.graph.take() };
         let graph = graph.ok_or_else(|| err!(Internal, "the compilation has no graph"))?;
-        let optimise = move || compile::optimise(&graph, &state.config.limits).map(Arc::new);
-        let module = self.timed(Stage::OptimisedGraph, optimise)?;
-        self.optimised = Some(module.clone());
+        let optimise = move || compile::optimise(&graph, limits).map(Arc::new);
+        self.optimised = Some(self.timed(Stage::OptimisedGraph, optimise)?);
+        self.generate(state, key, stored_types)
+    }
+
+    /// From the optimised graph to code.
+    fn generate(
+        &mut self,
+        state: &State,
+        key: Key,
+        stored_types: Option<Vec<ElementType>>,
+    ) -> Result<Form> {
+        let ready = self.optimised.clone().zip(self.signature.clone());
+        let (mut module, mut signature) =
+            ready.ok_or_else(|| err!(Internal, "the compilation has no optimised graph"))?;
+        if let Some(types) = &stored_types {
+            module = Arc::new(compile::with_stored_types(&module, types)?);
+            signature = Arc::new(signature.with_element_types(types));
+        }
         let plan = self.timed(Stage::Plan, || compile::plan(&module).map(Arc::new))?;
         self.plan = Some(plan.clone());
         let code = self.timed(Stage::Code, || state.backend.compile(&plan))?;
         self.code_bytes = Some(code.size_bytes());
         self.host_steps = code.host_steps();
-        Compiled::new(Parts { module, plan, code }, state)
+        let compiled = Compiled::new(Parts { module, plan, code }, state)?;
+        let size_bytes = compiled.memory.constant_bytes + compiled.memory.code_bytes;
+        Ok(Form { key, signature, size_bytes, body: Body::Compiled(Arc::new(compiled)) })
     }
 }
 
@@ -295,18 +322,27 @@ pub(super) async fn through_cache(state: &Arc<State>, program: Program) -> Resul
     outcome.await?.wait().await.clone()
 }
 
-/// Starts compiling a symbolic program for `shapes`, unless the cache has that. It never blocks.
-pub(super) fn specialise(
-    state: &Arc<State>,
-    key: &Key,
-    source: &Arc<DropElsewhere<Source>>,
-    shapes: Vec<Shape>,
-) -> Outcome {
-    let mut key = key.clone();
-    key.options.shapes = Some(shapes);
+/// Starts compiling a program for arguments of `shapes`, which fix its symbolic sizes and may have
+/// the element types of stored weights, unless the cache has that. It never blocks.
+pub(super) fn specialise(state: &Arc<State>, form: &Form, mut shapes: Vec<Shape>) -> Outcome {
+    let mut key = form.key.clone();
+    key.options.stored_types = form.signature.take_stored_types(&mut shapes);
+    let mut compilation = Compilation::default();
+    match &form.body {
+        Body::Symbolic(source) => {
+            key.options.shapes = Some(shapes);
+            compilation.source = Some(source.clone());
+        }
+        Body::Compiled(compiled) => {
+            key.options
+                .stored_types
+                .get_or_insert_with(|| shapes.iter().map(Shape::element_type).collect());
+            compilation.optimised = Some(compiled.parts.module.clone());
+            compilation.signature = Some(form.signature.clone());
+        }
+    }
     let (outcome, claimed) = state.cache.claim(&key);
     if claimed {
-        let mut compilation = Compilation { source: Some(source.clone()), ..Default::default() };
         let state = state.clone();
         background::handle().spawn_blocking(move || {
             state.cache.complete(&key, compilation.run(&state, key.clone()));

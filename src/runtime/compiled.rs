@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::Fingerprint;
-use super::argument::Signature;
 use super::group::Group;
 use super::program::Options;
+use super::signature::Signature;
 use super::state::State;
 use crate::backend::Code;
 use crate::channel::list_shapes;

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::buffer::Contents;
+use super::buffer::{Contents, FileNotes};
 use super::state::State;
 use super::{Buffer, Client, Slot};
 use crate::backend::Backend;
@@ -74,10 +74,10 @@ impl Device {
 
     /// Copies a tensor into the device's memory. Fails if there is not enough.
     #[track_caller]
-    pub fn upload(
+    pub fn upload<T: Into<Literal>>(
         &self,
-        tensor: impl Into<Literal>,
-    ) -> impl Future<Output = Result<Buffer>> + Send + 'static {
+        tensor: T,
+    ) -> impl Future<Output = Result<Buffer>> + Send + 'static + use<T> {
         self.clone().copy_in(tensor.into(), Location::caller())
     }
 
@@ -89,7 +89,7 @@ impl Device {
     /// Like [`upload`](Self::upload), but on the CPU the buffer reads the tensor's memory in place,
     /// and keeps it alive. That memory does not count toward the limit, and is never donated.
     #[track_caller]
-    pub fn share(&self, tensor: Literal) -> impl Future<Output = Result<Buffer>> + Send + 'static {
+    pub fn share(&self, tensor: Literal) -> impl Future<Output = Result<Buffer>> + Send + use<> {
         let (device, origin) = (self.clone(), Location::caller());
         async move {
             let state = device.state();
@@ -105,23 +105,37 @@ impl Device {
 
     /// Reads every tensor of a [`TensorFile`] straight into the device's memory, by name, ready for
     /// [`Executable::bind`](crate::Executable::bind). Tensors of unsupported types are left out,
-    /// with a warning.
+    /// with a warning. A tied weight is there under each of its names, and takes its memory once.
+    ///
+    /// NumPy's untyped bytes become `ui8` buffers, which `bind` takes for an argument of 4-bit
+    /// integers or 8-bit floats. [`Executable::load`](crate::Executable::load) reads only what a
+    /// program needs.
     #[track_caller]
-    pub fn load(
+    pub fn load<P: AsRef<Path>>(
         &self,
-        path: impl AsRef<Path>,
-    ) -> impl Future<Output = Result<BTreeMap<String, Buffer>>> + Send + 'static {
+        path: P,
+    ) -> impl Future<Output = Result<BTreeMap<String, Buffer>>> + Send + 'static + use<P> {
         let (device, path, origin) = (self.clone(), path.as_ref().to_owned(), Location::caller());
         async move {
             let file = offload(move || TensorFile::open(path)).await?;
             let mut buffers = BTreeMap::new();
             for entry in file.entries() {
+                let raw = entry.as_raw_bytes();
+                let notes = FileNotes { is_untyped: raw.is_some(), is_alias: false };
+                let entry = raw.as_ref().unwrap_or(entry);
                 if let Err(error) = entry.shape() {
                     tracing::warn!("not loaded: {error}");
                     continue;
                 }
                 let buffer = device.clone().read_in(entry.clone(), origin).await?;
-                buffers.insert(entry.name().to_owned(), buffer);
+                buffers.insert(entry.name().to_owned(), buffer.with_file_notes(notes));
+            }
+            for (alias, entry) in file.aliases() {
+                let Some(stored) = buffers.get(entry.name()) else { continue };
+                let shape = stored.shape().clone();
+                let twin = Buffer::new(device.clone(), shape, stored.contents()?, origin);
+                let notes = FileNotes { is_untyped: false, is_alias: true };
+                buffers.insert(alias.to_owned(), twin.with_file_notes(notes));
             }
             Ok(buffers)
         }
@@ -136,7 +150,7 @@ impl Device {
         self.clone().read_in(entry.clone(), Location::caller())
     }
 
-    async fn read_in(self, entry: TensorEntry, origin: Origin) -> Result<Buffer> {
+    pub(super) async fn read_in(self, entry: TensorEntry, origin: Origin) -> Result<Buffer> {
         self.create(entry.shape()?.clone(), origin, false, move |backend, to| {
             backend.write(to, &mut |bytes| entry.read_into(bytes))
         })

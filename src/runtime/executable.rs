@@ -5,19 +5,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::argument::{Given, Signature};
+use super::binding::BoundArguments;
 use super::compiled::{Body, Compiled, Form};
 use super::program::HostParts;
+use super::signature::Signature;
 use super::state::next_id;
 use super::{
-    Argument, ArgumentKey, Buffer, Call, Client, Consumer, Device, ExecutableInfo, ExecuteOptions,
-    Fingerprint, MemoryUsage, Parameter, compilation,
+    Call, Client, Consumer, Device, ExecutableInfo, ExecuteOptions, Fingerprint, MemoryUsage,
+    Parameter, compilation,
 };
 use crate::channel::{Functions, HostFunction};
-use crate::error::{Result, ensure, err};
+use crate::error::{Result, err};
 use crate::host::Traceback;
 use crate::ir::HostTarget;
 use crate::tensor::Shape;
+use crate::tensor::path::result_keys;
 
 /// A device's place in a program for several devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,7 +75,7 @@ pub(super) struct Live {
 
 #[derive(Clone)]
 pub(super) struct Bindings {
-    pub arguments: Vec<Option<Given>>,
+    pub arguments: BoundArguments,
     pub functions: Arc<Functions>,
     pub options: ExecuteOptions,
 }
@@ -89,7 +91,7 @@ impl Executable {
         };
         client.state().executables.insert(id, info);
         let bindings = Bindings {
-            arguments: vec![None; form.signature.parameters.len()],
+            arguments: BoundArguments::none(form.signature.parameters.len()),
             functions: Arc::new(host.functions),
             options: ExecuteOptions::default(),
         };
@@ -123,44 +125,14 @@ impl Executable {
         Call::new(self)
     }
 
-    fn changed(&self, change: impl FnOnce(&mut Bindings) -> Result<()>) -> Result<Self> {
+    /// A handle whose bound arguments `change` has changed.
+    pub(super) fn with_arguments(
+        &self,
+        change: impl FnOnce(&mut BoundArguments) -> Result<()>,
+    ) -> Result<Self> {
         let mut changed = self.clone();
-        change(Arc::make_mut(&mut changed.bindings))?;
+        change(&mut Arc::make_mut(&mut changed.bindings).arguments)?;
         Ok(changed)
-    }
-
-    fn bind_at(&self, bindings: &mut Bindings, index: usize, value: Argument) -> Result<()> {
-        let signature = self.signature();
-        let given = signature.accept(self.client(), index, value)?;
-        let earlier = bindings.arguments[index].replace(given);
-        ensure!(earlier.is_none(), InvalidArgument, "{} is bound twice", signature.label(index));
-        Ok(())
-    }
-
-    /// Binds each buffer to the arguments that its name fits, so that calls give only the rest.
-    /// Buffers that fit none are ignored. See [`ArgumentKey::Name`].
-    ///
-    /// Fails, naming the argument, if a shape is wrong or an argument is bound twice.
-    pub fn bind<'a>(
-        &self,
-        buffers: impl IntoIterator<Item = (impl AsRef<str>, &'a Buffer)>,
-    ) -> Result<Self> {
-        self.changed(|bindings| {
-            buffers.into_iter().try_for_each(|(name, buffer)| {
-                let mut indices = self.signature().matches(name.as_ref()).iter();
-                indices.try_for_each(|&index| self.bind_at(bindings, index, buffer.into()))
-            })
-        })
-    }
-
-    /// Binds one argument. A value that is not a buffer is uploaded by every launch.
-    pub fn bind_arg<'k>(
-        &self,
-        key: impl Into<ArgumentKey<'k>>,
-        value: impl Into<Argument>,
-    ) -> Result<Self> {
-        let index = self.signature().find(key.into())?;
-        self.changed(|bindings| self.bind_at(bindings, index, value.into()))
     }
 
     /// Binds the function that the program calls through `target`, in place of any bound before.
@@ -193,23 +165,31 @@ impl Executable {
     /// A new executable for arguments of just these shapes (bound ones included), with the same
     /// bindings. It compiles off the executor, through the cache. Dropping the future lets a compile
     /// that has begun finish into the cache.
+    ///
+    /// A shape may have `bf16` or `f16` for a wider float, which the program then takes as it is.
     #[track_caller]
-    pub fn specialise(
+    pub fn specialise<S: IntoIterator<Item = Shape>>(
         &self,
-        shapes: impl IntoIterator<Item = Shape>,
-    ) -> impl Future<Output = Result<Self>> + Send + 'static {
+        shapes: S,
+    ) -> impl Future<Output = Result<Self>> + Send + 'static + use<S> {
         let (this, traceback) = (self.clone(), self.client().traceback());
-        let shapes: Vec<_> = shapes.into_iter().collect();
+        let mut shapes: Vec<_> = shapes.into_iter().collect();
         async move {
             let (live, state) = (this.live()?, this.client().state());
             state.check_open()?;
-            let Body::Symbolic(source) = &live.form.body else {
-                return this.signature().check_all(&shapes).map(|()| this.clone());
-            };
-            let outcome = compilation::specialise(state, &live.form.key, source, shapes);
-            let form = outcome.wait().await.clone()?;
-            for (index, bound) in this.bindings.arguments.iter().enumerate() {
-                bound.iter().try_for_each(|bound| form.signature.check(index, &bound.shape))?;
+            let signature = this.signature();
+            signature.check_all(&shapes, Signature::check_widening)?;
+            this.bindings.arguments.apply_stored_types(&mut shapes);
+            if !this.is_symbolic()
+                && shapes.iter().zip(this.parameters()).all(|(s, p)| p.accepts(s))
+            {
+                return Ok(this.clone());
+            }
+            let form = compilation::specialise(state, &live.form, shapes).wait().await.clone()?;
+            for index in 0..signature.parameters.len() {
+                if let Some(bound) = this.bindings.arguments.get(index) {
+                    form.signature.check(index, &bound.given.shape)?;
+                }
             }
             let host = HostParts { kept: live.kept.lock().clone(), ..HostParts::default() };
             let specialised = Self::new(this.client().clone(), form, host, traceback);
@@ -245,6 +225,17 @@ impl Executable {
     /// The shapes of its results.
     pub fn result_shapes(&self) -> Result<Vec<Shape>> {
         Ok(self.compiled()?.plan().results.clone())
+    }
+
+    /// The name that the program records for each result, if any, such as `result['loss']`.
+    pub fn result_names(&self) -> &[Option<String>] {
+        &self.signature().result_names
+    }
+
+    /// A different key for each result, by which a file of them binds to arguments of the same
+    /// structure: its name's parts joined with dots, or else `outN`.
+    pub fn result_keys(&self) -> Vec<String> {
+        result_keys(self.result_names())
     }
 
     /// Its outfeed consumers, by rising id.

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::argument::{Input, Signature};
+use super::argument::{Given, Input};
+use super::binding::Bound;
 use super::buffer::Contents;
 use super::cache::Outcome;
 use super::compiled::{Body, Compiled};
@@ -17,6 +18,7 @@ use super::execution::{Outputs, into_buffers};
 use super::frame::{Draft, Requests, Started};
 use super::job::{Inputs, Job, Order, Pending, panicked};
 use super::replica::branch;
+use super::signature::Signature;
 use super::state::{State, next_id};
 use super::{Buffer, Call, Device, Execution, Slot, compilation};
 use crate::backend::Run;
@@ -46,13 +48,11 @@ pub(super) fn launch(mut call: Call<'_>, mode: Mode, tap: Option<Tap>) -> Result
     let state = client.state();
     state.check_open()?;
     let (mut inputs, shapes) = gather(&mut call)?;
-    let code = match &live.form.body {
-        Body::Compiled(compiled) => Code::Ready(compiled.clone()),
-        Body::Symbolic(source) => {
-            Code::Compiling(compilation::specialise(state, &live.form.key, source, shapes))
-        }
+    let code = match shapes {
+        None => Code::Ready(live.form.compiled()?.clone()),
+        Some(shapes) => Code::Compiling(compilation::specialise(state, &live.form, shapes)),
     };
-    let devices = choose_devices(&call, &code, &inputs)?;
+    let devices = choose_devices(&call, &live.form.body, &inputs)?;
     let mut after = std::mem::take(&mut call.after);
     after.retain(|token| !token.has_succeeded());
     after.extend(unsettled(&mut inputs));
@@ -134,32 +134,41 @@ fn queue(call: &Call<'_>, code: Code, mut order: Order) -> Result<Execution> {
     Ok(execution)
 }
 
-/// Merges the bound and the given arguments. Their shapes are listed only if they are symbolic.
-fn gather(call: &mut Call<'_>) -> Result<(Vec<Input>, Vec<Shape>)> {
-    let (executable, mut given) = (call.executable, call.given.drain(..).peekable());
+/// Merges the bound and the given arguments. Their shapes are listed only if the program must be
+/// compiled for them: if it is symbolic, or a weight is bound in another type than it declares.
+fn gather(call: &mut Call<'_>) -> Result<(Vec<Input>, Option<Vec<Shape>>)> {
+    let executable = call.executable;
+    let parameters = executable.parameters();
     let bound = &executable.bindings.arguments;
-    let (mut inputs, mut shapes) = (Vec::with_capacity(bound.len()), Vec::new());
+    let mut shapes =
+        (executable.is_symbolic() || bound.needs_conversion(parameters)).then(Vec::new);
+    let mut given = call.given.drain(..).peekable();
+    let mut inputs = Vec::with_capacity(parameters.len());
     let mut missing = Vec::new();
-    for (index, bound) in bound.iter().enumerate() {
-        let own = given.next_if(|(other, _)| *other == index).map(|(_, own)| own);
-        if executable.is_symbolic() {
-            shapes.extend(own.as_ref().or(bound.as_ref()).map(|value| value.shape.clone()));
-        }
-        match own.map(|own| own.input).or_else(|| Some(bound.as_ref()?.input.clone())) {
-            Some(input) => inputs.push(input),
-            None => missing.push(index),
+    for (index, parameter) in parameters.iter().enumerate() {
+        let mut add = |shape: &Shape, input| {
+            shapes.iter_mut().for_each(|shapes| shapes.push(shape.clone()));
+            inputs.push(input);
+        };
+        if let Some((_, own)) = given.next_if(|(other, _)| *other == index) {
+            add(&own.shape, own.input);
+        } else if let Some(Bound { given, .. }) = bound.get(index) {
+            add(&given.shape, given.input.clone());
+        } else if parameter.is_ignored() {
+            let nothing = Given::nothing();
+            add(&nothing.shape, nothing.input);
+        } else {
+            missing.push(index);
         }
     }
-    let Some(&first) = missing.first() else { return Ok((inputs, shapes)) };
-    let (label, parameter) = (executable.signature().label(first), &executable.parameters()[first]);
-    Err(match missing.len() - 1 {
-        0 => err!(InvalidArgument, "{label} is missing: expected {parameter}"),
-        more => err!(InvalidArgument, "{label} is missing, and {more} more: expected {parameter}"),
-    })
+    if !missing.is_empty() {
+        return Err(bound.missing(executable.signature(), &missing));
+    }
+    Ok((inputs, shapes))
 }
 
-fn choose_devices(call: &Call<'_>, code: &Code, inputs: &[Input]) -> Result<Range<usize>> {
-    if let Code::Ready(compiled) = code
+fn choose_devices(call: &Call<'_>, body: &Body, inputs: &[Input]) -> Result<Range<usize>> {
+    if let Body::Compiled(compiled) = body
         && compiled.device_count() > 1
     {
         return compiled.devices_from(call.executable.client().state(), call.device.unwrap_or(0));

@@ -6,9 +6,11 @@
 
 mod admission;
 mod argument;
+mod binding;
 mod buffer;
 mod cache;
 mod call;
+mod checkpoint;
 mod client;
 mod compilation;
 mod compiled;
@@ -20,21 +22,24 @@ mod frame;
 mod group;
 mod job;
 mod launch;
+mod matching;
 mod meeting;
 mod profile;
 mod program;
 mod receiver;
 mod replica;
 mod setup;
+mod signature;
 mod state;
 mod statistics;
 mod streaming;
 mod supply;
 
 pub use admission::{Priority, Slot};
-pub use argument::{Argument, ArgumentKey, Parameter};
+pub use argument::{Argument, ArgumentKey};
 pub use buffer::Buffer;
 pub use call::{Call, ExecuteOptions};
+pub use checkpoint::Checkpoint;
 pub use client::Client;
 pub use compilation::{Compilation, Stage};
 pub use compiled::{Consumer, MemoryUsage};
@@ -47,6 +52,7 @@ pub(crate) use program::HostParts;
 pub use program::{Fingerprint, Program};
 pub use receiver::OutfeedReceiver;
 pub use setup::ClientBuilder;
+pub use signature::Parameter;
 pub use statistics::{
     BufferInfo, CacheStatistics, DeviceStatistics, ExecutableInfo, ExecutionStatistics,
     ShutdownReport, Statistics,

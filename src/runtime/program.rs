@@ -1,5 +1,6 @@
 //! What is given to the compiler.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hash;
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::channel::Functions;
 use crate::compile::LoopSink;
 use crate::ir::Module;
-use crate::tensor::Shape;
+use crate::tensor::{ElementType, Shape};
 
 /// A program to compile, and the options of that compile. Nothing is read until then.
 ///
@@ -34,7 +35,7 @@ pub struct Program {
 #[derive(Clone)]
 pub(super) enum Input {
     File(PathBuf),
-    Text(Arc<Vec<u8>>),
+    Bytes(Arc<Cow<'static, [u8]>>),
     Module(Arc<Module>),
 }
 
@@ -44,6 +45,8 @@ pub(super) struct Options {
     pub entry: Arc<str>,
     pub shapes: Option<Vec<Shape>>,
     pub sink: Option<Arc<LoopSink>>,
+    /// The element type that each argument is given in, if any is not its own.
+    pub stored_types: Option<Vec<ElementType>>,
 }
 
 /// What a program brings along from the host. It belongs to the executable, never to the cache.
@@ -56,11 +59,13 @@ pub(crate) struct HostParts {
 
 impl Program {
     fn new(input: Input, name: &str) -> Self {
-        let options = Options { entry: "main".into(), shapes: None, sink: None };
+        let options =
+            Options { entry: "main".into(), shapes: None, sink: None, stored_types: None };
         Self { input, name: name.into(), options, host: HostParts::default() }
     }
 
-    /// The StableHLO text in the file at `path`.
+    /// The program in the file at `path`: StableHLO text, a portable artifact or a serialised
+    /// `jax.export`, told apart by their content.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         let name = path.display().to_string();
@@ -69,7 +74,15 @@ impl Program {
 
     /// StableHLO text, as a string or as UTF-8 bytes.
     pub fn text(text: impl Into<Vec<u8>>) -> Self {
-        Self::new(Input::Text(Arc::new(text.into())), "<text>")
+        Self::new(Input::Bytes(Arc::new(text.into().into())), "<text>")
+    }
+
+    /// The contents of a [file](Self::file) of any form, such as `include_bytes!` gives.
+    ///
+    /// An artifact's large constants are copied once from borrowed bytes. In owned ones they stay
+    /// where they are, unless the program has been cloned.
+    pub fn bytes(bytes: impl Into<Cow<'static, [u8]>>) -> Self {
+        Self::new(Input::Bytes(Arc::new(bytes.into())), "<bytes>")
     }
 
     /// A program that is already IR.
@@ -89,7 +102,8 @@ impl Program {
         self
     }
 
-    /// Compiles a program with symbolic dimensions for arguments of just these shapes.
+    /// Compiles a program with symbolic dimensions for arguments of just these shapes. Without a
+    /// [sink](Self::sink), one may have `bf16` or `f16` for a wider float.
     pub fn argument_shapes(mut self, shapes: impl IntoIterator<Item = Shape>) -> Self {
         self.options.shapes = Some(shapes.into_iter().collect());
         self

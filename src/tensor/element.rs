@@ -104,6 +104,16 @@ impl ElementType {
         }
     }
 
+    /// Whether a stored tensor of this type may bind to an argument of `wider`, losing nothing.
+    pub(crate) fn widens_to(self, wider: Self) -> bool {
+        matches!((self, wider), (Self::F16 | Self::Bf16, Self::F32 | Self::F64))
+    }
+
+    /// Whether NumPy saves this type as bytes, with no word of what they are.
+    pub(crate) fn is_saved_untyped(self) -> bool {
+        matches!(self, Self::I4 | Self::U4 | Self::F8E4M3Fn | Self::F8E5M2)
+    }
+
     /// Makes bytes valid elements of a type that is narrower than they are. In a file their spare
     /// bits may hold anything.
     pub(crate) fn clear_spare_bits(self, elements: &mut [u8]) {

@@ -3,11 +3,12 @@
 mod element;
 mod files;
 mod literal;
+pub(crate) mod path;
 mod shape;
 
 pub use element::{Element, ElementType};
-pub(crate) use files::argument_keys;
 pub use files::{TensorEntry, TensorFile};
+pub(crate) use files::{argument_keys, can_narrow};
 pub use literal::Literal;
 pub use shape::Shape;
 pub(crate) use shape::{Dims, row_major_strides};

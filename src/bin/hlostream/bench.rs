@@ -30,7 +30,8 @@ struct Report {
 }
 
 pub async fn bench(options: &BenchOptions) -> Result<()> {
-    let job = Job::prepare(options.program.program(), &options.program).await?;
+    let program = options.sink.apply(options.program.program());
+    let job = Job::prepare(program, &options.program).await?;
     let mut runner = Runner::new(&job, options.concurrency)?;
     let (first_run, outfeed_messages) = runner.run().await?;
     let times = runner.repeat(options.seconds).await?;
@@ -94,7 +95,10 @@ enum Launched {
 impl<'a> Runner<'a> {
     fn new(job: &'a Job, concurrency: u32) -> Result<Self> {
         let executable = &job.executable;
-        ensure!(executable.infeed_shapes()?.is_empty(), "bench cannot feed a program's infeed");
+        ensure!(
+            executable.infeed_shapes()?.is_empty(),
+            "bench cannot feed a program's infeed; in a loop sink, give those arguments with --input"
+        );
         Ok(Self {
             job,
             concurrency,

@@ -1,63 +1,111 @@
 //! Finding the tensor for each argument in the `--input` files, from their headers alone.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use hlostream::{Parameter, Shape, TensorEntry, TensorFile};
+use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use hlostream::{Checkpoint, Executable, Parameter, Shape, TensorEntry};
 
 use crate::replicas;
+
+#[derive(Args)]
+pub struct InputOptions {
+    /// Arguments: .npz, .safetensors, an index or a folder by key, and .npy in order. With
+    /// `ARGUMENT=`, the file is for that argument alone.
+    #[arg(long = "input", value_name = "[ARGUMENT=]FILE")]
+    #[arg(value_parser = PathBufValueParser::new().map(InputFile::parse))]
+    files: Vec<InputFile>,
+    /// Replace these whole parts of the inputs' keys. An empty FROM adds a prefix.
+    #[arg(long, value_name = "FROM=TO", value_parser = Renaming::parse)]
+    rename: Vec<Renaming>,
+    /// Round inputs to their arguments' types where those hold less, such as f64 to f32.
+    #[arg(long)]
+    narrow: bool,
+}
+
+#[derive(Clone)]
+struct InputFile {
+    subtree: Option<String>,
+    path: PathBuf,
+}
+
+#[derive(Clone)]
+struct Renaming {
+    from: String,
+    to: String,
+}
+
+impl InputFile {
+    /// A file whose own name has `=` in it, such as `epoch=3.npz`, is taken as it is.
+    fn parse(whole: PathBuf) -> Self {
+        match whole.to_str().and_then(|text| text.split_once('=')) {
+            Some((subtree, path)) if !whole.exists() && Path::new(path).exists() => {
+                Self { subtree: Some(subtree.to_owned()), path: path.into() }
+            }
+            _ => Self { subtree: None, path: whole },
+        }
+    }
+}
+
+impl Renaming {
+    fn parse(text: &str) -> Result<Self> {
+        let (from, to) = text.split_once('=').context("expected FROM=TO")?;
+        Ok(Self { from: between_dots(from), to: between_dots(to) })
+    }
+
+    fn apply(&self, key: &str) -> String {
+        let parts = between_dots(key);
+        if !parts.contains(&self.from) {
+            return key.to_owned();
+        }
+        parts.replacen(&self.from, &self.to, 1).trim_matches('.').to_owned()
+    }
+}
+
+/// A key with a dot on each side of each part, so that only whole parts match.
+fn between_dots(key: &str) -> String {
+    let parts = key.split(['.', '/']).filter(|part| !part.is_empty());
+    parts.fold(".".to_owned(), |joined, part| joined + part + ".")
+}
+
+impl InputOptions {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().map(|file| &file.path)
+    }
+
+    fn checkpoint(&self, file: &InputFile) -> Checkpoint {
+        let mut checkpoint = Checkpoint::new(&file.path);
+        if let Some(subtree) = &file.subtree {
+            checkpoint = checkpoint.under(subtree);
+        }
+        for renaming in self.rename.iter().cloned() {
+            checkpoint = checkpoint.rename(move |key| renaming.apply(key));
+        }
+        if self.narrow { checkpoint.allow_narrowing() } else { checkpoint }
+    }
+
+    /// One input for each parameter, in order.
+    pub fn find(&self, executable: &Executable) -> Result<Vec<Input>> {
+        let checkpoints = Vec::from_iter(self.files.iter().map(|file| self.checkpoint(file)));
+        let tensors = executable.find_tensors(&checkpoints)?;
+        let input = |(index, (parameter, tensor)): (_, (&Parameter, _))| Input {
+            label: label(index, parameter),
+            tensor,
+            parameter: parameter.clone(),
+        };
+        Ok(executable.parameters().iter().zip(tensors).enumerate().map(input).collect())
+    }
+}
 
 /// An argument, and the tensor that was given for it.
 pub struct Input {
     /// How errors refer to the argument.
     pub label: String,
-    pub tensor: TensorEntry,
+    /// `None` if the program ignores the argument.
+    pub tensor: Option<TensorEntry>,
     parameter: Parameter,
-    source: Source,
-}
-
-/// Where a tensor is, for errors.
-struct Source {
-    path: PathBuf,
-    key: String,
-}
-
-/// One input for each parameter, in order.
-pub fn bind(parameters: &[Parameter], paths: &[PathBuf]) -> Result<Vec<Input>> {
-    let mut keyed = Vec::new();
-    let mut positional = VecDeque::new();
-    for path in paths {
-        let file = TensorFile::open(path)?;
-        match file.entries() {
-            [only] if only.name().is_empty() => positional.push_back(located(path, only)),
-            _ => keyed.push((path, file)),
-        }
-    }
-
-    let mut inputs = Vec::new();
-    let mut missing = Vec::new();
-    for (index, parameter) in parameters.iter().enumerate() {
-        let label = label(index, parameter);
-        let mut matches = keyed.iter().flat_map(|(path, file)| {
-            file.entries_for_argument(index, parameter.name()).map(|entry| located(path, entry))
-        });
-        let Some((source, tensor)) = matches.next().or_else(|| positional.pop_front()) else {
-            missing.push(format!("{label} is missing: expected {parameter}"));
-            continue;
-        };
-        if let Some((second, _)) = matches.next() {
-            bail!("{label} is given twice: as {source}, and as {second}");
-        }
-        let tensor = tensor.with_default_element_type(parameter.element_type());
-        inputs.push(Input { label, tensor, parameter: parameter.clone(), source });
-    }
-    ensure!(missing.is_empty(), describe_missing(missing));
-    if let Some((surplus, _)) = positional.front() {
-        bail!("no argument is left for {surplus}: the program takes {}", parameters.len());
-    }
-    Ok(inputs)
 }
 
 fn label(index: usize, parameter: &Parameter) -> String {
@@ -67,56 +115,46 @@ fn label(index: usize, parameter: &Parameter) -> String {
     }
 }
 
-fn located(path: &Path, entry: &TensorEntry) -> (Source, TensorEntry) {
-    (Source { path: path.into(), key: entry.name().into() }, entry.clone())
-}
-
-fn describe_missing(mut lines: Vec<String>) -> String {
-    const SHOWN: usize = 3;
-    let more = lines.len().saturating_sub(SHOWN);
-    lines.truncate(SHOWN);
-    if more > 0 {
-        lines.push(format!("and {more} more are missing"));
-    }
-    lines.push("give each with --input, under the key argN or its name, or as an .npy".into());
-    lines.join("\n  ")
+/// The shapes to compile for, unless they are the program's own: they fix its symbolic dimensions,
+/// and have the types of weights that are stored narrower.
+pub fn shapes_to_specialise(inputs: &[Input]) -> Result<Option<Vec<Shape>>> {
+    let shapes = inputs.iter().map(Input::argument_shape).collect::<Result<Vec<_>>>()?;
+    let is_declared =
+        |(input, shape): (&Input, &Shape)| input.parameter.shape().as_ref() == Some(shape);
+    Ok((!inputs.iter().zip(&shapes).all(is_declared)).then_some(shapes))
 }
 
 impl Input {
-    /// The shape that one replica gets, which fixes the argument's symbolic dimensions.
+    /// The shape that one replica gets.
     ///
     /// The number of replicas is not known until that is done, so [`check`](Self::check) follows.
-    pub fn argument_shape(&self) -> Result<Shape> {
-        let stored = self.stored_shape()?;
+    fn argument_shape(&self) -> Result<Shape> {
+        let declared = self.parameter.shape();
+        let Some(tensor) = &self.tensor else { return declared.context("no shape is declared") };
+        let stored = tensor.shape()?;
+        if let Some(declared) = declared {
+            return Ok(Shape::new(stored.element_type(), declared.dims()));
+        }
         let has_extra_axis = stored.rank() == self.parameter.dims().len() + 1;
-        let shape = Shape::new(stored.element_type(), &stored.dims()[has_extra_axis.into()..]);
-        ensure!(self.parameter.accepts(&shape), self.mismatch(&self.parameter, stored));
-        Ok(shape)
+        let dims = &stored.dims()[has_extra_axis.into()..];
+        ensure!(self.fits(dims), self.mismatch(&self.parameter, tensor)?);
+        Ok(Shape::new(stored.element_type(), dims))
     }
 
     /// Checks that the tensor has a slice that fits the argument for each replica.
     pub fn check(&self, replicas: usize) -> Result<()> {
-        let stored = self.stored_shape()?;
-        if replicas::slice_shape(stored, replicas).is_some_and(|s| self.parameter.accepts(&s)) {
+        let Some(tensor) = &self.tensor else { return Ok(()) };
+        if replicas::slice_shape(tensor.shape()?, replicas).is_some_and(|s| self.fits(s.dims())) {
             return Ok(());
         }
-        bail!(self.mismatch(replicas::describe(&self.parameter, replicas), stored))
+        bail!(self.mismatch(replicas::describe(&self.parameter, replicas), tensor)?)
     }
 
-    fn stored_shape(&self) -> Result<&Shape> {
-        self.tensor.shape().with_context(|| self.label.clone())
+    fn fits(&self, dims: &[usize]) -> bool {
+        self.parameter.accepts(&Shape::new(self.parameter.element_type(), dims))
     }
 
-    fn mismatch(&self, expected: impl fmt::Display, found: &Shape) -> String {
-        format!("{}: expected {expected}, found {found} in {}", self.label, self.source)
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.key.as_str() {
-            "" => write!(f, "{}", self.path.display()),
-            key => write!(f, "{key:?} of {}", self.path.display()),
-        }
+    fn mismatch(&self, expected: impl fmt::Display, tensor: &TensorEntry) -> Result<String> {
+        Ok(format!("{}: expected {expected}, found {} in {tensor}", self.label, tensor.shape()?))
     }
 }

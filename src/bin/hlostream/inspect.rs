@@ -6,17 +6,16 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use hlostream::{Compilation, Executable, Stage};
 
-use crate::inputs::{self, Input};
+use crate::inputs;
 use crate::options::{ClientOptions, ProgramOptions};
 
 pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     let client = options.client.start()?;
     let mut compilation = Compilation::new(options.program());
     let mut executable = client.compile_with(&mut compilation).await?;
-    if !options.inputs.is_empty() {
-        let inputs = inputs::bind(executable.parameters(), &options.inputs)?;
-        if executable.is_symbolic() {
-            let shapes = inputs.iter().map(Input::argument_shape).collect::<Result<Vec<_>>>()?;
+    if options.inputs.paths().next().is_some() {
+        let inputs = options.inputs.find(&executable)?;
+        if let Some(shapes) = inputs::shapes_to_specialise(&inputs)? {
             compilation.set_program(options.program().argument_shapes(shapes));
             executable = client.compile_with(&mut compilation).await?;
         }
@@ -28,6 +27,7 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     writeln!(out, "fingerprint: {}", executable.fingerprint())?;
     let parameters = executable.parameters().iter().enumerate();
     let arguments = parameters.map(|(index, parameter)| match parameter.name() {
+        _ if parameter.is_ignored() => format!("arg{index}: ignored"),
         Some(name) => format!("arg{index}: {parameter} {name}"),
         None => format!("arg{index}: {parameter}"),
     });
@@ -44,8 +44,12 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
 }
 
 fn write_interface(out: &mut impl Write, executable: &Executable) -> Result<()> {
-    let results = executable.result_shapes()?.into_iter().enumerate();
-    section(out, "results", results.map(|(index, shape)| format!("out{index}: {shape}")))?;
+    let results = executable.result_shapes()?.into_iter().zip(executable.result_names());
+    let results = results.enumerate().map(|(index, (shape, name))| match name {
+        Some(name) => format!("out{index}: {shape} {name}"),
+        None => format!("out{index}: {shape}"),
+    });
+    section(out, "results", results)?;
     let consumers = executable.consumers()?.into_iter();
     section(out, "consumers", consumers.map(|c| format!("{}: {:?}", c.id, c.shapes)))?;
     let infeeds = executable.infeed_shapes()?.into_iter();

@@ -13,7 +13,7 @@ use crate::replicas;
 pub struct Job {
     pub executable: Executable,
     pub arguments: Vec<Argument>,
-    /// From the text to the executable, without the time spent on inputs.
+    /// From the file to the executable, without the time spent on inputs.
     pub compile_time: Duration,
 }
 
@@ -25,9 +25,8 @@ impl Job {
         let mut executable = client.compile(program).await?;
         let mut compile_time = start.elapsed();
 
-        let inputs = inputs::bind(executable.parameters(), &options.inputs)?;
-        if executable.is_symbolic() {
-            let shapes = inputs.iter().map(Input::argument_shape).collect::<Result<Vec<_>>>()?;
+        let inputs = options.inputs.find(&executable)?;
+        if let Some(shapes) = inputs::shapes_to_specialise(&inputs)? {
             let start = Instant::now();
             executable = executable.specialise(shapes).await?;
             compile_time += start.elapsed();
@@ -46,10 +45,12 @@ impl Job {
 
 /// `devices` has the partitions of replica 0, then those of replica 1, and so on.
 async fn load(input: &Input, devices: &[Device], replicas: usize) -> Result<Argument> {
+    // An argument that is ignored takes anything.
+    let Some(tensor) = &input.tensor else { return Ok(false.into()) };
     if let [only] = devices {
-        return Ok(only.load_tensor(&input.tensor).await?.into());
+        return Ok(only.load_tensor(tensor).await?.into());
     }
-    let slices = replicas::split(input.tensor.read()?, replicas)?;
+    let slices = replicas::split(tensor.read()?, replicas)?;
     let buffers =
         devices.chunks(devices.len() / replicas).zip(&slices).flat_map(|(partitions, slice)| {
             partitions.iter().map(|device| device.share(slice.clone()))

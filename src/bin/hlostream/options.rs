@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Parser, value_parser};
 use hlostream::{Client, Config, Platform, Program};
 
+use crate::inputs::InputOptions;
 use crate::sink::SinkOptions;
 
 /// Runs StableHLO programs exported from JAX or PyTorch.
@@ -33,6 +34,9 @@ pub struct RunOptions {
     /// Save the results as out0, out1, ... in an .npz or .safetensors file.
     #[arg(long, value_name = "FILE", value_parser = results_file)]
     pub output: Option<PathBuf>,
+    /// Save or print the results under the names that the program records, not as out0, ...
+    #[arg(long)]
+    pub result_names: bool,
     /// Write outfeed messages, as JSON Lines, here rather than to standard output.
     #[arg(long, value_name = "FILE", value_parser = new_file)]
     pub outfeed: Option<PathBuf>,
@@ -60,19 +64,20 @@ pub struct BenchOptions {
     /// Also rank the steps by their time, in further runs.
     #[arg(long)]
     pub profile: bool,
+    #[command(flatten)]
+    pub sink: SinkOptions,
 }
 
 #[derive(Args)]
 pub struct ProgramOptions {
-    /// A file of StableHLO text.
+    /// StableHLO text, a portable artifact, or a serialised jax.export.
     #[arg(value_name = "PROGRAM")]
     path: PathBuf,
     /// The function to run, if not `main`.
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
-    /// Arguments: .npz or .safetensors (or a checkpoint's index) by key, and .npy in order.
-    #[arg(long = "input", value_name = "FILE")]
-    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub inputs: InputOptions,
     #[command(flatten)]
     pub client: ClientOptions,
 }
@@ -99,8 +104,12 @@ impl RunOptions {
     pub fn check_files(&self) -> Result<()> {
         let ProgramOptions { path, inputs, client, .. } = &self.program;
         let others = [&self.infeed, &client.config, &self.output].into_iter().flatten();
-        let mut used =
-            Vec::from_iter(others.chain(inputs).chain([path]).filter_map(|path| real_path(path)));
+        let all = others.chain(inputs.paths()).chain([path]);
+        let mut used = Vec::from_iter(all.filter_map(|path| real_path(path)));
+        // Any checkpoint in a folder may be the one that is read.
+        let in_folders = inputs.paths().filter_map(|folder| folder.read_dir().ok()).flatten();
+        let in_folders = in_folders.filter_map(|entry| Some(entry.ok()?.path()));
+        used.extend(in_folders.filter(|path| is_checkpoint(path)).filter_map(|p| real_path(&p)));
         for (flag, path) in [("--outfeed", &self.outfeed), ("--trace", &self.trace)] {
             let Some(path) = path.as_deref().and_then(real_path) else { continue };
             ensure!(!used.contains(&path), "{flag}: the run already uses {}", path.display());
@@ -108,6 +117,11 @@ impl RunOptions {
         }
         Ok(())
     }
+}
+
+fn is_checkpoint(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    [".npz", ".safetensors", ".index.json"].iter().any(|ending| name.ends_with(ending))
 }
 
 /// Where a regular file is, or would be made.
@@ -162,8 +176,9 @@ fn results_file(text: &str) -> Result<PathBuf> {
         extension == "npz" || extension == "safetensors",
         "the name must end in .npz or .safetensors"
     );
-    // The results are written beside their name first, even if a file of that name exists.
-    let folder = Path::new(".").join(&path).with_file_name("");
+    // The results are first written beside the file that their name leads to, even if it exists.
+    let folder =
+        Path::new(".").join(path.canonicalize().unwrap_or(path.clone())).with_file_name("");
     tempfile::tempfile_in(folder)
         .map_err(|error| anyhow!("no file can be made in its folder: {error}"))?;
     Ok(path)

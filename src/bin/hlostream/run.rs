@@ -40,10 +40,14 @@ pub async fn run(options: &RunOptions, trace: &mut Trace) -> Result<()> {
 
     let partitions = executable.partitions()?;
     let mut results = Vec::new();
-    for (index, buffers) in execution.await?.into_iter().enumerate() {
+    let keys = match options.result_names {
+        true => executable.result_keys(),
+        false => (0..executable.result_names().len()).map(|index| format!("out{index}")).collect(),
+    };
+    for (key, buffers) in keys.into_iter().zip(execution.await?) {
         // Every partition of a replica has that replica's whole result.
         let slices = try_join_all(buffers.iter().step_by(partitions).map(Buffer::download)).await?;
-        results.push((format!("out{index}"), replicas::stack(&slices)?));
+        results.push((key, replicas::stack(&slices)?));
     }
 
     // Nothing is awaited from here on, so Ctrl-C cannot leave a file half written.

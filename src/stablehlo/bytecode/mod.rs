@@ -28,7 +28,7 @@ use crate::error::{Result, ensure};
 use constants::LargeConstants;
 use container::Container;
 use types::AnyType;
-use values::Values;
+use values::Numbering;
 
 pub(super) const MAGIC: &[u8] = b"ML\xefR";
 
@@ -57,7 +57,7 @@ pub(super) fn read(
         attributes: FxHashMap::default(),
         types: FxHashMap::default(),
         large_constants: LargeConstants::default(),
-        values: Values::default(),
+        values: Numbering::default(),
         position: Position::of_op(0),
         depth: 0,
         nodes: 0,
@@ -79,7 +79,7 @@ struct Reader<'b> {
     attributes: Memo<Attribute>,
     types: Memo<AnyType>,
     large_constants: LargeConstants,
-    values: Values,
+    values: Numbering,
     /// The last op that was begun.
     position: Position,
     depth: usize,

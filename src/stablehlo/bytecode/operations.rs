@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::container::{OpName, nested_section, since};
 use super::cursor::Cursor;
-use super::values::Value;
+use super::values::Numbered;
 use super::{Reader, vhlo};
 use crate::error::{Result, ensure, err};
 use crate::stablehlo::attribute::{Attribute, Attributes};
@@ -30,7 +30,7 @@ const CAST: &str = "builtin.unrealized_conversion_cast";
 /// What comes before an op's regions, and is not kept in the [`Operation`].
 pub(super) struct Head {
     result_types: SmallVec<[usize; 1]>,
-    operands: SmallVec<[Value; 3]>,
+    operands: SmallVec<[Numbered; 3]>,
     pub region_count: usize,
     pub is_isolated: bool,
 }
@@ -86,7 +86,7 @@ impl<'b> Reader<'b> {
         Ok(())
     }
 
-    fn operand(&mut self, cursor: &mut Cursor) -> Result<Value> {
+    fn operand(&mut self, cursor: &mut Cursor) -> Result<Numbered> {
         self.count_nodes(1)?;
         let number = cursor.index()?;
         let undefined = || cursor.corrupt(format_args!("value {number} is not defined"));

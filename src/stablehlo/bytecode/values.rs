@@ -6,13 +6,13 @@
 use crate::stablehlo::syntax::Slot;
 
 #[derive(Clone, Copy)]
-pub(super) struct Value {
+pub(super) struct Numbered {
     pub slot: Slot,
     pub type_index: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Values {
+pub(super) struct Numbering {
     /// The open regions that can be seen from here, innermost last.
     regions: Vec<Numbers>,
     /// How many slots the current function has so far.
@@ -23,10 +23,10 @@ pub(super) struct Values {
 pub(super) struct Numbers {
     first: usize,
     end: usize,
-    defined: Vec<Value>,
+    defined: Vec<Numbered>,
 }
 
-impl Values {
+impl Numbering {
     /// Hides the open regions, and gives them for [`restore`](Self::restore).
     pub(super) fn isolate(&mut self) -> Vec<Numbers> {
         std::mem::take(&mut self.regions)
@@ -48,16 +48,16 @@ impl Values {
 
     /// Gives the next number a slot of its own.
     pub(super) fn define(&mut self, type_index: usize) {
-        self.alias(Value { slot: self.slot_count, type_index });
+        self.alias(Numbered { slot: self.slot_count, type_index });
         self.slot_count += 1;
     }
 
     /// Makes the next number stand for `value`.
-    pub(super) fn alias(&mut self, value: Value) {
+    pub(super) fn alias(&mut self, value: Numbered) {
         self.regions.last_mut().expect("values are defined in a region").defined.push(value);
     }
 
-    pub(super) fn get(&self, number: usize) -> Option<Value> {
+    pub(super) fn get(&self, number: usize) -> Option<Numbered> {
         let region = self.regions.partition_point(|region| region.end <= number);
         let Numbers { first, defined, .. } = self.regions.get(region)?;
         defined.get(number - first).copied()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{io_error, npz};
+use super::{io_error, narrowing, npz};
 use crate::error::{Error, Result, ensure, err};
 use crate::tensor::{Dims, ElementType, Literal, Shape, row_major_strides};
 
@@ -16,6 +16,7 @@ use crate::tensor::{Dims, ElementType, Literal, Shape, row_major_strides};
 const CHUNK_BYTES: usize = 1 << 16;
 
 /// A tensor in a [`TensorFile`](super::TensorFile), not yet read. It keeps its file open.
+/// It displays as its key and file.
 #[derive(Clone)]
 pub struct TensorEntry {
     pub(super) path: Arc<Path>,
@@ -28,7 +29,10 @@ pub struct TensorEntry {
 /// What a header says about the data that goes with it.
 #[derive(Clone)]
 pub(super) struct Layout {
+    /// As it is read.
     pub shape: Shape,
+    /// The type that is stored, if it is not the shape's.
+    pub narrowed_from: Option<ElementType>,
     pub big_endian: bool,
     pub column_major: bool,
     /// The file says only that each element is one byte.
@@ -61,12 +65,33 @@ impl TensorEntry {
         let mut entry = self.clone();
         if let Ok(layout) = &mut entry.layout
             && layout.untyped
-            && super::npy::is_saved_untyped(element)
+            && element.is_saved_untyped()
         {
             layout.shape = layout.shape.with_element(element);
             layout.untyped = false;
         }
         entry
+    }
+
+    /// The same tensor as the `ui8`s that are stored, if its file does not say what it holds.
+    pub(crate) fn as_raw_bytes(&self) -> Option<Self> {
+        let layout = self.layout.as_ref().ok().filter(|layout| layout.untyped)?;
+        let shape = layout.shape.with_element(ElementType::U8);
+        Some(Self { layout: Ok(Layout { shape, untyped: false, ..*layout }), ..self.clone() })
+    }
+
+    /// The same tensor, read as a type that [`can_narrow`](super::can_narrow) allows.
+    pub(crate) fn narrowed_to(mut self, element: ElementType) -> Self {
+        if let Ok(layout) = &mut self.layout {
+            layout.narrowed_from.get_or_insert(layout.shape.element_type());
+            layout.shape = layout.shape.with_element(element);
+        }
+        self
+    }
+
+    /// The shape, with `ui8` for untyped bytes, unless the stored type is not supported.
+    pub(crate) fn stored_shape(&self) -> Option<&Shape> {
+        self.layout.as_ref().ok().map(|layout| &layout.shape)
     }
 
     /// Reads the tensor into host memory, blocking meanwhile.
@@ -102,6 +127,11 @@ impl TensorEntry {
             "{shape} does not fill {} bytes",
             destination.len()
         );
+        if let Some(stored) = layout.narrowed_from {
+            let wide = Layout { shape: shape.with_element(stored), narrowed_from: None, ..*layout };
+            let wide = Literal::build(wide.shape.clone(), |bytes| self.fill(&wide, bytes))?;
+            return narrowing::narrow(&wide, shape.element_type(), destination);
+        }
         let mut decode = |reader: &mut dyn Read| layout.decode(reader, destination);
         match &self.source {
             Source::File { file, offset } => {
@@ -126,6 +156,15 @@ pub(super) fn in_tensor(error: Error, name: &str) -> Error {
     if name.is_empty() { error } else { error.at(format_args!("tensor {name:?}")) }
 }
 
+impl fmt::Display for TensorEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            "" => write!(f, "{}", self.path.display()),
+            key => write!(f, "{key:?} of {}", self.path.display()),
+        }
+    }
+}
+
 impl fmt::Debug for TensorEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TensorEntry")
@@ -139,7 +178,7 @@ impl fmt::Debug for TensorEntry {
 impl Layout {
     /// Little-endian and row-major.
     pub fn plain(shape: Shape) -> Self {
-        Self { shape, big_endian: false, column_major: false, untyped: false }
+        Self { shape, narrowed_from: None, big_endian: false, column_major: false, untyped: false }
     }
 
     fn decode(&self, reader: &mut dyn Read, destination: &mut [u8]) -> io::Result<()> {

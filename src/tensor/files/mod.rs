@@ -5,7 +5,9 @@
 //! later, straight into their destination.
 
 mod entry;
+mod folder;
 mod keys;
+mod narrowing;
 mod npy;
 mod npz;
 mod safetensors;
@@ -20,6 +22,7 @@ use std::path::Path;
 
 pub use entry::TensorEntry;
 pub(crate) use keys::argument_keys;
+pub(crate) use narrowing::can_narrow;
 
 use crate::error::{Error, Result, ensure, err};
 
@@ -46,20 +49,50 @@ const _: () = assert!(cfg!(target_endian = "little"), "tensor files need a littl
 #[derive(Clone, Debug)]
 pub struct TensorFile {
     entries: Vec<TensorEntry>,
+    /// Where the tensor of each name, or alias, is among the entries.
     positions: BTreeMap<String, usize>,
+}
+
+/// What a file's headers say.
+#[derive(Default)]
+struct Listed {
+    entries: Vec<TensorEntry>,
+    /// Pairs that may be an alias, and the name of a stored tensor.
+    twins: Vec<(String, String)>,
+}
+
+impl From<Vec<TensorEntry>> for Listed {
+    fn from(entries: Vec<TensorEntry>) -> Self {
+        Self { entries, twins: Vec::new() }
+    }
 }
 
 impl TensorFile {
     /// Reads the headers of the file at `path`, and none of its tensors.
     ///
     /// A name that ends in `.json` is the index of a sharded safetensors checkpoint; any other
-    /// file is told by its first bytes. Fails if the file is unreadable, truncated or corrupt. A
-    /// tensor of an unsupported type is an error only once it is used.
+    /// file is told by its first bytes. A folder stands for the one checkpoint in it. Fails if the
+    /// file is unreadable, truncated or corrupt. A tensor of an unsupported type is an error only
+    /// once it is used.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let entries = read_entries(path).map_err(|error| error.at(path.display()))?;
+        if path.is_dir() {
+            let file = folder::checkpoint_in(path).map_err(|error| error.at(path.display()))?;
+            return Self::open_file(&file);
+        }
+        Self::open_file(path)
+    }
+
+    fn open_file(path: &Path) -> Result<Self> {
+        let Listed { entries, twins } = read_entries(path).map_err(|e| e.at(path.display()))?;
         let names = entries.iter().map(|entry| entry.name().to_owned());
-        Ok(Self { positions: names.zip(0..).collect(), entries })
+        let mut positions = BTreeMap::from_iter(names.zip(0..));
+        for (alias, stored) in twins {
+            if let Some(&position) = positions.get(&stored) {
+                positions.entry(alias).or_insert(position);
+            }
+        }
+        Ok(Self { positions, entries })
     }
 
     /// The tensors, in the order in which they are stored.
@@ -67,7 +100,13 @@ impl TensorFile {
         &self.entries
     }
 
-    /// The tensor of this name.
+    /// The other names of tied weights, which safetensors stores once, each with its tensor.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &TensorEntry)> {
+        let all = self.positions.iter().map(|(name, &at)| (name.as_str(), &self.entries[at]));
+        all.filter(|(name, entry)| *name != entry.name())
+    }
+
+    /// The tensor of this name or [alias](Self::aliases).
     pub fn get(&self, name: &str) -> Option<&TensorEntry> {
         self.positions.get(name).map(|&position| &self.entries[position])
     }
@@ -75,17 +114,20 @@ impl TensorFile {
     /// The tensors that bind to a program's argument, given its number and its recorded name.
     ///
     /// Argument 2, named `params['dense']['bias']`, takes the keys `arg2`, `arr_2`, that whole
-    /// name, and `dense.bias`.
+    /// name, and `dense.bias`. [`Executable::find_tensors`](crate::Executable::find_tensors) knows
+    /// further rules, which need all of a program's arguments.
     pub fn entries_for_argument(
         &self,
         index: usize,
         name: Option<&str>,
     ) -> impl Iterator<Item = &TensorEntry> + use<'_> {
-        argument_keys(index, name).into_iter().filter_map(|key| self.get(&key))
+        argument_keys(index, name)
+            .into_iter()
+            .filter_map(|key| self.get(&key).filter(|entry| entry.name() == key))
     }
 }
 
-fn read_entries(path: &Path) -> Result<Vec<TensorEntry>> {
+fn read_entries(path: &Path) -> Result<Listed> {
     let mut file = File::open(path).map_err(io_error)?;
     if path.extension().is_some_and(|extension| extension == "json") {
         return safetensors::read_sharded_entries(path, file);
@@ -99,8 +141,10 @@ fn read_entries(path: &Path) -> Result<Vec<TensorEntry>> {
     (&file).take(9).read_to_end(&mut start).map_err(io_error)?;
     file.rewind().map_err(io_error)?;
     match start.as_slice() {
-        start if start.starts_with(npy::MAGIC) => npy::read_entries(path, file),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::read_entries(path, file),
+        start if start.starts_with(npy::MAGIC) => npy::read_entries(path, file).map(Listed::from),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
+            npz::read_entries(path, file).map(Listed::from)
+        }
         [_, _, _, _, _, _, _, _, b'{'] => safetensors::read_entries(path, file),
         [] => Err(err!(InvalidData, "the file is empty")),
         _ => Err(err!(InvalidData, "not a safetensors, npz or npy file")),

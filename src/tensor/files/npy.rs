@@ -46,14 +46,11 @@ fn type_code(element: ElementType) -> &'static str {
     }
 }
 
-pub(super) fn is_saved_untyped(element: ElementType) -> bool {
-    type_code(element) == UNTYPED_BYTE
-}
-
 fn element_type(code: &str) -> Option<ElementType> {
     match code {
         // What ml_dtypes writes for this type, though NumPy cannot read it back.
         "f1" => Some(ElementType::F8E5M2),
+        UNTYPED_BYTE => Some(ElementType::U8),
         _ => ElementType::ALL.iter().copied().find(|&element| type_code(element) == code),
     }
 }
@@ -108,7 +105,10 @@ fn parse_layout(text: &str) -> Option<Result<Layout>> {
         return Some(Err(err!(Unsupported, "NumPy's structured types are not supported")));
     }
     // A header has one dict and one tuple. More could take the parser exponential time.
-    if text.matches(['{', '(', '[']).count() > 2 {
+    // Brackets within its strings, such as the unit of `<M8[ns]`, are only text.
+    let unquoted = text.split('\'').step_by(2);
+    let brackets = unquoted.map(|part| part.matches(['{', '(', '[']).count()).sum::<usize>();
+    if brackets > 2 || text.contains(['"', '\\']) && text.matches(['{', '(', '[']).count() > 2 {
         return None;
     }
     let dict: Value = text.trim().parse().ok()?;
@@ -126,6 +126,7 @@ fn parse_layout(text: &str) -> Option<Result<Layout>> {
     };
     Some(Ok(Layout {
         shape: Shape::new(element, dims),
+        narrowed_from: None,
         big_endian: descr.starts_with('>'),
         column_major,
         untyped: code == UNTYPED_BYTE,

@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::entry::{Layout, Source, TensorEntry, in_tensor};
-use super::{check_stored_bytes, file_length, io_error};
+use super::{Listed, check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
 
@@ -49,7 +49,7 @@ const TYPES: &[(Dtype, ElementType)] = &[
 #[derive(Deserialize)]
 struct Header {
     #[serde(rename = "__metadata__")]
-    _metadata: Option<IgnoredAny>,
+    metadata: Option<Value>,
     #[serde(flatten)]
     tensors: BTreeMap<String, TensorInfo>,
 }
@@ -59,7 +59,7 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Vec<TensorEntry>> {
+pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Listed> {
     let length = file_length(&file)?;
     let (header, data_offset) = read_header(&mut file, length)?;
     let mut tensors = Vec::from_iter(header.tensors);
@@ -79,7 +79,15 @@ pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Vec<TensorEntr
         entries.push(TensorEntry { path: path.clone(), name, layout, source });
         start = end;
     }
-    Ok(entries)
+    Ok(Listed { entries, twins: twins(header.metadata) })
+}
+
+/// A tied weight is stored once, and the metadata maps each of its other names to the stored one.
+fn twins(metadata: Option<Value>) -> Vec<(String, String)> {
+    let Some(Value::Object(fields)) = metadata else { return Vec::new() };
+    let twin = |(name, value): (String, Value)| Some((name, value.as_str()?.to_owned()));
+    // `format` names the framework, which a tensor may happen to be called too.
+    fields.into_iter().filter(|(name, _)| name != "format").filter_map(twin).collect()
 }
 
 /// The header, and where the data starts.
@@ -123,12 +131,18 @@ fn check_extent(
     Ok(end)
 }
 
-/// The tensors that the index lists, from the shards beside it.
-pub(super) fn read_sharded_entries(path: &Path, file: File) -> Result<Vec<TensorEntry>> {
+/// The shard that holds each tensor.
+pub(super) fn read_index(file: File) -> Result<BTreeMap<String, String>> {
     let text = io::read_to_string(file.take(MOST_HEADER_BYTES)).map_err(io_error)?;
-    let Index { mut weight_map } = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let Index { weight_map } = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| err!(InvalidData, "not the index of a sharded checkpoint: {error}"))?;
-    let mut entries = Vec::new();
+    Ok(weight_map)
+}
+
+/// The tensors that the index lists, from the shards beside it.
+pub(super) fn read_sharded_entries(path: &Path, file: File) -> Result<Listed> {
+    let mut weight_map = read_index(file)?;
+    let mut listed = Listed::default();
     for shard in weight_map.values().cloned().collect::<BTreeSet<_>>() {
         ensure!(
             Path::new(&shard).file_name().is_some_and(|name| name == shard.as_str()),
@@ -140,16 +154,22 @@ pub(super) fn read_sharded_entries(path: &Path, file: File) -> Result<Vec<Tensor
             .map_err(io_error)
             .and_then(|file| read_entries(&shard_path, file))
             .map_err(|error| error.at(format_args!("shard {shard}")))?;
-        for entry in stored {
+        for entry in stored.entries {
             if weight_map.get(&entry.name) == Some(&shard) {
                 weight_map.remove(&entry.name);
-                entries.push(entry);
+                listed.entries.push(entry);
             }
         }
+        for (twin, _) in &stored.twins {
+            if weight_map.get(twin) == Some(&shard) {
+                weight_map.remove(twin);
+            }
+        }
+        listed.twins.extend(stored.twins);
     }
     match weight_map.first_key_value() {
         Some((name, shard)) => Err(in_tensor(err!(InvalidData, "not in its shard {shard}"), name)),
-        None => Ok(entries),
+        None => Ok(listed),
     }
 }
 

@@ -1,80 +1,29 @@
-//! Turns a step program into a loop of many steps.
+//! Builds the loop around a step.
 //!
 //! The loop carries a counter, the state, and the step's other results, so that it can return
 //! those of the last step. It is made before the passes, which treat it like any other loop.
 
+use crate::compile::copier::Copier;
 use crate::error::{Result, ensure, err};
-use crate::ir::{
-    Block, Direction, Graph, GraphBuilder, Module, Op, Origin, ValueId, Values, other_axes,
-};
+use crate::ir::{Direction, GraphBuilder, Module, Op, Origin, ValueId, Values, other_axes};
 use crate::tensor::ElementType;
 
-/// How [`Program::sink`](crate::Program::sink) runs many steps of a program in one launch.
-///
-/// Arguments and results are given by their positions in the step. An argument is carried from a
-/// result, or fed, or else the same in every step. The sunk program takes the arguments that are
-/// not fed, in order and under their names, and returns the results of the last step. Mistakes are
-/// reported by the compile.
-///
-/// ```
-/// use hlostream::{LoopSink, Program};
-///
-/// // step(weights, bias, images, labels) -> (weights, bias, loss)
-/// let sink = LoopSink::new(1000).carry(0..2, 0..2).feed([2, 3]).emit(0, [2], 10);
-/// let program = Program::file("step.mlir").sink(sink);
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[must_use]
-pub struct LoopSink {
-    steps: u64,
-    carries: Vec<(Vec<usize>, Vec<usize>)>,
-    fed: Vec<usize>,
-    emissions: Vec<Emission>,
+/// A [`LoopSink`](super::LoopSink) whose names have become positions in one step.
+pub(crate) struct StepLoop {
+    pub(super) steps: u64,
+    /// Arguments, and the results that they take.
+    pub(super) carries: Vec<(Vec<usize>, Vec<usize>)>,
+    pub fed: Vec<usize>,
+    pub(super) emissions: Vec<Emission>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Emission {
-    consumer: u32,
-    results: Vec<usize>,
-    every: u64,
+pub(super) struct Emission {
+    pub consumer: u32,
+    pub results: Vec<usize>,
+    pub every: u64,
 }
 
-impl LoopSink {
-    /// A loop of `steps` steps, which must be at least one.
-    pub fn new(steps: u64) -> Self {
-        Self { steps, carries: Vec::new(), fed: Vec::new(), emissions: Vec::new() }
-    }
-
-    /// Passes each of `results` on to the next step, as the matching one of `arguments`. This state
-    /// is updated in place, in the argument's own memory if its buffer is donated.
-    pub fn carry(
-        mut self,
-        arguments: impl IntoIterator<Item = usize>,
-        results: impl IntoIterator<Item = usize>,
-    ) -> Self {
-        self.carries.push((Vec::from_iter(arguments), Vec::from_iter(results)));
-        self
-    }
-
-    /// Reads `arguments` from the infeed before each step. One item holds all the fed arguments, in
-    /// the order given.
-    pub fn feed(mut self, arguments: impl IntoIterator<Item = usize>) -> Self {
-        self.fed.extend(arguments);
-        self
-    }
-
-    /// Sends `results` to `consumer` as one message after step `every`, step `2 * every` and so
-    /// on, counting from 1. Each replica sends its own. The consumer must have no other use.
-    pub fn emit(
-        mut self,
-        consumer: u32,
-        results: impl IntoIterator<Item = usize>,
-        every: u64,
-    ) -> Self {
-        self.emissions.push(Emission { consumer, results: Vec::from_iter(results), every });
-        self
-    }
-
+impl StepLoop {
     /// The pairs of an argument and the result that is carried to it.
     fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
         self.carries.iter().flat_map(|(to, from)| to.iter().copied().zip(from.iter().copied()))
@@ -129,14 +78,14 @@ impl LoopSink {
 
     fn wrap(&self, step: &Module) -> Result<Module> {
         let (graph, main) = (&step.graph, step.graph.main());
-        let mut out = GraphBuilder::new();
-        out.origin = Origin { file: "<loop sink>".into(), line: 1, column: 1 };
+        let mut copier =
+            Copier::new(graph, |out, op, operands, blocks| out.push(op.clone(), operands, blocks));
+        copier.out.origin = Origin { file: "<loop sink>".into(), line: 1, column: 1 };
         let kept = other_axes(main.parameters.len(), &[&self.fed]);
-        let mut renamed = vec![None; graph.value_count()];
         for old in kept.iter().map(|&index| main.parameters[index]) {
-            renamed[old.index()] = Some(out.parameter(graph.shape(old).clone()));
+            let new = copier.out.parameter(graph.shape(old).clone());
+            copier.bind(&[old], &[new]);
         }
-        let mut copier = Copier { graph, out, renamed };
 
         // The result that fills each place in the loop's state, after the counter.
         let (carried, mut sources): (Vec<_>, Vec<_>) = self.pairs().unzip();
@@ -236,50 +185,4 @@ fn check_count(what: &str, steps: u64) -> Result<()> {
     let fits = (1..=MOST).contains(&steps);
     ensure!(fits, InvalidArgument, "{what} must be from 1 to {MOST}, not {steps}");
     Ok(())
-}
-
-/// Copies the ops of one graph into another, as they are.
-struct Copier<'a> {
-    graph: &'a Graph,
-    out: GraphBuilder,
-    renamed: Vec<Option<ValueId>>,
-}
-
-impl Copier<'_> {
-    fn rename(&self, old: &[ValueId]) -> Vec<ValueId> {
-        old.iter().map(|old| self.renamed[old.index()].expect("defined before use")).collect()
-    }
-
-    fn bind(&mut self, old: &[ValueId], new: &[ValueId]) {
-        old.iter().zip(new).for_each(|(old, &new)| self.renamed[old.index()] = Some(new));
-    }
-
-    /// Opens a block with a parameter like each of `values`, which are in the new graph.
-    fn open_like(&mut self, values: &[ValueId]) -> Vec<ValueId> {
-        self.out.open_block();
-        values.iter().map(|&value| self.out.parameter(self.out.shape(value).clone())).collect()
-    }
-
-    /// Appends the ops of a block whose parameters are bound, and gives its results.
-    fn inline(&mut self, block: &Block) -> Result<Vec<ValueId>> {
-        let origin = self.out.origin.clone();
-        for node in block.nodes.iter().map(|&id| self.graph.node(id)) {
-            let blocks =
-                node.blocks.iter().map(|inner| self.block(inner)).collect::<Result<_>>()?;
-            self.out.origin = node.origin.clone();
-            let results = self.out.push(node.op.clone(), &self.rename(&node.operands), blocks)?;
-            self.bind(&node.results, &results);
-        }
-        self.out.origin = origin;
-        Ok(self.rename(&block.results))
-    }
-
-    fn block(&mut self, block: &Block) -> Result<Block> {
-        self.out.open_block();
-        for &old in &block.parameters {
-            self.renamed[old.index()] = Some(self.out.parameter(self.graph.shape(old).clone()));
-        }
-        let results = self.inline(block)?;
-        Ok(self.out.close_block(results))
-    }
 }
