@@ -20,6 +20,7 @@ mod product;
 mod random;
 mod reduction;
 mod rules;
+mod sizes;
 mod sparse;
 
 pub(super) use partition::Devices;

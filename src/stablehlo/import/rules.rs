@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::{
     Importer, collective, control, effects, elementwise, exactly, folding, indexing, layout,
-    linalg, normalisation, partition, product, random, reduction, sparse,
+    linalg, normalisation, partition, product, random, reduction, sizes, sparse,
 };
 use crate::error::{Result, err};
 use crate::ir::lower::{Term, math};
@@ -13,7 +13,7 @@ use crate::stablehlo::syntax::Operation;
 
 type Lowering<T> = fn(&mut Importer, &Operation, &[ValueId]) -> Result<T>;
 
-enum Rule {
+pub(super) enum Rule {
     /// A core op that has no attributes.
     Plain(Op),
     /// A core op, given its attributes.
@@ -41,13 +41,13 @@ fn rule(name: &str) -> Option<Rule> {
     } else if let Some(name) = name.strip_prefix("chlo.") {
         chlo_rule(name)
     } else {
-        stablehlo_rule(name)
+        stablehlo_rule(name).or_else(|| sizes::rule(name))
     }
 }
 
 fn stablehlo_rule(name: &str) -> Option<Rule> {
     Some(match name {
-        "constant" | "sdy.constant" | "arith.constant" => One(layout::constant),
+        "constant" | "sdy.constant" => One(layout::constant),
         "iota" => Direct(layout::iota),
         "broadcast_in_dim" => One(layout::broadcast_in_dim),
         "broadcast" => One(layout::broadcast),

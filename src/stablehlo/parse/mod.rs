@@ -6,6 +6,7 @@ mod lexer;
 mod operations;
 mod pretty;
 mod sharding;
+mod sizes;
 mod tensors;
 mod types;
 

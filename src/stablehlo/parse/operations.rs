@@ -23,7 +23,9 @@ struct Head<'t> {
 /// An op's name in the syntax tree.
 pub(super) fn short_name(name: &str) -> SmolStr {
     match name {
-        "return" | "func.return" | "sdy.return" => SmolStr::new_static("return"),
+        "return" | "func.return" | "sdy.return" | "shape.assuming_yield" => {
+            SmolStr::new_static("return")
+        }
         "call" => SmolStr::new_static("func.call"),
         _ => name.strip_prefix("stablehlo.").unwrap_or(name).into(),
     }

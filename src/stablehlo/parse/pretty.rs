@@ -5,6 +5,7 @@ use smol_str::SmolStr;
 
 use super::Parser;
 use super::operations::short_name;
+use super::sizes::is_size_op;
 use crate::error::Result;
 use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
 use crate::stablehlo::syntax::{Operation, Parameter, Region, Slots, Type};
@@ -43,10 +44,11 @@ impl<'t> Parser<'t> {
             "reduce" => self.reduce(op),
             "chlo.scan" => self.scan(op),
             "sdy.manual_computation" => self.manual_computation(op),
-            "constant" | "chlo.constant" | "sdy.constant" | "arith.constant" => self.constant(op),
+            "constant" | "chlo.constant" | "sdy.constant" => self.constant(op),
             "return" | "optimization_barrier" if self.lexer.peek() != b'%' => {
                 self.without_operands(op)
             }
+            name if is_size_op(name) && (self.is_known)(name) => self.size_form(op),
             name if (self.is_known)(name) => self.usual_form(op, result_count),
             _ => self.skip_unknown(),
         }

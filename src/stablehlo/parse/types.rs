@@ -10,7 +10,7 @@ impl Parser<'_> {
     pub(super) fn value_type(&mut self) -> Result<Type> {
         if self.lexer.eat("tensor<") {
             self.tensor_type()
-        } else if self.lexer.keyword("!stablehlo.token") {
+        } else if self.lexer.keyword("!stablehlo.token") || self.lexer.keyword("!shape.witness") {
             Ok(Type::Tuple(Vec::new()))
         } else if self.lexer.keyword("tuple") || self.lexer.keyword("!stablehlo.future") {
             let mut members = Vec::new();
@@ -19,7 +19,10 @@ impl Parser<'_> {
             })?;
             Ok(Type::Tuple(members))
         } else {
-            Ok(Type::Unsupported(self.type_name()?.into()))
+            // A scalar, as sizes are computed with, is a tensor of rank 0.
+            let name = self.type_name()?;
+            let scalar = element_type(name).map(|element| Type::Tensor(Shape::scalar(element)));
+            Ok(scalar.unwrap_or_else(|| Type::Unsupported(name.into())))
         }
     }
 
@@ -29,11 +32,12 @@ impl Parser<'_> {
         if !self.lexer.eat("!") && !self.lexer.peek().is_ascii_alphabetic() {
             return Err(self.lexer.expected("a type"));
         }
-        self.lexer.word()?;
-        let short = self.lexer.since(start);
-        if self.lexer.peek() == b'<' {
-            self.lexer.skip()?;
+        let length = self.lexer.offset - start + self.lexer.word()?.len();
+        let short = &self.lexer.since(start)[..length];
+        if self.lexer.peek() != b'<' {
+            return Ok(short);
         }
+        self.lexer.skip()?;
         Ok(Some(self.lexer.since(start)).filter(|whole| whole.len() <= 16).unwrap_or(short))
     }
 

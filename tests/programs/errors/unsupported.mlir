@@ -64,3 +64,34 @@ func.func @main(%x: tensor<?xf32>) {
   stablehlo.custom_call @shape_assertion(%ok, %size) {error_message = "expected b >= 5, but b = {0}"} : (tensor<i1>, tensor<i32>) -> ()
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<?xf32>) {
+  %own = shape.shape_of %x : tensor<?xf32> -> tensor<1xindex>
+  %other = shape.const_shape [2, 4] : tensor<2xindex>
+  // error: shape.cstr_broadcastable: the shapes [3] and [2, 4] do not broadcast together
+  %fits = shape.cstr_broadcastable %own, %other : tensor<1xindex>, tensor<2xindex>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<?xf32>) {
+  %c0 = arith.constant 0 : index
+  %size = tensor.dim %x, %c0 : tensor<?xf32>
+  %empty = arith.cmpi eq, %size, %c0 : index
+  // error: cf.assert: expected no rows
+  cf.assert %empty, "expected no rows"
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<2x2xf32>) {
+  // error: unsupported op tensor.collapse_shape
+  %flat = tensor.collapse_shape %x [[0, 1]] : tensor<2x2xf32> into tensor<4xf32>
+  // error: unsupported op arith.shli
+  %shifted = arith.shli %flat, %flat : tensor<4xf32>
+  return
+}
