@@ -46,8 +46,10 @@ impl Builder {
     /// tensors of `operands`, for results of these shapes.
     #[track_caller]
     pub fn custom_call(&self, target: &str, operands: &impl Tree, shapes: &[Shape]) -> Vec<Value> {
-        let call =
-            Op::HostCall { target: HostTarget::Custom(target.into()), shapes: shapes.into() };
+        let call = Op::HostCall {
+            target: HostTarget::Custom(target.into()).into(),
+            shapes: shapes.into(),
+        };
         self.ops(call, &tensors(operands), shapes.len())
     }
 
@@ -64,7 +66,7 @@ impl Builder {
             let target =
                 HostTarget::Custom(format!("{name}#{}", draft.host.functions.len()).into());
             draft.host.functions.insert(target.clone(), function.clone());
-            let call = Op::HostCall { target, shapes: shapes.into() };
+            let call = Op::HostCall { target: target.into(), shapes: shapes.into() };
             draft.graph.push(call, &draft.ids(operands)?, Vec::new())
         })
     }

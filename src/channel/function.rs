@@ -1,5 +1,6 @@
 //! Functions of the application that a running program calls.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use tokio::task::JoinHandle;
 use crate::error::{Error, Result, err};
 use crate::host::ReferenceManager;
 use crate::host::background::panic_message;
-use crate::ir::HostTarget;
+use crate::ir::{CallAttribute, HostTarget};
 use crate::tensor::{Literal, Shape};
 
 /// Any error, as a callback returns it. [`Error::downcast_ref`] finds it again.
@@ -42,6 +43,9 @@ pub struct HostCall {
     pub arguments: Vec<Literal>,
     /// The shapes that the function must return.
     pub result_shapes: Vec<Shape>,
+    /// The fields of a custom call's `backend_config`, which are the keyword arguments of JAX's
+    /// `ffi_call`. One that is a plain string is here under the key `backend_config`.
+    pub attributes: Arc<BTreeMap<String, CallAttribute>>,
 }
 
 /// A function that a program calls through `send`, `recv`, a custom call or a JAX callback.

@@ -1,7 +1,7 @@
 //! A compiled program: a flat list of steps and jumps over pre-planned memory.
 
 use super::kernel::Kernel;
-use crate::ir::{HostTarget, Origin};
+use crate::ir::{Callee, Origin};
 use crate::tensor::{Literal, Shape};
 
 /// What one device does in one execution. All the devices of a program share one plan.
@@ -73,7 +73,7 @@ pub(crate) enum Step {
         tensors: Vec<Slot>,
     },
     HostCall {
-        target: HostTarget,
+        target: Callee,
         operands: Vec<Slot>,
         results: Vec<Slot>,
     },

@@ -3,6 +3,7 @@
 //! It is a compact core of StableHLO: shapes are static, calls are inlined, tuples are flattened
 //! and tokens are gone, because ops with effects simply keep their program order.
 
+mod callee;
 pub(crate) mod eval;
 mod function;
 mod graph;
@@ -12,6 +13,8 @@ pub(crate) mod lower;
 mod op;
 mod print;
 
+pub use callee::CallAttribute;
+pub(crate) use callee::Callee;
 pub(crate) use function::*;
 pub(crate) use graph::{Block, Graph, GraphBuilder, Module, Node, NodeId, Origin, ValueId, Values};
 pub use op::HostTarget;

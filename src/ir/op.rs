@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BinaryOp, Direction, FftKind, Graph, Linalg, Special, UnaryOp};
+use super::{BinaryOp, Callee, Direction, FftKind, Graph, Linalg, Special, UnaryOp};
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
 /// A self-contained function of scalars: a reduction's body, or a comparator.
@@ -122,7 +122,7 @@ pub(crate) enum Op {
         shapes: Vec<Shape>,
     },
     HostCall {
-        target: HostTarget,
+        target: Callee,
         shapes: Vec<Shape>,
     },
 
@@ -179,8 +179,8 @@ impl Op {
             Self::Case => "case",
             Self::Outfeed { .. } => "outfeed",
             Self::Infeed { .. } => "infeed",
-            Self::HostCall { target: HostTarget::Send(_), .. } => "send",
-            Self::HostCall { target: HostTarget::Recv(_), .. } => "recv",
+            Self::HostCall { target: Callee { name: HostTarget::Send(_), .. }, .. } => "send",
+            Self::HostCall { target: Callee { name: HostTarget::Recv(_), .. }, .. } => "recv",
             Self::HostCall { .. } => "custom_call",
             Self::DeviceIndex => "replica_id",
             Self::Collective { kind: Collective::AllReduce { .. }, .. } => "all_reduce",

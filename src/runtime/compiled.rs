@@ -17,7 +17,7 @@ use crate::channel::list_shapes;
 use crate::compile::plan::{Plan, Slot, Step};
 use crate::error::{Result, ensure, err};
 use crate::host::background::DropElsewhere;
-use crate::ir::{Block, Graph, HostTarget, Module, Op};
+use crate::ir::{Block, Callee, Graph, HostTarget, Module, Op};
 use crate::memory::Allocation;
 use crate::stablehlo::Source;
 use crate::tensor::Shape;
@@ -113,7 +113,7 @@ pub(super) struct Target {
 fn find_unconditional<'a>(graph: &'a Graph, block: &Block, found: &mut FxHashSet<&'a HostTarget>) {
     for node in block.nodes.iter().map(|&id| graph.node(id)) {
         match &node.op {
-            Op::HostCall { target, .. } => _ = found.insert(target),
+            Op::HostCall { target, .. } => _ = found.insert(&target.name),
             Op::While => node.blocks.iter().for_each(|b| find_unconditional(graph, b, found)),
             _ => {}
         }
@@ -181,7 +181,9 @@ impl Compiled {
                     );
                 }
                 Step::Infeed { tensors } => push_new(&mut infeeds, shapes_of(tensors)),
-                Step::HostCall { target, .. } if targets.iter().all(|t| t.name != *target) => {
+                Step::HostCall { target: Callee { name: target, .. }, .. }
+                    if targets.iter().all(|t| t.name != *target) =>
+                {
                     let is_callback = matches!(target, HostTarget::Callback(_));
                     targets.push(Target {
                         name: target.clone(),

@@ -24,7 +24,7 @@ use crate::channel::{
 use crate::compile::plan::{Exchange, Slot, Step};
 use crate::error::{Error, ErrorKind, Result, err};
 use crate::host::background;
-use crate::ir::HostTarget;
+use crate::ir::Callee;
 use crate::outfeed::Port;
 use crate::tensor::Literal;
 
@@ -199,13 +199,8 @@ impl Replica {
         self.write(slots, &tensors, ErrorKind::InvalidArgument).map_err(|error| error.at("infeed"))
     }
 
-    async fn call(
-        &mut self,
-        target: &HostTarget,
-        operands: &[Slot],
-        results: &[Slot],
-    ) -> Result<()> {
-        let function = self.shared.functions.get(target).cloned().ok_or_else(|| {
+    async fn call(&mut self, target: &Callee, operands: &[Slot], results: &[Slot]) -> Result<()> {
+        let function = self.shared.functions.get(&target.name).cloned().ok_or_else(|| {
             err!(
                 Unsupported,
                 "it was reached, and no host function is bound to it; libraries such as equinox \
@@ -217,6 +212,7 @@ impl Replica {
             execution: self.shared.id,
             arguments: operands.iter().map(|slot| self.read(slot)).collect::<Result<_>>()?,
             result_shapes: shapes_of(results),
+            attributes: target.attributes.clone(),
         };
         self.before_waiting();
         let shared = &self.shared;

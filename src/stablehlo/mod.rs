@@ -6,6 +6,7 @@
 
 mod attribute;
 mod bytecode;
+mod configuration;
 mod export;
 mod format;
 #[cfg(any(test, fuzzing))]

@@ -39,3 +39,16 @@ pub fn count_to(count: i64) -> Sandbox {
 pub fn identity(tensor: &str) -> String {
     format!("func.func @main(%x: {tensor}) -> {tensor} {{\n  return %x : {tensor}\n}}")
 }
+
+/// `(state, batch) -> (state, batch)`, which adds the batch to the weight and counts the step.
+pub const STEP: &str = r#"
+func.func @main(%step: tensor<i32> loc("state.step"), %w: tensor<i32> loc("state.params['w']"),
+                %batch: tensor<i32> loc("batch"))
+    -> (tensor<i32> {jax.result_info = "result[0].params['w']"},
+        tensor<i32> {jax.result_info = "result[0].step"},
+        tensor<i32> {jax.result_info = "result[1]"}) {
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %next = stablehlo.add %step, %one : tensor<i32>
+  %sum = stablehlo.add %w, %batch : tensor<i32>
+  return %sum, %next, %batch : tensor<i32>, tensor<i32>, tensor<i32>
+}"#;

@@ -1,7 +1,11 @@
 //! The attributes of each op, in the generic form.
 
-use super::text::{Quoted, array, dense, join, table};
-use crate::ir::{Convolution, DotAxes, HostTarget, Indexing, Linalg, Op, Window};
+use std::collections::BTreeMap;
+
+use super::text::{Quoted, QuotedBytes, array, dense, join, table};
+use crate::ir::{
+    CallAttribute, Callee, Convolution, DotAxes, HostTarget, Indexing, Linalg, Op, Window,
+};
 
 pub(super) fn of(op: &Op) -> String {
     match op {
@@ -145,7 +149,7 @@ pub(super) fn channel(handle: u64, kind: u8) -> String {
     )
 }
 
-fn host_call(target: &HostTarget) -> String {
+fn host_call(Callee { name: target, attributes }: &Callee) -> String {
     let call = |name| format!("call_target_name = {}, has_side_effect = true", Quoted(name));
     match target {
         HostTarget::Send(handle) => format!("{}, is_host_transfer = true", channel(*handle, 2)),
@@ -156,6 +160,27 @@ fn host_call(target: &HostTarget) -> String {
                 call("xla_ffi_python_cpu_callback")
             )
         }
-        HostTarget::Custom(name) => call(name),
+        HostTarget::Custom(name) if attributes.is_empty() => call(name),
+        HostTarget::Custom(name) => {
+            format!("{}, mhlo.backend_config = {}", call(name), dictionary(attributes))
+        }
+    }
+}
+
+fn dictionary(fields: &BTreeMap<String, CallAttribute>) -> String {
+    let field =
+        |(name, value): (&String, _)| format!("{} = {}", Quoted(name), call_attribute(value));
+    format!("{{{}}}", join(fields.iter().map(field)))
+}
+
+fn call_attribute(value: &CallAttribute) -> String {
+    match value {
+        CallAttribute::Integer(value) => format!("{value} : i64"),
+        CallAttribute::Float(value) => format!("{:#018X} : f64", value.to_bits()),
+        CallAttribute::Text(text) => Quoted(text).to_string(),
+        CallAttribute::Bytes(bytes) => QuotedBytes(bytes).to_string(),
+        CallAttribute::Tensor(tensor) => dense(tensor),
+        CallAttribute::List(items) => format!("[{}]", join(items.iter().map(call_attribute))),
+        CallAttribute::Dictionary(fields) => dictionary(fields),
     }
 }

@@ -10,7 +10,7 @@ mod text;
 
 use std::fmt::{self, Write};
 
-use super::{Block, Graph, HostTarget, Linalg, Module, Node, Op, UnaryOp, ValueId};
+use super::{Block, Callee, Graph, HostTarget, Linalg, Module, Node, Op, UnaryOp, ValueId};
 use text::{Quoted, join};
 
 const TOKEN: &str = "!stablehlo.token";
@@ -180,7 +180,10 @@ impl<'a> Printer<'a> {
         let attributes = match &node.op {
             Op::Outfeed { .. }
             | Op::Infeed { .. }
-            | Op::HostCall { target: HostTarget::Send(_) | HostTarget::Recv(_), .. } => {
+            | Op::HostCall {
+                target: Callee { name: HostTarget::Send(_) | HostTarget::Recv(_), .. },
+                ..
+            } => {
                 return self.ordered(&node.op, operands, results);
             }
             Op::DeviceIndex => return self.device_index(&results),

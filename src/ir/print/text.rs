@@ -11,10 +11,19 @@ const MOST_DECIMAL_ELEMENTS: usize = 16;
 /// A string literal. All but printable ASCII is escaped.
 pub(super) struct Quoted<'a>(pub &'a str);
 
+/// The same, for a string that need not be UTF-8.
+pub(super) struct QuotedBytes<'a>(pub &'a [u8]);
+
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        QuotedBytes(self.0.as_bytes()).fmt(f)
+    }
+}
+
+impl Display for QuotedBytes<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        self.0.bytes().try_for_each(|byte| match byte {
+        self.0.iter().try_for_each(|&byte| match byte {
             b' '..=b'~' if byte != b'"' && byte != b'\\' => f.write_char(byte.into()),
             _ => write!(f, "\\{byte:02X}"),
         })?;

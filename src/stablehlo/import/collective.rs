@@ -86,6 +86,11 @@ fn rows(devices: Devices, op: &Operation, name: &str, mode: Mode) -> Result<Vec<
 
 /// An empty table means one group of all.
 fn groups(devices: Devices, op: &Operation, with_channel: Mode) -> Result<Vec<Vec<usize>>> {
+    ensure!(
+        !op.attributes.flag("has_dynamic_root")?,
+        Unsupported,
+        "a root that is chosen at run time is not supported"
+    );
     let mode = Mode::of(op, with_channel)?;
     let groups = rows(devices, op, "replica_groups", mode)?;
     Ok(if groups.is_empty() {

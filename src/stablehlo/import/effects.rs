@@ -3,7 +3,8 @@
 use super::Importer;
 use super::folding::call_signature;
 use crate::error::{Result, ensure, err};
-use crate::ir::{HostTarget, Op, ValueId, Values};
+use crate::ir::{Callee, HostTarget, Op, ValueId, Values};
+use crate::stablehlo::configuration::call_attributes;
 use crate::stablehlo::syntax::Operation;
 
 fn consumer(id: impl TryInto<u32> + std::fmt::Display + Copy) -> Result<Op> {
@@ -49,7 +50,7 @@ pub(super) fn jax_callback(
         (op.attributes.index("index")?, call_signature(cx, op, operands)?);
     let effect = match shapes.is_empty() {
         true => consumer(index)?,
-        false => Op::HostCall { target: HostTarget::Callback(index as u64), shapes },
+        false => Op::HostCall { target: HostTarget::Callback(index as u64).into(), shapes },
     };
     cx.host_effect(effect, &operands)
 }
@@ -59,7 +60,10 @@ pub(super) fn custom_call(
     op: &Operation,
     operands: &[ValueId],
 ) -> Result<Values> {
-    let target = HostTarget::Custom(op.attributes.text("call_target_name")?.as_str().into());
+    let target = Callee {
+        name: HostTarget::Custom(op.attributes.text("call_target_name")?.as_str().into()),
+        attributes: call_attributes(&op.attributes, &cx.source.syntax)?.into(),
+    };
     let (operands, shapes) = call_signature(cx, op, operands)?;
     cx.host_effect(Op::HostCall { target, shapes }, &operands)
 }
@@ -80,5 +84,5 @@ pub(super) fn transfer(cx: &mut Importer, op: &Operation, operands: &[ValueId]) 
     let target =
         if op.name == "send" { HostTarget::Send(channel) } else { HostTarget::Recv(channel) };
     let (operands, shapes) = call_signature(cx, op, operands)?;
-    cx.host_effect(Op::HostCall { target, shapes }, &operands)
+    cx.host_effect(Op::HostCall { target: target.into(), shapes }, &operands)
 }

@@ -2,8 +2,8 @@
 
 use super::{Importer, declared, exactly, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::lower::math;
-use crate::ir::{BinaryOp, Direction, Graph, Op, Special, ValueId, Values};
+use crate::ir::lower::{Term, math};
+use crate::ir::{BinaryOp, Direction, Graph, Op, Special, UnaryOp, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{ElementType, Shape};
 
@@ -36,11 +36,27 @@ impl Importer<'_> {
     }
 }
 
-pub(super) fn compare(Operation { attributes, .. }: &Operation) -> Result<Op> {
-    Ok(Op::Compare {
-        direction: attributes.case("comparison_direction", Direction::from_name)?,
-        total_order: attributes.text_or("compare_type", "")? == "TOTALORDER",
-    })
+pub(super) fn compare(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueId> {
+    let direction = op.attributes.case("comparison_direction", Direction::from_name)?;
+    let order = op.attributes.text_or("compare_type", "")?;
+    let mut pair = exactly::<2>(operands)?;
+    // NumPy's order is the total one, once all zeros are alike and all NaNs are.
+    let is_weak = order == "WEAKORDER" && cx.element(pair[0]).is_float();
+    if is_weak {
+        for value in &mut pair {
+            [*value] = cx.formula([*value], |[x]| {
+                let unsigned_zero = x.is(Direction::Eq, 0).select(x.like(0), x);
+                [x.is(Direction::Ne, x).select(x.like(f64::NAN), unsigned_zero)]
+            })?;
+        }
+    }
+    cx.value(Op::Compare { direction, total_order: is_weak || order == "TOTALORDER" }, &pair)
+}
+
+/// Narrower floats go through `f64`, so that a power of two gives its exponent exactly.
+pub(super) fn log2(x: Term) -> Term {
+    let wide = if x.element().is_complex() { ElementType::C128 } else { ElementType::F64 };
+    (x.convert(wide).unary(UnaryOp::Log) / std::f64::consts::LN_2).convert(x.element())
 }
 
 pub(super) fn select(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<ValueId> {

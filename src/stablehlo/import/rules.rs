@@ -59,12 +59,14 @@ fn stablehlo_rule(name: &str) -> Option<Rule> {
         "pad" => Direct(layout::pad),
         "get_dimension_size" => One(layout::get_dimension_size),
 
-        "compare" => Direct(elementwise::compare),
+        "compare" => One(elementwise::compare),
         "select" => One(elementwise::select),
         "clamp" => One(elementwise::clamp),
         "convert" => One(elementwise::convert),
         "bitcast_convert" => One(elementwise::bitcast_convert),
         "reduce_precision" => Direct(elementwise::reduce_precision),
+        "exp2" => Formula(|x| x.like(2).binary(BinaryOp::Power, x)),
+        "log2" => Formula(elementwise::log2),
         "map" => One(elementwise::map),
 
         "dynamic_slice" => Direct(indexing::dynamic_slice),

@@ -76,7 +76,9 @@ fn effects_keep_program_order_in_every_spelling() {
     let targets =
         [HostTarget::Callback(4), HostTarget::Custom("my \"kernel\"".into()), HostTarget::Recv(5)];
     let mut expected = Vec::from_iter((1..=3).map(|consumer| Op::Outfeed { consumer }));
-    expected.extend(targets.map(|target| Op::HostCall { target, shapes: shapes.clone() }));
+    expected.extend(
+        targets.map(|target| Op::HostCall { target: target.into(), shapes: shapes.clone() }),
+    );
     expected.push(Op::Infeed { shapes });
     assert_eq!(effects(&module.unwrap()), expected);
 }

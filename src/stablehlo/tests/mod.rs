@@ -1,5 +1,7 @@
 //! The front end's tests. Those that are about one program's text are under `tests/programs`.
 
+mod artifacts;
+mod assembled;
 mod files;
 mod input;
 mod interface;

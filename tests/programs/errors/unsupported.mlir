@@ -95,3 +95,11 @@ func.func @main(%x: tensor<2x2xf32>) {
   %shifted = arith.shli %flat, %flat : tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<f32>, %root: tensor<1xi32>) {
+  // error: a root that is chosen at run time is not supported
+  %0 = "stablehlo.collective_broadcast"(%x, %root) {has_dynamic_root, replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<f32>, tensor<1xi32>) -> tensor<f32>
+  return
+}

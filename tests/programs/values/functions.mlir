@@ -79,3 +79,22 @@ func.func @complex_powers_at_infinity() {
   // expect %p ~ dense<[(1.0, 0.0), (1.0, 0.0), (0x7F800000, 0.0), (0.0, 0.0), (1.0, 0.0), (0.0, 0.0), (0x7FC00000, 0x7FC00000)]> : tensor<7xcomplex<f32>>
   return
 }
+
+func.func @base_two() {
+  %exponents = stablehlo.constant dense<[-126.0, -1.0, 0.0, 29.0, 127.0]> : tensor<5xf32>
+  %powers = stablehlo.exp2 %exponents : tensor<5xf32>
+  // expect %powers = dense<[0x00800000, 0.5, 1.0, 536870912.0, 0x7F000000]> : tensor<5xf32>
+  %back = stablehlo.log2 %powers : tensor<5xf32>
+  // expect %back = dense<[-126.0, -1.0, 0.0, 29.0, 127.0]> : tensor<5xf32>
+  return
+}
+
+func.func @weak_order() {
+  %a = stablehlo.constant dense<[-0.0, 0xFFC00000, 0x7F800000, 1.0]> : tensor<4xf32>
+  %b = stablehlo.constant dense<[0.0, 0x7FC00001, 0xFFC00000, 2.0]> : tensor<4xf32>
+  %less = stablehlo.compare LT, %a, %b, WEAKORDER : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+  // expect %less = dense<[false, false, true, true]> : tensor<4xi1>
+  %same = stablehlo.compare EQ, %a, %b, WEAKORDER : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+  // expect %same = dense<[true, true, false, false]> : tensor<4xi1>
+  return
+}

@@ -1,0 +1,155 @@
+//! Checkpoints and exports as people have them. The library's tests have each rule of binding.
+
+use std::fs;
+
+use hlostream::Literal;
+use hlostream::half::bf16;
+
+use crate::programs::{STEP, SUBTRACT, identity};
+use crate::sandbox::Sandbox;
+
+const DIFFERENCE: &str = "out0: tensor<2xf32> [4.0, 5.0]\n";
+
+/// `online['w'] - target['w']`.
+const TWO_NETWORKS: &str = r#"
+func.func @main(%a: tensor<2xf32> loc("online['w']"), %b: tensor<2xf32> loc("target['w']"))
+    -> tensor<2xf32> {
+  %y = stablehlo.subtract %a, %b : tensor<2xf32>
+  return %y : tensor<2xf32>
+}"#;
+
+fn x() -> Literal {
+    vec![5f32, 7.0].into()
+}
+
+fn bias() -> Literal {
+    vec![1f32, 2.0].into()
+}
+
+fn subtraction() -> Sandbox {
+    let sandbox = Sandbox::new(SUBTRACT);
+    sandbox.save("x.npy", &[("", x())]);
+    sandbox
+}
+
+#[test]
+fn a_serialised_export_takes_the_python_functions_arguments() {
+    let sandbox = Sandbox::new("");
+    sandbox.write("f", include_bytes!("../loading/programs/affine.jaxexport"));
+    sandbox.save("params.safetensors", &[("w", bias()), ("b", bias())]);
+    sandbox.save("x.npz", &[("x", x())]);
+    sandbox.save("x.npy", &[("", x())]);
+    sandbox.save("other.npy", &[("", 7u8.into())]);
+    let keys = ["arr_0", "arr_1", "arr_2", "arr_3", "arr_4"];
+    let all = keys.into_iter().zip([bias(), x(), bias(), bias(), x()]);
+    sandbox.save("all.npz", &Vec::from_iter(all));
+    for inputs in [
+        "all.npz",
+        "params.safetensors --input x.npz",
+        "params.safetensors --input other.npy --input x.npy",
+    ] {
+        let printed = sandbox.succeeds(&format!("run f --result-names --input {inputs}"));
+        assert_eq!(printed, "platform: tensor<i32> 1\ny: tensor<2xf32> [6.0, 16.0]\n", "{inputs}");
+    }
+    sandbox
+        .refuses("run f --input params.safetensors --input x.npy", &["(x) is missing", "ignores"]);
+
+    let report = sandbox.succeeds("inspect f");
+    assert!(report.contains("arg3: ignored\n") && report.contains(" result['y']\n"), "{report}");
+}
+
+#[test]
+fn a_positional_array_too_many_is_explained() {
+    let sandbox = subtraction();
+    sandbox.save("three.npz", &[("arr_0", x()), ("arr_1", x()), ("arr_2", bias())]);
+    sandbox.refuses("run p.mlir --input three.npz", &["\"arr_2\" of three.npz", "keep_unused"]);
+    let line = "run p.mlir --input x.npy --input x.npy --input x.npy";
+    sandbox.refuses(line, &["takes 2", "keep_unused"]);
+}
+
+#[test]
+fn a_key_that_two_arguments_share_is_warned_of() {
+    let sandbox = Sandbox::new(TWO_NETWORKS);
+    sandbox.save("a.npz", &[("w", x())]);
+    let shared = sandbox.command("run p.mlir --input a.npz").output().unwrap();
+    let warning = String::from_utf8(shared.stderr).unwrap();
+    assert_eq!(shared.stdout, b"out0: tensor<2xf32> [0.0, 0.0]\n");
+    assert!(warning.contains("online['w']") && warning.contains("target['w']"), "{warning}");
+
+    sandbox.save("b=1.npz", &[("w", bias())]);
+    sandbox.save("both.npz", &[("online.w", x()), ("target.w", bias())]);
+    for inputs in ["both.npz", "online=a.npz --input b=1.npz", "a.npz --input target=b=1.npz"] {
+        let apart = sandbox.command(&format!("run p.mlir --input {inputs}")).output().unwrap();
+        assert_eq!(String::from_utf8(apart.stderr).unwrap(), "", "{inputs}");
+        assert_eq!(apart.stdout, DIFFERENCE.as_bytes(), "{inputs}");
+    }
+    sandbox.refuses("run p.mlir --input onlin=a.npz", &["`onlin`", "online['w']"]);
+}
+
+#[test]
+fn a_folder_stands_for_its_checkpoint() {
+    let sandbox = subtraction();
+    fs::create_dir(sandbox.path("model")).unwrap();
+    let line = "run p.mlir --input model --input x.npy";
+    sandbox.write("model/config.json", "{}");
+    sandbox.refuses(line, &["model", "no .safetensors"]);
+
+    sandbox.save("model/1.safetensors", &[("dense.bias", bias())]);
+    sandbox.write("model/._1.safetensors", "");
+    assert_eq!(sandbox.succeeds(line), DIFFERENCE);
+    sandbox.refuses(&format!("{line} --outfeed model/1.safetensors"), &["already uses"]);
+
+    sandbox.save("model/2.safetensors", &[("more", bias())]);
+    sandbox.refuses(line, &["1.safetensors, 2.safetensors"]);
+    let index = r#"{"weight_map": {"dense.bias": "1.safetensors", "more": "2.safetensors"}}"#;
+    sandbox.write("model/model.safetensors.index.json", index);
+    assert_eq!(sandbox.succeeds(line), DIFFERENCE);
+}
+
+#[test]
+fn keys_can_be_renamed_and_the_nearest_are_shown() {
+    let sandbox = subtraction();
+    sandbox.save("w.npz", &[("dense/beta", bias()), ("dense/betas", x()), ("zzz", 1.into())]);
+    sandbox.refuses("run p.mlir --input x=x.npy --input w.npz", &["nearest", "\"dense/beta\""]);
+    let line = "run p.mlir --input x.npy --input w.npz --rename beta=bias";
+    assert_eq!(sandbox.succeeds(line), DIFFERENCE);
+}
+
+#[test]
+fn narrow_floats_bind_as_they_are_and_wide_ones_on_request() {
+    let sandbox = subtraction();
+    sandbox.save("half.npz", &[("dense.bias", [1.0, 2.0].map(bf16::from_f32).to_vec().into())]);
+    assert_eq!(sandbox.succeeds("run p.mlir --input x.npy --input half.npz"), DIFFERENCE);
+    let report = sandbox.succeeds("inspect p.mlir --input x.npy --input half.npz");
+    assert!(report.contains("arg1: tensor<2xbf16>"), "{report}");
+
+    sandbox.save("double.npz", &[("dense.bias", vec![1f64, 2.000_000_001].into())]);
+    let line = "run p.mlir --input x.npy --input double.npz";
+    sandbox.refuses(line, &["tensor<2xf64>", "--narrow"]);
+    assert_eq!(sandbox.succeeds(&format!("{line} --narrow")), DIFFERENCE);
+    sandbox.save("double.npz", &[("dense.bias", vec![1f64, 1e300].into())]);
+    sandbox.refuses(&format!("{line} --narrow"), &["dense.bias", "1e300 does not fit in f32"]);
+}
+
+#[test]
+fn integers_narrow_only_if_they_fit() {
+    let sandbox = Sandbox::new(&identity("tensor<2xi32>"));
+    let line = "run p.mlir --input n.npy --narrow";
+    sandbox.save("n.npy", &[("", vec![i64::from(i32::MIN), 7].into())]);
+    assert_eq!(sandbox.succeeds(line), "out0: tensor<2xi32> [-2147483648, 7]\n");
+    sandbox.save("n.npy", &[("", vec![1i64 << 31, 7].into())]);
+    sandbox.refuses(line, &["2147483648 does not fit in i32"]);
+}
+
+#[test]
+fn results_saved_by_name_are_the_next_runs_input() {
+    let sandbox = Sandbox::new(STEP);
+    sandbox.save("state.npz", &[("step", 0.into()), ("params/w", 100.into())]);
+    sandbox.save("batch.npy", &[("", 5.into())]);
+    let line = "run p.mlir --input state.npz --input batch.npy --output state.npz --result-names";
+    for _ in 0..3 {
+        sandbox.succeeds(line);
+    }
+    assert_eq!(sandbox.load("state.npz", "result.0.step"), 3.into());
+    assert_eq!(sandbox.load("state.npz", "result.0.params.w"), 115.into());
+}

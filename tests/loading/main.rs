@@ -1,0 +1,7 @@
+//! Loading what people have through the library: exports, checkpoints, and the names in them.
+
+mod attributes;
+mod exports;
+mod keys;
+mod support;
+mod types;
