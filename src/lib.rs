@@ -52,6 +52,8 @@ pub use tensor::{Element, ElementType, Literal, Shape, TensorEntry, TensorFile};
 mod manual {
     #[doc = include_str!("../docs/building.md")]
     struct Building;
+    #[doc = include_str!("../docs/checkpoints.md")]
+    struct Checkpoints;
     #[doc = include_str!("../docs/configuration.md")]
     struct Configuration;
     #[doc = include_str!("../docs/embedding.md")]

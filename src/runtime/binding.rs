@@ -65,7 +65,7 @@ impl BoundArguments {
         is_inferred: bool,
     ) -> Result<()> {
         let signature = executable.signature();
-        match signature.accept_stored(executable.client(), index, buffer) {
+        match signature.accept_stored(executable.client(), index, buffer.into()) {
             Ok(given) => self.set(signature, index, Bound { given, is_inferred }),
             Err(error) if is_inferred => {
                 self.leftovers.explain(index, error.to_string());
@@ -166,7 +166,8 @@ impl Executable {
         })
     }
 
-    /// Binds one argument. A value that is not a buffer is uploaded by every launch.
+    /// Binds one argument. A value that is not a buffer is uploaded by every launch. As with
+    /// [`bind`](Self::bind), it may be `bf16` or `f16` for a wider float.
     pub fn bind_arg<'k>(
         &self,
         key: impl Into<ArgumentKey<'k>>,
@@ -174,7 +175,7 @@ impl Executable {
     ) -> Result<Self> {
         let signature = self.signature();
         let index = signature.find(key.into())?;
-        let given = signature.accept(self.client(), index, value.into())?;
+        let given = signature.accept_stored(self.client(), index, value.into())?;
         let bound = Bound { given, is_inferred: false };
         self.with_arguments(|arguments| arguments.set(signature, index, bound))
     }

@@ -218,6 +218,19 @@ impl Signature {
         if widens && parameter.has_dims(shape.dims()) { Ok(()) } else { self.check(index, shape) }
     }
 
+    /// Like [`check`](Self::check), for the bytes of a type that their file does not record.
+    fn check_untyped(&self, index: usize, shape: &Shape) -> Result<()> {
+        let parameter = &self.parameters[index];
+        let element = parameter.element_type();
+        ensure!(
+            element.is_saved_untyped(),
+            InvalidArgument,
+            "{}: expected {parameter}, found NumPy's untyped bytes",
+            self.label(index)
+        );
+        self.check(index, &shape.with_element(element))
+    }
+
     /// The arguments that `count` values go to, if they are given by position.
     ///
     /// They go to those that are missing, and if that leaves some over, to the inferred ones too.
@@ -315,26 +328,13 @@ impl Signature {
         &self,
         client: &Client,
         index: usize,
-        buffer: &Buffer,
+        argument: Argument,
     ) -> Result<Given> {
-        let parameter = &self.parameters[index];
-        let element = parameter.element_type();
-        let shape = buffer.shape();
-        if parameter.is_ignored() {
-            return Ok(Given::nothing());
-        } else if buffer.file_notes().is_untyped {
-            ensure!(
-                element.is_saved_untyped(),
-                InvalidArgument,
-                "{}: expected {parameter}, found NumPy's untyped bytes",
-                self.label(index)
-            );
-            self.check(index, &shape.with_element(element))?;
-        } else {
-            self.check_widening(index, shape)?;
-        }
-        let input = Input::Device(self.contents(client, index, buffer)?);
-        Ok(Given { shape: shape.clone(), input })
+        let check = match &argument.0 {
+            Value::Device(buffer) if buffer.file_notes().is_untyped => Self::check_untyped,
+            _ => Self::check_widening,
+        };
+        self.accept_checked(client, index, argument, check)
     }
 
     /// Checks `argument` against the parameter `index`, and takes its contents.
@@ -344,14 +344,24 @@ impl Signature {
         index: usize,
         argument: Argument,
     ) -> Result<Given> {
+        self.accept_checked(client, index, argument, Self::check)
+    }
+
+    fn accept_checked(
+        &self,
+        client: &Client,
+        index: usize,
+        argument: Argument,
+        check: impl Fn(&Self, usize, &Shape) -> Result<()>,
+    ) -> Result<Given> {
         let contents = |buffer: &Buffer| {
-            self.check(index, buffer.shape())?;
+            check(self, index, buffer.shape())?;
             self.contents(client, index, buffer)
         };
         match argument.0 {
             _ if self.parameters[index].is_ignored() => Ok(Given::nothing()),
             Value::Host(tensor) => {
-                self.check(index, tensor.shape())?;
+                check(self, index, tensor.shape())?;
                 Ok(Given { shape: tensor.shape().clone(), input: Input::Host(Box::new(tensor)) })
             }
             Value::Device(buffer) => Ok(Given {

@@ -11,75 +11,107 @@ use crate::tensor::Literal;
 /// The key of a configuration that is a string, not a dictionary.
 const KEY: &str = "backend_config";
 
-/// A few bytes can stand for a splat of any size, which the function gets written out.
-const MOST_SPLAT_BYTES: usize = 64 << 10;
+/// A few bytes can stand for a splat of any size, and inlining repeats a call, so what is written
+/// out for all the calls of a program is bounded.
+const MOST_BYTES: usize = 256 << 20;
 
-pub(super) fn call_attributes(
-    attributes: &Attributes,
-    syntax: &Syntax,
-) -> Result<BTreeMap<String, CallAttribute>> {
-    let mut all = BTreeMap::new();
-    for (_, value) in attributes.0.iter().filter(|(name, _)| name.ends_with(KEY)) {
-        match convert(value, syntax)? {
-            Some(CallAttribute::Dictionary(fields)) => all.extend(fields),
-            // An artifact writes an absent one as empty.
-            Some(CallAttribute::Text(text)) if text.is_empty() => {}
-            other => all.extend(other.map(|value| (KEY.to_owned(), value))),
-        }
+type Fields = BTreeMap<String, CallAttribute>;
+
+/// Converts the configurations of one program's calls.
+pub(super) struct Configurations<'s> {
+    syntax: &'s Syntax,
+    used_bytes: usize,
+}
+
+impl<'s> Configurations<'s> {
+    pub(super) fn new(syntax: &'s Syntax) -> Self {
+        Self { syntax, used_bytes: 0 }
     }
-    Ok(all)
-}
 
-/// `None` for what is not data, such as a type.
-fn convert(attribute: &Attribute, syntax: &Syntax) -> Result<Option<CallAttribute>> {
-    Ok(Some(match attribute {
-        Attribute::Integer(value) => CallAttribute::Integer(*value),
-        Attribute::Float(value) => CallAttribute::Float(*value),
-        Attribute::Text(text) => CallAttribute::Text(text.to_string()),
-        Attribute::Bytes(bytes) => CallAttribute::Bytes(bytes.to_vec()),
-        Attribute::Tensor(tensor) => CallAttribute::Tensor(literal(tensor, syntax)?),
-        Attribute::Integers(values) => {
-            CallAttribute::List(values.iter().copied().map(CallAttribute::Integer).collect())
-        }
-        Attribute::List(items) => {
-            let mut converted = Vec::new();
-            for item in items {
-                let Some(item) = convert(item, syntax)? else { return Ok(None) };
-                converted.push(item);
+    /// The configuration among a call's `attributes`.
+    pub(super) fn of_call(&mut self, attributes: &Attributes) -> Result<Fields> {
+        let mut all = Fields::new();
+        for (_, value) in attributes.0.iter().filter(|(name, _)| name.ends_with(KEY)) {
+            match self.convert(value)? {
+                Some(CallAttribute::Dictionary(fields)) => all.extend(fields),
+                // An artifact writes an absent one as empty.
+                Some(CallAttribute::Text(text)) if text.is_empty() => {}
+                other => all.extend(other.map(|value| (KEY.to_owned(), value))),
             }
-            CallAttribute::List(converted)
         }
-        Attribute::Dictionary(fields) => {
-            let mut converted = BTreeMap::new();
-            for (name, field) in &fields.0 {
-                converted.extend(convert(field, syntax)?.map(|field| (name.to_string(), field)));
-            }
-            CallAttribute::Dictionary(converted)
-        }
-        _ => return Ok(None),
-    }))
-}
+        Ok(all)
+    }
 
-fn literal(Tensor { shape, contents }: &Tensor, syntax: &Syntax) -> Result<Literal> {
-    let repeated = match contents {
-        Contents::Elements(elements) => return Ok(elements.clone()),
-        Contents::Splat(scalar) => {
-            ensure!(
-                shape.size_bytes() <= MOST_SPLAT_BYTES,
-                LimitExceeded,
-                "an attribute of {shape} is over the limit of {MOST_SPLAT_BYTES} bytes for a splat"
-            );
-            scalar
-        }
-        Contents::Resource(name) => {
-            let stored = syntax.resources.get(name);
-            let stored = stored.filter(|stored| stored.as_bytes().len() == shape.size_bytes());
-            stored.ok_or_else(|| err!(InvalidProgram, "the file lacks the data of `{name}`"))?
-        }
-    };
-    Literal::build(shape.clone(), |bytes| {
-        bytes.iter_mut().zip(repeated.as_bytes().iter().cycle()).for_each(|(to, from)| *to = *from);
-        shape.element_type().clear_spare_bits(bytes);
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.used_bytes = self.used_bytes.saturating_add(bytes);
+        ensure!(
+            self.used_bytes <= MOST_BYTES,
+            LimitExceeded,
+            "the attributes of the program's custom calls expand past {MOST_BYTES} bytes"
+        );
         Ok(())
-    })
+    }
+
+    /// `None` for what is not data, such as a type.
+    fn convert(&mut self, attribute: &Attribute) -> Result<Option<CallAttribute>> {
+        self.charge(size_of::<CallAttribute>() + copied_bytes(attribute))?;
+        Ok(Some(match attribute {
+            Attribute::Integer(value) => CallAttribute::Integer(*value),
+            Attribute::Float(value) => CallAttribute::Float(*value),
+            Attribute::Text(text) => CallAttribute::Text(text.to_string()),
+            Attribute::Bytes(bytes) => CallAttribute::Bytes(bytes.to_vec()),
+            Attribute::Tensor(tensor) => CallAttribute::Tensor(self.literal(tensor)?),
+            Attribute::Integers(values) => {
+                CallAttribute::List(values.iter().copied().map(CallAttribute::Integer).collect())
+            }
+            Attribute::List(items) => {
+                let mut converted = Vec::new();
+                for item in items {
+                    let Some(item) = self.convert(item)? else { return Ok(None) };
+                    converted.push(item);
+                }
+                CallAttribute::List(converted)
+            }
+            Attribute::Dictionary(fields) => {
+                let mut converted = Fields::new();
+                for (name, field) in &fields.0 {
+                    converted.extend(self.convert(field)?.map(|field| (name.to_string(), field)));
+                }
+                CallAttribute::Dictionary(converted)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn literal(&mut self, Tensor { shape, contents }: &Tensor) -> Result<Literal> {
+        let repeated = match contents {
+            Contents::Elements(elements) => return Ok(elements.clone()),
+            Contents::Splat(scalar) => scalar,
+            Contents::Resource(name) => {
+                let stored = self.syntax.resources.get(name);
+                let stored = stored.filter(|stored| stored.as_bytes().len() == shape.size_bytes());
+                stored.ok_or_else(|| err!(InvalidProgram, "the file lacks the data of `{name}`"))?
+            }
+        };
+        self.charge(shape.size_bytes())?;
+        let source = repeated.as_bytes();
+        Literal::build(shape.clone(), |bytes| {
+            for copy in bytes.chunks_exact_mut(source.len().max(1)) {
+                copy.copy_from_slice(source);
+            }
+            shape.element_type().clear_spare_bits(bytes);
+            Ok(())
+        })
+    }
+}
+
+/// The size of the strings and lists of numbers that `attribute` itself holds.
+fn copied_bytes(attribute: &Attribute) -> usize {
+    match attribute {
+        Attribute::Text(text) => text.len(),
+        Attribute::Bytes(bytes) => bytes.len(),
+        Attribute::Integers(values) => values.len() * size_of::<CallAttribute>(),
+        Attribute::Dictionary(fields) => fields.0.iter().map(|(name, _)| name.len()).sum(),
+        _ => 0,
+    }
 }

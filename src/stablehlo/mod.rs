@@ -1,8 +1,8 @@
 //! StableHLO to IR.
 //!
-//! Text or an artifact is read once, into a syntax tree whose shapes may be symbolic. It is then imported for
-//! each choice of argument shapes: calls are inlined, rare ops are lowered to the core, and every
-//! inferred shape is checked against the declared one.
+//! Text or an artifact is read once, into a syntax tree whose shapes may be symbolic. It is then
+//! imported for each choice of argument shapes: calls are inlined, rare ops are lowered to the core,
+//! and every inferred shape is checked against the declared one.
 
 mod attribute;
 mod bytecode;

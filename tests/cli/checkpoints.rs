@@ -87,6 +87,22 @@ fn a_key_that_two_arguments_share_is_warned_of() {
 }
 
 #[test]
+fn a_prefix_more_and_a_tied_weight_need_no_option() {
+    let sandbox = Sandbox::new(
+        &TWO_NETWORKS.replace("online['", "p['embed.").replace("target['", "p['head."),
+    );
+    sandbox.save("outer.safetensors", &[("module.embed.w", x()), ("module.head.w", bias())]);
+    assert_eq!(sandbox.succeeds("run p.mlir --input outer.safetensors"), DIFFERENCE);
+
+    let header = r#"{"__metadata__": {"head.w": "embed.w"},
+                     "embed.w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}"#;
+    let length = (header.len() as u64).to_le_bytes();
+    sandbox.write("tied.safetensors", [&length, header.as_bytes(), x().as_bytes()].concat());
+    let printed = sandbox.succeeds("run p.mlir --input tied.safetensors");
+    assert_eq!(printed, "out0: tensor<2xf32> [0.0, 0.0]\n");
+}
+
+#[test]
 fn a_folder_stands_for_its_checkpoint() {
     let sandbox = subtraction();
     fs::create_dir(sandbox.path("model")).unwrap();

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use hlostream::CallAttribute::{Bytes, Dictionary, Float, Integer, List, Tensor, Text};
 use hlostream::{HostFunction, Program};
 
-use crate::support::{Outcome, client};
+use crate::support::{Outcome, client, fails};
 
 const THREE_CALLS: &str = r#"
 func.func @main() {
@@ -49,4 +49,10 @@ async fn each_call_brings_its_own_attributes() -> Outcome {
         assert_eq!(Vec::from_iter(seen.try_iter()), expected);
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn attributes_are_not_written_out_without_bound() {
+    let huge = THREE_CALLS.replace("tensor<2xi16>", "tensor<1000000000000xi16>");
+    fails(client(1).compile(Program::text(huge)).await, &["3:3", "@note", "expand past"]);
 }

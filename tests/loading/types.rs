@@ -2,7 +2,7 @@
 
 use hlostream::half::{bf16, f16};
 use hlostream::num_complex::Complex32;
-use hlostream::{ElementType, Literal, LoopSink, Program, Shape, TensorFile};
+use hlostream::{Checkpoint, ElementType, Literal, LoopSink, Program, Shape, TensorFile};
 
 use crate::support::{Outcome, client, echo, fails, results};
 
@@ -49,6 +49,19 @@ async fn narrow_weights_give_the_wide_answer_with_no_wide_copy() -> Outcome {
 }
 
 #[tokio::test]
+async fn narrow_weights_stay_narrow_inside_a_loop() -> Outcome {
+    let client = client(1);
+    let sink = LoopSink::new(2).feed_named("token");
+    let program = client.compile(Program::text(TIED).sink(sink)).await?;
+    let weights = client.default_device().upload(table(bf16::from_f32)).await?;
+    let compiled =
+        program.bind([("table", &weights)])?.specialise([weights.shape().clone()]).await?;
+    let memory = compiled.memory_usage()?;
+    assert!(memory.argument_bytes + memory.temporary_bytes < 4 * ROWS * COLUMNS, "{memory:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn narrow_weights_bind_to_symbolic_sunk_and_replicated_programs() -> Outcome {
     let client = client(2);
     let weights = client.default_device().upload(vec![bf16::from_f32(1.5); 2]).await?;
@@ -64,6 +77,38 @@ async fn narrow_weights_bind_to_symbolic_sunk_and_replicated_programs() -> Outco
     let sunk = client.compile(Program::text(double).sink(LoopSink::new(3).carry([0], [0]))).await?;
     let outputs = sunk.bind([("w", &weights)])?.call().launch_sharded()?.await?;
     assert_eq!(outputs[0][1].download().await?, vec![12f32; 2].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_argument_binds_narrow_too() -> Outcome {
+    let client = client(1);
+    let program = echo(&client, &["w"], "tensor<f32>").await?;
+    let narrow = Literal::from(f16::MIN_POSITIVE_SUBNORMAL);
+    let buffer = client.default_device().upload(narrow.clone()).await?;
+    for bound in [program.bind_arg("w", narrow)?, program.bind_arg("w", &buffer)?] {
+        assert_eq!(results(bound.call()).await?, [(1.0 / (1 << 24) as f32).into()]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn narrowing_rounds_once_and_only_on_request() -> Outcome {
+    let client = client(1);
+    let device = client.default_device();
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("wide.npz");
+    // By way of `f32`, the first two would become the tie between their neighbours.
+    let tie = 1.0 + 1.0 / 256.0;
+    let wide = vec![tie + 1e-12, -tie - 1e-12, tie, tie - 1e-12, f64::INFINITY];
+    TensorFile::write(&path, [("w", &wide.into())])?;
+
+    let program = echo(&client, &["w"], "tensor<5xbf16>").await?;
+    fails(program.load(&device, [&path]).await, &["tensor<5xf64>", "allow narrowing"]);
+    let loaded = program.load(&device, [Checkpoint::new(&path).allow_narrowing()]).await?;
+    let above = 1.0 + 1.0 / 128.0;
+    let nearest = [above, -above, 1.0, 1.0, f32::INFINITY].map(bf16::from_f32);
+    assert_eq!(results(loaded.call()).await?, [nearest.to_vec().into()]);
     Ok(())
 }
 

@@ -180,10 +180,7 @@ impl<'b> Reader<'b> {
                 Attribute::Text(SmolStr::new_static(data.pick(cases, "case")?))
             }
             Encoding::Number => self.number(data)?,
-            Encoding::Text => match data.pick(&self.container.strings, "string")?.clone() {
-                Text::Utf8(text) => Attribute::Text(text),
-                Text::Bytes(bytes) => Attribute::Bytes(bytes),
-            },
+            Encoding::Text => self.text(data)?,
             Encoding::Type => match self.any_type(data)? {
                 AnyType::Function(results) => Attribute::Types(results.into()),
                 _ => Attribute::Opaque,
@@ -193,6 +190,16 @@ impl<'b> Reader<'b> {
             Encoding::Array => self.array(data)?,
             _ => Attribute::Opaque,
         })
+    }
+
+    /// A string counts by its length, as each use of it may become a copy.
+    fn text(&mut self, data: &mut Cursor) -> Result<Attribute> {
+        let (length, text) = match data.pick(&self.container.strings, "string")?.clone() {
+            Text::Utf8(text) => (text.len(), Attribute::Text(text)),
+            Text::Bytes(bytes) => (bytes.len(), Attribute::Bytes(bytes)),
+        };
+        self.count_nodes(length / size_of::<Attribute>())?;
+        Ok(text)
     }
 
     /// A type, and the bits of a value of it: raw if they fit in a byte.

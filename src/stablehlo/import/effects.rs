@@ -4,7 +4,6 @@ use super::Importer;
 use super::folding::call_signature;
 use crate::error::{Result, ensure, err};
 use crate::ir::{Callee, HostTarget, Op, ValueId, Values};
-use crate::stablehlo::configuration::call_attributes;
 use crate::stablehlo::syntax::Operation;
 
 fn consumer(id: impl TryInto<u32> + std::fmt::Display + Copy) -> Result<Op> {
@@ -62,7 +61,7 @@ pub(super) fn custom_call(
 ) -> Result<Values> {
     let target = Callee {
         name: HostTarget::Custom(op.attributes.text("call_target_name")?.as_str().into()),
-        attributes: call_attributes(&op.attributes, &cx.source.syntax)?.into(),
+        attributes: cx.configurations.of_call(&op.attributes)?.into(),
     };
     let (operands, shapes) = call_signature(cx, op, operands)?;
     cx.host_effect(Op::HostCall { target, shapes }, &operands)

@@ -30,6 +30,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::Source;
+use super::configuration::Configurations;
 use super::survey::Needs;
 use super::syntax::{Function, Operation, Pattern, Position, Region, SYMBOLIC, Slot, Type};
 use crate::config::Limits;
@@ -55,6 +56,7 @@ pub(super) fn import(
         whole_arrays: needs.manual,
         computation_ops: 0,
         folded_bytes: 0,
+        configurations: Configurations::new(&source.syntax),
     };
     match importer.entry(entry, arguments, needs) {
         Ok(results) => Ok(importer.scope.graph.finish(results.into_vec())),
@@ -76,6 +78,7 @@ struct Importer<'s> {
     /// The ops of all finished computations, which count toward the limit too.
     computation_ops: usize,
     folded_bytes: usize,
+    configurations: Configurations<'s>,
 }
 
 /// The graph that is being built: the program's own, or a computation's.

@@ -62,7 +62,7 @@ fn a_newer_version_is_refused_with_both_named() {
 #[test]
 fn what_an_artifact_uses_that_is_unsupported_is_named_with_its_place() {
     let error = import(replaced(&artifact("1.17.0"), b"iota_v1", b"iata_v1")).unwrap_err();
-    assert_eq!(error.to_string(), "test.mlir:op 14: unsupported op stablehlo.iata");
+    assert!(error.to_string().contains("mlir:op 14: unsupported op stablehlo.iata\n"), "{error}");
     let error = import(replaced(&artifact("1.17.0"), b"vhlo\0", b"func\0")).unwrap_err();
     assert!(error.to_string().contains("plain MLIR bytecode"), "{error}");
 }

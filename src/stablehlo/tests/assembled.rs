@@ -154,6 +154,14 @@ fn attributes_and_types_that_double_at_each_level_are_refused() {
 }
 
 #[test]
+fn a_long_string_cannot_be_used_without_bound() {
+    let mut assembler = Assembler::default();
+    let text = assembler.text(&"a".repeat(100_000));
+    let uses = assembler.attribute(&[&[LIST, 10_000], &[text; 10_000][..]].concat());
+    assert_refused(&assembler.finish(&[], uses), ErrorKind::LimitExceeded, "expand past");
+}
+
+#[test]
 fn sizes_are_believed_only_with_their_data() {
     let with_constant = |dims: &[usize], bytes: &[u8]| {
         let mut assembler = Assembler::default();

@@ -1,5 +1,7 @@
 //! Rounding a stored tensor to a type that holds less.
 
+use std::cmp::Ordering;
+
 use half::{bf16, f16};
 
 use crate::error::{Result, ensure, err};
@@ -35,13 +37,25 @@ fn floats<T: Element + Into<f64>>(stored: &[T], to: ElementType, bytes: &mut [u8
     for (&value, place) in stored.iter().zip(bytes.chunks_exact_mut(to.size_bytes())) {
         let value: f64 = value.into();
         let is_infinite = match to {
-            ElementType::F16 => put(f16::from_f32(value as f32), place).is_infinite(),
-            ElementType::Bf16 => put(bf16::from_f32(value as f32), place).is_infinite(),
+            ElementType::F16 => put(f16::from_f32(round_to_odd(value)), place).is_infinite(),
+            ElementType::Bf16 => put(bf16::from_f32(round_to_odd(value)), place).is_infinite(),
             _ => put(value as f32, place).is_infinite(),
         };
         ensure!(is_infinite == value.is_infinite(), InvalidData, "{value:e} does not fit in {to}");
     }
     Ok(())
+}
+
+/// The neighbour of `value` whose last bit is set, unless `f32` holds it. Rounding that to a
+/// narrower type gives what rounding `value` itself would, as it cannot have become a tie.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let is_even = nearest.to_bits() & 1 == 0;
+    match value.partial_cmp(&nearest.into()) {
+        Some(Ordering::Greater) if is_even => nearest.next_up(),
+        Some(Ordering::Less) if is_even => nearest.next_down(),
+        _ => nearest,
+    }
 }
 
 fn put<T: Element>(value: T, place: &mut [u8]) -> T {

@@ -132,13 +132,23 @@ fn an_unsupported_type_is_an_error_only_when_used() {
         &[
             ("text.npy", &npy("'<U1'", "False", "()", b"a\0\0\0")),
             ("record.npy", &npy("[('a', '<i2')]", "False", "()", &[0, 0])),
+            ("date.npy", &npy("'<M8[ns]'", "False", "(1,)", &[0; 8])),
+            ("span.npy", &npy("'<m8[25s]'", "False", "(1,)", &[0; 8])),
+            ("object.npy", &npy("'|O'", "False", "(1,)", b"a pickle")),
             ("void.npy", &npy("'|V1'", "False", "()", &[0])),
             ("x.npy", &npy("'|u1'", "False", "()", &[9])),
         ],
     );
     let file = Folder::new().open("mixed.npz", &archive).unwrap();
     assert_eq!(file.get("x").unwrap().read().unwrap(), Literal::from(9u8));
-    for (name, cause) in [("text", "<U1"), ("record", "structured"), ("void", "1-byte")] {
+    for (name, cause) in [
+        ("text", "<U1"),
+        ("record", "structured"),
+        ("date", "<M8[ns]"),
+        ("span", "<m8[25s]"),
+        ("object", "|O"),
+        ("void", "1-byte"),
+    ] {
         let entry = file.get(name).unwrap().with_default_element_type(ElementType::U8);
         assert_refused(entry.read(), ErrorKind::Unsupported, &["mixed.npz", name, cause]);
     }
@@ -147,6 +157,21 @@ fn an_unsupported_type_is_an_error_only_when_used() {
         r#"{"__metadata__":{"a":"b"},"q":{"dtype":"F4","shape":[2],"data_offsets":[0,1]}}"#;
     let file = Folder::new().open("m.safetensors", &safetensors(header, &[0])).unwrap();
     assert_refused(file.get("q").unwrap().shape(), ErrorKind::Unsupported, &["\"q\"", "F4"]);
+}
+
+#[test]
+fn members_that_archivers_add_are_not_tensors() {
+    let metadata = b"\0\x05\x16\x07Mac OS X";
+    let archive = zip(
+        CompressionMethod::Stored,
+        &[
+            ("__MACOSX/._x.npy", metadata),
+            ("._x.npy", metadata),
+            (".DS_Store", metadata),
+            ("x.npy", &npy("'|u1'", "False", "()", &[9])),
+        ],
+    );
+    assert_eq!(read_all("a.npz", &archive).unwrap(), [Literal::from(9u8)]);
 }
 
 #[test]
