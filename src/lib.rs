@@ -41,7 +41,7 @@ pub use runtime::{
     ClientBuilder, Compilation, Consumer, Device, DeviceStatistics, Executable, ExecutableInfo,
     ExecuteOptions, Execution, ExecutionStatistics, Fingerprint, GroupId, LogicalId, MemoryUsage,
     OutfeedReceiver, Parameter, Priority, Profile, ProfileEvent, Program, ShardedExecution,
-    ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming,
+    ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming, TryLaunchError,
 };
 #[cfg(fuzzing)]
 pub use stablehlo::fuzz::check_program;

@@ -4,6 +4,7 @@ mod decoding;
 mod kernels;
 mod resources;
 mod scheduling;
+mod stress;
 mod timing;
 
 use anyhow::Result;
@@ -30,6 +31,9 @@ async fn main() -> Result<()> {
         kernels::kernels,
         kernels::scaling,
         decoding::decoding,
+        stress::interrupting,
+        stress::batching,
+        stress::ticker,
         resources::idle
     );
     Ok(())

@@ -3,6 +3,7 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod scoped;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -188,7 +189,8 @@ pub(crate) trait Run: Send {
     /// execution should count on its company until its next kernel.
     fn park(&mut self);
 
-    /// Makes `poll_kernel` finish exactly its own step from now on, so that steps can be timed.
+    /// Makes `poll_kernel` finish exactly its own step from now on, so that steps can be timed or a
+    /// loop left. A loop that the device is running is claimed until its queued turns are over.
     fn step_singly(&mut self);
 
     /// How many executions' products this one has done in batches, its own included.

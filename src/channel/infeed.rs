@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc};
 
 use super::{charge_bytes, list_shapes};
 use crate::error::{Error, Result, ensure, err};
+use crate::host::fork;
 use crate::tensor::{Literal, Shape};
 
 /// The tensors of one infeed, holding their room in the queue.
@@ -96,6 +97,7 @@ impl Infeed {
     }
 
     fn check(&self, tensors: &[Literal]) -> Result<()> {
+        fork::check()?;
         ensure!(!self.lanes.is_empty(), Closed, "the infeed is closed");
         let Some(accepted) = &self.accepted else { return Ok(()) };
         let found = || tensors.iter().map(Literal::shape);

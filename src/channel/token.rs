@@ -3,18 +3,21 @@
 use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use futures::future::{Either, select};
 
 use crate::error::{Error, Result, err};
 use crate::host::sync::SetOnce;
-use crate::host::{HostLock, block_on};
+use crate::host::{HostLock, block_on, fork};
 
 struct Signal {
     outcome: SetOnce<Result<()>>,
     /// Why the work should stop. The first reason stands.
     cancellation: SetOnce<Error>,
+    /// Whether the work should leave its loop, and succeed.
+    is_finishing: AtomicBool,
     lock: Option<Arc<dyn HostLock>>,
 }
 
@@ -69,9 +72,15 @@ impl Token {
     }
 
     pub(crate) fn cancel_with(&self, reason: impl FnOnce() -> Error) {
-        if let Some(signal) = self.signal.as_ref().filter(|_| !self.is_ready()) {
+        // In the child of a `fork`, waking the work could wait for a lock that nobody will release.
+        if let Some(signal) = self.signal.as_ref().filter(|_| !self.is_ready() && !fork::is_child())
+        {
             let _ = signal.cancellation.set(reason());
         }
+    }
+
+    pub(crate) fn finish_early(&self) {
+        self.signal.iter().for_each(|signal| signal.is_finishing.store(true, Relaxed));
     }
 
     /// Like [`Resolver::check`].
@@ -100,6 +109,7 @@ impl Future for Token {
             if let Some(outcome) = this.outcome() {
                 return Poll::Ready(outcome);
             }
+            fork::check()?;
             let waiting = this.waiting.get_or_insert_with(|| {
                 let signal = this.signal.clone().expect("an unresolved token has a signal");
                 Box::pin(async move {
@@ -191,6 +201,7 @@ impl Resolver {
         Self(Arc::new(Signal {
             outcome: SetOnce::default(),
             cancellation: SetOnce::default(),
+            is_finishing: AtomicBool::new(false),
             lock,
         }))
     }
@@ -208,6 +219,10 @@ impl Resolver {
     /// Fails if the work should stop. It costs one load.
     pub(crate) fn check(&self) -> Result<()> {
         self.0.cancellation.get().map_or(Ok(()), |reason| Err(reason.clone()))
+    }
+
+    pub(crate) fn is_finishing(&self) -> bool {
+        self.0.is_finishing.load(Relaxed)
     }
 
     pub(crate) async fn unless_cancelled<T>(

@@ -5,35 +5,87 @@
 
 use std::any::Any;
 use std::ops::Deref;
-use std::sync::LazyLock;
-use std::time::Instant;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{LazyLock, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
+use super::fork;
+use super::threads::{self, Threads, cannot_start};
 use crate::error::{Result, err};
 
-/// The compiler recurses as deep as programs nest, which the limits bound.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| runtime(512, 64 << 20));
+/// That of a main thread, which is what interpreters expect.
+const STACK_BYTES: usize = 8 << 20;
 
-/// Callbacks may wait for each other and for the work above, so none of them may queue for a
-/// thread. Their stacks are those of a main thread, which is what interpreters expect.
-static CALLBACKS: LazyLock<Runtime> = LazyLock::new(|| runtime(1 << 20, 8 << 20));
+static CHORES: Threads = Threads::new(Some(512), STACK_BYTES);
 
-fn runtime(most_threads: usize, stack_bytes: usize) -> Runtime {
-    Builder::new_multi_thread()
-        .worker_threads(1)
-        .max_blocking_threads(most_threads)
-        .thread_name("hlostream-host")
-        .thread_stack_size(stack_bytes)
-        .enable_time()
-        .build()
-        .expect("a runtime without an I/O driver needs only a thread")
+/// Callbacks may wait for each other and for any other work, so none may queue for a thread.
+static CALLBACKS: Threads = Threads::new(None, STACK_BYTES);
+
+/// A few, so that short compiles pass a long one, and no more, since each may take much memory. The
+/// compiler recurses as deep as programs nest, which the limits bound.
+static COMPILERS: LazyLock<Threads> = LazyLock::new(|| {
+    let cpus = thread::available_parallelism().map_or(1, usize::from);
+    Threads::new(Some(cpus.clamp(4, 8)), 64 << 20)
+});
+
+/// The private runtime, which this starts if it must.
+pub(crate) fn handle() -> Result<&'static Handle> {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    static STARTING: Mutex<()> = Mutex::new(());
+
+    fork::check()?;
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime.handle());
+    }
+    let _starting = STARTING.lock();
+    let runtime = match RUNTIME.get() {
+        Some(runtime) => runtime,
+        None => start().map(|runtime| RUNTIME.get_or_init(|| runtime))?,
+    };
+    Ok(runtime.handle())
 }
 
-pub(crate) fn handle() -> &'static Handle {
-    RUNTIME.handle()
+fn start() -> Result<Runtime> {
+    fork::watch();
+    // Tokio panics if its thread cannot start, so one like it is tried first.
+    let trial = thread::Builder::new().stack_size(STACK_BYTES).spawn(|| ());
+    let _ = trial.map_err(cannot_start)?.join();
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).thread_name(threads::NAME).thread_stack_size(STACK_BYTES);
+    let built = catch_unwind(AssertUnwindSafe(|| builder.enable_time().build()));
+    built.map_err(|panic| err!(Io, "{}", panic_message(&*panic)))?.map_err(cannot_start)
+}
+
+/// Runs `task` on the private runtime. Without one, it logs why and drops the task.
+pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {
+    match handle() {
+        Ok(handle) => drop(handle.spawn(task)),
+        Err(error) => tracing::error!("{error}"),
+    }
+}
+
+/// Runs `work` on a thread that may block, or here if no thread can start.
+pub(crate) fn detach(work: impl FnOnce() + Send + 'static) {
+    struct Pending<F: FnOnce()>(Option<F>);
+
+    impl<F: FnOnce()> Drop for Pending<F> {
+        fn drop(&mut self) {
+            self.0.take().into_iter().for_each(|work| work());
+        }
+    }
+
+    if fork::is_child() {
+        // It could wait for a thread of the parent's.
+        return std::mem::forget(work);
+    }
+    let pending = Pending(Some(work));
+    let _ = CHORES.run(move || drop(pending));
 }
 
 /// Starts `work` on a thread that may block. It runs to its end even if the future is dropped.
@@ -42,29 +94,46 @@ where
     T: Send + 'static,
     F: FnOnce() -> Result<T> + Send + 'static,
 {
-    joined(handle().spawn_blocking(work))
+    start_on(&CHORES, work)
 }
 
 /// Like [`offload`], for the application's code.
 pub(super) fn offload_callback<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send {
-    joined(CALLBACKS.spawn_blocking(work))
+    start_on(&CALLBACKS, work)
 }
 
-async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
-    task.await.map_err(|error| err!(Internal, "{error}"))?
+/// Queues `compile` for one of the few threads that compile.
+pub(crate) fn queue_compile(compile: impl FnOnce() + Send + 'static) -> Result<()> {
+    COMPILERS.run(compile)
 }
 
-/// A timer that any executor can await.
+fn start_on<T, F>(threads: &'static Threads, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce() -> Result<T> + Send + 'static,
+{
+    let (sender, receiver) = oneshot::channel();
+    let started = threads.run(move || {
+        let panicked = |panic: Box<_>| Err(err!(Internal, "panicked: {}", panic_message(&*panic)));
+        let _ = sender.send(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked));
+    });
+    async move {
+        started?;
+        receiver.await.map_err(|_| err!(Internal, "a background job was lost"))?
+    }
+}
+
+/// A timer that any executor can await. A client must have been made.
 pub(crate) fn sleep_until(deadline: Instant) -> Sleep {
-    let _context = handle().enter();
+    let _context = handle().map(Handle::enter);
     tokio::time::sleep_until(deadline.into())
 }
 
 /// A timer for a delay that a setting gives, and that may be longer than the clock can count.
-pub(crate) fn sleep(delay: std::time::Duration) -> Sleep {
-    let _context = handle().enter();
+pub(crate) fn sleep(delay: Duration) -> Sleep {
+    let _context = handle().map(Handle::enter);
     tokio::time::sleep(delay)
 }
 
@@ -94,6 +163,6 @@ impl<T: Send> Deref for DropElsewhere<T> {
 impl<T: Send> Drop for DropElsewhere<T> {
     fn drop(&mut self) {
         let value = self.0.take();
-        handle().spawn_blocking(move || drop(value));
+        detach(move || drop(value));
     }
 }

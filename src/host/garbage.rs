@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::select;
 
 use super::HostLock;
-use super::background::{self, panic_message};
+use super::background::{self, offload, panic_message};
 use super::sync::{Mutex, Notify};
 use crate::config::GarbageConfig;
 
@@ -95,8 +95,14 @@ impl Garbage {
         while open {
             open = self.until_due(|| background::sleep(delay)).await;
             let this = self.clone();
-            // A lock that panics has left the objects queued, and they are tried again.
-            let _ = background::handle().spawn_blocking(move || this.collect()).await;
+            // A lock that panics, or a thread that cannot start, leaves the objects for the next try.
+            let collect = move || {
+                this.collect();
+                Ok(())
+            };
+            if self.statistics().pending > 0 && offload(collect).await.is_err() {
+                background::sleep(delay).await;
+            }
         }
     }
 

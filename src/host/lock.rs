@@ -114,6 +114,7 @@ pub(crate) fn block_on<T: Send>(
     lock: Option<&dyn HostLock>,
     future: impl Future<Output = Result<T>> + Send,
 ) -> Result<T> {
+    super::fork::check()?;
     ensure!(
         !in_async_code(),
         InvalidArgument,

@@ -4,12 +4,14 @@
 //! running a host object's destructor, so code under the host lock may call any API.
 
 pub(crate) mod background;
+pub(crate) mod fork;
 mod garbage;
 mod lock;
 #[cfg(test)]
 pub(crate) mod model;
 mod references;
 pub(crate) mod sync;
+mod threads;
 mod traceback;
 
 pub use garbage::GarbageStatistics;

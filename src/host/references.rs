@@ -40,7 +40,7 @@ impl ReferenceManager {
     /// A manager for the objects that `lock` guards. It starts its garbage task.
     pub fn new(lock: Arc<dyn HostLock>, config: GarbageConfig) -> Self {
         let garbage = Arc::new(Garbage::new(lock, config));
-        background::handle().spawn(garbage.clone().run());
+        background::spawn(garbage.clone().run());
         Self(Arc::new(Handle { garbage, doorway: Arc::default() }))
     }
 

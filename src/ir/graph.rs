@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::Op;
 use super::infer::infer;
 use crate::error::Result;
+use crate::pool;
 use crate::tensor::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -208,6 +209,8 @@ impl GraphBuilder {
         operands: &[ValueId],
         blocks: Vec<Block>,
     ) -> Result<Values> {
+        // Every stage that builds a graph passes here, so a compile that is given up stops soon.
+        pool::check()?;
         let shapes = infer(&self.graph, &op, operands, &blocks)?;
         let id = NodeId(self.graph.nodes.len() as u32);
         let results: Values =

@@ -133,7 +133,8 @@ pub struct MemoryStatistics {
 /// # Safety
 ///
 /// A block must be of the size asked for, aligned to 64 bytes (256 on a GPU), valid for reads and
-/// writes by its device, and used by nothing else until it is deallocated.
+/// writes by its device, and used by nothing else until it is deallocated. The platform must be that
+/// of the blocks, and a GPU's stream must be a live one of that device.
 pub unsafe trait DeviceAllocator: Send + Sync + 'static {
     /// The kind of device whose memory this allocates.
     fn platform(&self) -> Platform;

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use super::{DeviceAllocator, DeviceMemory, DeviceStream, MemorySpace, MemoryStatistics};
 use crate::config::Platform;
 use crate::error::{Error, Result, err};
-use crate::host::ReferenceManager;
 use crate::host::background::{self, DropElsewhere};
+use crate::host::{ReferenceManager, fork};
 use crate::pool::on_compute_thread;
 
 /// Where a pool gets its blocks.
@@ -187,6 +187,7 @@ unsafe impl DeviceAllocator for MemoryPool {
         retry_on_failure: bool,
         space: MemorySpace,
     ) -> Result<DeviceMemory> {
+        fork::check()?;
         let shelf = self.shelf(ordinal)?;
         if size_bytes == 0 {
             return Ok(DeviceMemory::NULL);
@@ -209,7 +210,8 @@ unsafe impl DeviceAllocator for MemoryPool {
 
     unsafe fn deallocate(&self, ordinal: usize, memory: DeviceMemory) -> Result<()> {
         let shelf = self.shelf(ordinal)?;
-        if memory.is_null() {
+        // In the child of a `fork`, one of the parent's threads may have the lock for good.
+        if memory.is_null() || fork::is_child() {
             return Ok(());
         }
         let bytes = block_bytes(memory.size_bytes());
@@ -221,7 +223,7 @@ unsafe impl DeviceAllocator for MemoryPool {
             // Starting afresh also gets rid of the sizes that are no longer asked for.
             let (shelf, evicted) = (shelf.clone(), stock.evict());
             drop(stock);
-            background::handle().spawn_blocking(move || shelf.release(evicted));
+            background::detach(move || shelf.release(evicted));
         }
         Ok(())
     }

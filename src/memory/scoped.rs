@@ -28,17 +28,7 @@ pub struct ScopedMemory<T> {
 }
 
 impl<T: Element> ScopedMemory<T> {
-    /// Allocates room for `count` elements, of unspecified values, on the device `ordinal`.
-    ///
-    /// If memory is short it blocks while the allocator makes room, and fails if that is in vain.
-    pub fn allocate(
-        allocator: &Arc<dyn DeviceAllocator>,
-        ordinal: usize,
-        count: usize,
-    ) -> Result<Self> {
-        Self::request(allocator, ordinal, count, true)
-    }
-
+    /// The elements have unspecified values.
     pub(crate) fn request(
         allocator: &Arc<dyn DeviceAllocator>,
         ordinal: usize,
@@ -58,7 +48,8 @@ impl<T: Element> ScopedMemory<T> {
     ///
     /// # Safety
     ///
-    /// `allocator` gave `memory` for `ordinal`, and nothing else uses or frees it afterwards.
+    /// `allocator` gave `memory` for `ordinal`, and nothing else uses or frees it afterwards. Its
+    /// bytes are initialised before it is [adopted](crate::Device::adopt).
     pub unsafe fn from_raw(
         allocator: Arc<dyn DeviceAllocator>,
         ordinal: usize,

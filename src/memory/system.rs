@@ -49,8 +49,18 @@ impl MemorySource for SystemMemory {
     }
 }
 
-/// The memory that this process can use: the machine's, or its container's if that is less.
+/// The memory that devices may use by default: the machine's, or its container's if that is less,
+/// without what the rest of the process is likely to need.
 pub(crate) fn usable_bytes() -> usize {
+    without_headroom(total_bytes())
+}
+
+/// Leaves a tenth and 64 MiB for code, stacks, compiles and host tensors, but no more than half.
+fn without_headroom(bytes: usize) -> usize {
+    bytes - (bytes / 10 + (64 << 20)).min(bytes / 2)
+}
+
+fn total_bytes() -> usize {
     let bytes = usize::MAX;
     #[cfg(unix)]
     let bytes = {
@@ -101,19 +111,56 @@ mod linux {
         }
     }
 
-    /// The tightest memory limit of this process's control groups and their ancestors.
     pub(super) fn container_bytes() -> Option<usize> {
         let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+        tightest_limit(&groups, Path::new("/sys/fs/cgroup"))
+    }
+
+    /// Of the control groups that `groups` lists, and their ancestors. Past `memory.high` a process
+    /// is not killed, but it is slowed to a crawl.
+    pub(super) fn tightest_limit(groups: &str, root: &Path) -> Option<usize> {
         let limits = groups.lines().filter_map(|line| {
             let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-            let (root, file) = match controllers {
-                "" => ("/sys/fs/cgroup", "memory.max"),
-                "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            let files: &[&str] = match controllers {
+                "" => &["memory.max", "memory.high"],
+                "memory" => &["memory.limit_in_bytes"],
                 _ => return None,
             };
-            let read = |group| fs::read_to_string(Path::new(root).join(group).join(file)).ok();
-            Path::new(group).ancestors().filter_map(|group| read(group)?.trim().parse().ok()).min()
+            let folders = Path::new(group).ancestors().map(|at| root.join(controllers).join(at));
+            let paths = folders.flat_map(|at| files.iter().map(move |file| at.join(file)));
+            paths.filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok()).min()
         });
         limits.min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_limit_leaves_headroom_of_any_size() {
+        assert_eq!(without_headroom(10 << 30), (9 << 30) - (64 << 20));
+        assert_eq!(without_headroom(100 << 20), 50 << 20);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn the_tightest_limit_of_any_enclosing_group_counts() {
+        let root = tempfile::tempdir().unwrap();
+        let set = |file: &str, text: &str| {
+            let path = root.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        let limit = || linux::tightest_limit("4:memory:/old\n0::/pod/app\n", root.path());
+        set("pod/app/memory.max", "max\n");
+        assert_eq!(limit(), None);
+        set("pod/memory.max", "4000\n");
+        assert_eq!(limit(), Some(4000));
+        set("pod/app/memory.high", "3000\n");
+        assert_eq!(limit(), Some(3000));
+        set("memory/old/memory.limit_in_bytes", "2000\n");
+        assert_eq!(limit(), Some(2000));
     }
 }

@@ -13,8 +13,7 @@ use tokio::task::coop;
 
 use crate::channel::{Account, BoxError, Message, Resolver, Token, call_under_lock};
 use crate::error::{Result, ensure};
-use crate::host::ReferenceManager;
-use crate::host::background;
+use crate::host::{ReferenceManager, background, fork};
 
 /// Few enough that the host's own threads get their turn at the lock.
 const CALLS_PER_LOCKING: usize = 64;
@@ -92,7 +91,7 @@ impl Subscription {
         let resolver = Resolver::new(Some(self.references.host_lock().clone()));
         let token = resolver.token();
         let callback = self.references.manage(Mutex::new(callback));
-        background::handle().spawn(async move {
+        background::spawn(async move {
             let calls = async {
                 while poll_fn(|cx| self.poll_batch(cx)).await {
                     let messages: Vec<_> = self.batch.by_ref().take(CALLS_PER_LOCKING).collect();
@@ -111,12 +110,14 @@ impl Subscription {
 
     /// Fails if the subscription was closed before its end.
     pub(crate) fn check_complete(&self) -> Result<()> {
+        fork::check()?;
         ensure!(self.account.is_open(), Closed, "the receiver shut down before all was delivered");
         Ok(())
     }
 
     /// Waits until `batch` has a message, and returns `false` if it never will.
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.ended |= fork::is_child();
         if self.batch.len() == 0 && !self.ended {
             self.batch = ready!(self.receiver.poll_recv(cx)).unwrap_or_default().into_iter();
             self.ended = self.batch.len() == 0;

@@ -59,7 +59,7 @@ impl Pool {
                 .name(format!("hlostream-{index}"))
                 .spawn(move || shared.work(index))
                 .map_err(|cause| {
-                    err!(Io, "cannot start compute thread {index}").caused_by(cause)
+                    err!(Io, "cannot start compute thread {index}: {cause}").caused_by(cause)
                 })?;
         }
         Ok(pool)

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::config::SchedulerConfig;
 use crate::error::{Result, err};
+use crate::host::sync::Mutex;
 
 /// How urgent an execution is. A higher one is admitted first, and gets more turns on the threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -150,5 +150,62 @@ impl Drop for Permit {
                 Err(mut refused) => refused.0 = None,
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod models {
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use super::*;
+    use crate::host::model::{block_on, check, spawn};
+    use crate::host::sync::AtomicUsize;
+
+    fn gate_for_one() -> Arc<Gate> {
+        Gate::new(&SchedulerConfig { max_running: 1, ..SchedulerConfig::default() })
+    }
+
+    /// Waits to be admitted, and checks that nobody else is. Gives its place in the order.
+    fn run(ticket: Ticket, steps: &AtomicUsize) -> usize {
+        let _permit = block_on(ticket.admitted()).unwrap();
+        let began = steps.fetch_add(1, SeqCst);
+        assert_eq!(steps.fetch_add(1, SeqCst), began + 1);
+        began / 2
+    }
+
+    #[test]
+    fn all_who_enter_are_admitted_one_at_a_time() {
+        check(|| {
+            let (gate, steps) = (gate_for_one(), Arc::<AtomicUsize>::default());
+            let others = [Priority::Low, Priority::High].map(|priority| {
+                let (gate, steps) = (gate.clone(), steps.clone());
+                spawn(move || run(gate.enter(priority), &steps))
+            });
+            run(gate.enter(Priority::Normal), &steps);
+            others.into_iter().for_each(|other| _ = other.join().unwrap());
+            assert_eq!(gate.running(), 0);
+        });
+    }
+
+    #[test]
+    fn a_waiter_that_leaves_as_its_turn_comes_passes_it_on_by_priority() {
+        check(|| {
+            let (gate, steps) = (gate_for_one(), Arc::<AtomicUsize>::default());
+            let [holder, low, normal, leaver] =
+                [Priority::Low, Priority::Low, Priority::Normal, Priority::High]
+                    .map(|priority| gate.enter(priority));
+            let own_gate = gate.clone();
+            let leaving = spawn(move || {
+                // Taking the lock is the step that loom can order against the handing over.
+                assert_eq!(own_gate.running(), 1);
+                drop(leaver);
+            });
+            let own_steps = steps.clone();
+            let last = spawn(move || run(low, &own_steps));
+            drop(holder);
+            assert_eq!((run(normal, &steps), last.join().unwrap()), (0, 1));
+            leaving.join().unwrap();
+            assert_eq!(gate.running(), 0);
+        });
     }
 }

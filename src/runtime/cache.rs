@@ -11,11 +11,25 @@ use tokio::sync::SetOnce;
 
 use super::CacheStatistics;
 use super::compiled::{Body, Form, Key};
+use super::demand::{Demand, Waiter};
 use crate::config::CompileCacheConfig;
 use crate::error::Result;
 
-/// Where a compile's outcome appears.
-pub(super) type Outcome = Arc<SetOnce<Result<Form>>>;
+/// A compile that somebody waits for.
+pub(super) struct Outcome {
+    form: Arc<SetOnce<Result<Form>>>,
+    waiter: Waiter,
+}
+
+impl Outcome {
+    pub(super) async fn wait(self) -> Result<Form> {
+        self.form.wait().await.clone()
+    }
+
+    pub(super) fn demand(&self) -> &Arc<Demand> {
+        self.waiter.demand()
+    }
+}
 
 pub(super) struct Cache {
     config: CompileCacheConfig,
@@ -30,7 +44,8 @@ struct Table {
 }
 
 struct Entry {
-    outcome: Outcome,
+    outcome: Arc<SetOnce<Result<Form>>>,
+    demand: Arc<Demand>,
     last_used: u64,
     /// `None` while it is being compiled.
     size_bytes: Option<usize>,
@@ -61,21 +76,34 @@ impl Cache {
     pub(super) fn claim(&self, key: &Key) -> (Outcome, bool) {
         let table = &mut *self.table.lock();
         table.clock += 1;
-        if let Some(entry) = table.entries.get_mut(key) {
+        if let Some(entry) = table.entries.get_mut(key)
+            && let Some(waiter) = entry.demand.join()
+        {
             entry.last_used = table.clock;
             table.statistics.hits += 1;
-            return (entry.outcome.clone(), false);
+            return (Outcome { form: entry.outcome.clone(), waiter }, false);
         }
         table.statistics.compiles += 1;
-        let outcome = Outcome::default();
-        let entry = Entry { outcome: outcome.clone(), last_used: table.clock, size_bytes: None };
+        let outcome = Outcome { form: Arc::default(), waiter: Waiter::first() };
+        let entry = Entry {
+            outcome: outcome.form.clone(),
+            demand: outcome.demand().clone(),
+            last_used: table.clock,
+            size_bytes: None,
+        };
+        // A compile that was given up too late to stop it may have been kept.
+        table.remove(key);
         table.entries.insert(key.clone(), entry);
         (outcome, true)
     }
 
     /// Gives `form` to all who wait for `key`, and keeps it unless it is an error or too large.
-    pub(super) fn complete(&self, key: &Key, form: Result<Form>) {
+    pub(super) fn complete(&self, key: &Key, demand: &Arc<Demand>, form: Result<Form>) {
         let mut table = self.table.lock();
+        // A compile that was given up may have been replaced by another.
+        if !table.entries.get(key).is_some_and(|entry| Arc::ptr_eq(&entry.demand, demand)) {
+            return;
+        }
         let Some(entry) = table.entries.remove(key) else { return };
         let outcome = entry.outcome.clone();
         let size_bytes = form.as_ref().ok().map(|form| form.size_bytes);

@@ -16,7 +16,7 @@ use super::{
     ShardedExecution, Slot, Streaming,
 };
 use crate::channel::{Functions, HostFunction, Token};
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, ErrorKind, Result, ensure, err};
 use crate::ir::HostTarget;
 
 /// The options of a launch, which an [executable](Executable::with_options) gives defaults for.
@@ -229,7 +229,8 @@ impl<'a> Call<'a> {
     ///
     /// It fails, and nothing runs, if an argument is missing or wrong, a host function is unbound,
     /// outfeed has no subscriber, a device is overloaded, or the client has shut down. With symbolic
-    /// shapes, what only the compiled program can tell is reported by the execution.
+    /// shapes, what only the compiled program can tell is reported by the execution. A failure drops
+    /// the arguments; [`try_launch`](Self::try_launch) keeps them if the cause is overload.
     pub fn launch(self) -> Result<Execution> {
         launch::launch(self, Mode::Whole, None)
     }
@@ -250,6 +251,49 @@ impl<'a> Call<'a> {
         self.stream_as(Mode::Sharded, ShardedExecution::new)
     }
 
+    /// Like [`launch`](Self::launch), but an overloaded device gives the call back, with its
+    /// arguments, so that buffers which it was to donate are not lost.
+    ///
+    /// ```
+    /// # use hlostream::*;
+    /// # async fn example(step: Executable, device: Device, cache: Buffer) -> Result<()> {
+    /// let execution = match step.call().args([cache]).try_launch() {
+    ///     Err(TryLaunchError::Overloaded(call)) => call.slot(device.reserve().await?).launch()?,
+    ///     other => other?,
+    /// };
+    /// # Ok(()) }
+    /// ```
+    pub fn try_launch(self) -> Result<Execution, TryLaunchError<'a>> {
+        self.reserved()?.launch().map_err(TryLaunchError::Failed)
+    }
+
+    /// Like [`stream`](Self::stream), in the way of [`try_launch`](Self::try_launch).
+    pub fn try_stream(self) -> Result<Streaming, TryLaunchError<'a>> {
+        self.reserved()?.stream().map_err(TryLaunchError::Failed)
+    }
+
+    /// Like [`launch_sharded`](Self::launch_sharded), in the way of
+    /// [`try_launch`](Self::try_launch).
+    pub fn try_launch_sharded(self) -> Result<ShardedExecution, TryLaunchError<'a>> {
+        self.reserved()?.launch_sharded().map_err(TryLaunchError::Failed)
+    }
+
+    /// Like [`stream_sharded`](Self::stream_sharded), in the way of
+    /// [`try_launch`](Self::try_launch).
+    pub fn try_stream_sharded(self) -> Result<Streaming<ShardedExecution>, TryLaunchError<'a>> {
+        self.reserved()?.stream_sharded().map_err(TryLaunchError::Failed)
+    }
+
+    fn reserved(mut self) -> Result<Self, TryLaunchError<'a>> {
+        match launch::reserve(&mut self) {
+            Ok(()) => Ok(self),
+            Err(error) if error.kind() == ErrorKind::Overloaded => {
+                Err(TryLaunchError::Overloaded(Box::new(self)))
+            }
+            Err(error) => Err(TryLaunchError::Failed(error)),
+        }
+    }
+
     fn stream_as<E>(self, mode: Mode, wrap: fn(Execution) -> E) -> Result<Streaming<E>> {
         let state = self.executable.client().state();
         state.check_open()?;
@@ -257,6 +301,36 @@ impl<'a> Call<'a> {
         let tap = tap.ok_or_else(|| err!(Closed, "the client's receiver has shut down"))?;
         let execution = launch::launch(self, mode, Some(tap))?;
         Ok(Streaming::new(messages, execution.token.clone(), wrap(execution)))
+    }
+}
+
+/// Why [`Call::try_launch`] or one of its kin launched nothing. It converts to an [`Error`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum TryLaunchError<'a> {
+    /// A device has as much work as it may queue. The call is as it was, and can be launched later.
+    Overloaded(Box<Call<'a>>),
+    /// Any other failure of [`Call::launch`].
+    Failed(Error),
+}
+
+impl fmt::Display for TryLaunchError<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Overloaded(_) => f.write_str("a device is overloaded"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for TryLaunchError<'_> {}
+
+impl From<TryLaunchError<'_>> for Error {
+    fn from(error: TryLaunchError<'_>) -> Self {
+        match error {
+            TryLaunchError::Overloaded(_) => err!(Overloaded, "{error}"),
+            TryLaunchError::Failed(error) => error,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
 use crate::config::{Config, Platform};
 use crate::error::{Result, err};
 use crate::host::background::offload;
-use crate::host::{self, ReferenceManager, Traceback};
+use crate::host::{self, ReferenceManager, Traceback, fork};
 use crate::memory::DeviceAllocator;
 
 /// A set of devices, on which programs are compiled and run. Clones share everything.
@@ -52,6 +52,10 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         let state = &self.state;
+        if fork::is_child() {
+            // Its locks may be held by threads that only the parent has.
+            return std::mem::forget(state.clone());
+        }
         state.hub.budget.stop_callbacks();
         let refusal = err!(Closed, "the client was dropped");
         state.stop(refusal, &err!(Cancelled, "the client was dropped"));
@@ -122,12 +126,13 @@ impl Client {
     /// Reads, verifies and compiles a program, off the executor, or finds it in the cache. One with
     /// symbolic shapes is only parsed, and is compiled for the shapes of each launch.
     ///
-    /// Dropping the future lets a compile that has begun finish into the cache.
+    /// A few compiles run at once, and the rest queue. Dropping the future gives up one that nobody
+    /// else waits for; if it has begun, it first gets a second to finish into the cache.
     #[track_caller]
-    pub fn compile(
+    pub fn compile<P: Into<Program>>(
         &self,
-        program: impl Into<Program>,
-    ) -> impl Future<Output = Result<Executable>> + Send + 'static {
+        program: P,
+    ) -> impl Future<Output = Result<Executable>> + Send + 'static + use<P> {
         let (client, traceback, program) = (self.clone(), self.traceback(), program.into());
         async move {
             client.state().check_open()?;
@@ -195,6 +200,7 @@ impl Client {
 
     /// Finishes all work. It refuses new launches (but for those that callbacks make), closes the
     /// infeeds, waits for every execution and every outfeed callback, and collects all garbage.
+    /// Compiles that no execution needs are given up.
     /// Streams can then still be read to their end, and buffers downloaded.
     ///
     /// An execution that waits on a full stream keeps this waiting until the stream is read.
@@ -211,6 +217,9 @@ impl Client {
     }
 
     async fn finish(&self, deadline: Option<Instant>) -> ShutdownReport {
+        if fork::is_child() {
+            return ShutdownReport::default();
+        }
         let state = self.state();
         state.close();
         let finished = within(deadline, self.drain()).await;
@@ -218,6 +227,7 @@ impl Client {
         let cancelled = state.stop(err!(Closed, "the client has shut down"), &reason);
         let cancelled_executions = cancelled.len() as u64;
         futures::future::join_all(cancelled).await;
+        within(deadline, state.compiles.closed()).await;
         let report = if finished { ShutdownReport::default() } else { discard_queued(&state.hub) };
         state.switchboard.close();
         state.hub.close();

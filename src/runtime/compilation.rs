@@ -9,8 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
+
 use super::cache::Outcome;
 use super::compiled::{Body, Compiled, Form, Key, Parts};
+use super::demand::Waiter;
 use super::program::{HostParts, Input};
 use super::signature::Signature;
 use super::state::State;
@@ -18,8 +21,9 @@ use super::{Fingerprint, Parameter, Program};
 use crate::channel::list_shapes;
 use crate::compile::{self, plan::Plan};
 use crate::error::{Result, ensure, err};
-use crate::host::background::{self, DropElsewhere, offload, panic_message};
+use crate::host::background::{DropElsewhere, offload, panic_message};
 use crate::ir::Module;
+use crate::pool;
 use crate::stablehlo::Source;
 use crate::tensor::{ElementType, Shape};
 
@@ -151,19 +155,22 @@ impl Compilation {
     ) -> Result<(Form, HostParts)> {
         let program = std::mem::take(self).program;
         let program = program.ok_or_else(|| err!(InvalidArgument, "the compilation is clean"))?;
-        let (host, state) = (program.host.clone(), state.clone());
+        let host = program.host.clone();
         let mut this = Self { keeps_stages: true, ..Self::new(program.clone()) };
+        let (sender, receiver) = oneshot::channel();
+        let waiter = Waiter::first();
+        waiter.demand().queue(state, move |state| {
+            let form = this.read(state, program).and_then(|key| this.run(state, key));
+            let _ = sender.send((this, form));
+        })?;
         let form;
-        (*self, form) = offload(move || {
-            let form = this.read(&state, program).and_then(|key| this.run(&state, key));
-            Ok((this, form))
-        })
-        .await?;
+        (*self, form) = receiver.await.map_err(|_| err!(Internal, "the compiler panicked"))?;
         Ok((form?, host))
     }
 
     fn timed<T>(&mut self, stage: Stage, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _span = tracing::debug_span!("stage", ?stage).entered();
+        pool::check()?;
         let start = Instant::now();
         let result = work()?;
         self.timings.push((stage, start.elapsed()));
@@ -308,18 +315,38 @@ fn read_file(path: &Path, limit_bytes: usize) -> Result<Vec<u8>> {
 
 /// Compiles `program` on a blocking thread, unless the cache has it.
 pub(super) async fn through_cache(state: &Arc<State>, program: Program) -> Result<Form> {
-    let (state, span) = (state.clone(), tracing::Span::current());
-    let outcome = offload(move || {
+    let own_state = state.clone();
+    let span = tracing::Span::current();
+    let read = offload(move || {
         let _span = span.enter();
         let mut compilation = Compilation::default();
-        let key = compilation.read(&state, program)?;
-        let (outcome, claimed) = state.cache.claim(&key);
-        if claimed {
-            state.cache.complete(&key, compilation.run(&state, key.clone()));
-        }
-        Ok(outcome)
+        let key = compilation.read(&own_state, program)?;
+        Ok((compilation, key))
     });
-    outcome.await?.wait().await.clone()
+    let (compilation, key) = read.await?;
+    start(state, key, compilation).wait().await
+}
+
+/// Queues the rest of `compilation`, unless the cache has `key` or is waiting for it.
+fn start(state: &Arc<State>, key: Key, mut compilation: Compilation) -> Outcome {
+    let (outcome, claimed) = state.cache.claim(&key);
+    if !claimed {
+        if compilation.text.is_some() || compilation.graph.is_some() {
+            // Freeing a large input is slow.
+            drop(DropElsewhere::new(compilation));
+        }
+        return outcome;
+    }
+    let demand = outcome.demand();
+    let (own_key, own_demand) = (key.clone(), demand.clone());
+    let queued = demand.queue(state, move |state| {
+        let form = compilation.run(state, own_key.clone());
+        state.cache.complete(&own_key, &own_demand, form);
+    });
+    if let Err(error) = queued {
+        state.cache.complete(&key, demand, Err(error));
+    }
+    outcome
 }
 
 /// Starts compiling a program for arguments of `shapes`, which fix its symbolic sizes and may have
@@ -341,12 +368,5 @@ pub(super) fn specialise(state: &Arc<State>, form: &Form, mut shapes: Vec<Shape>
             compilation.signature = Some(form.signature.clone());
         }
     }
-    let (outcome, claimed) = state.cache.claim(&key);
-    if claimed {
-        let state = state.clone();
-        background::handle().spawn_blocking(move || {
-            state.cache.complete(&key, compilation.run(&state, key.clone()));
-        });
-    }
-    outcome
+    start(state, key, compilation)
 }

@@ -12,6 +12,7 @@ use super::{Buffer, Client, Slot};
 use crate::backend::Backend;
 use crate::error::{Result, ensure};
 use crate::host::background::offload;
+use crate::host::fork;
 use crate::memory::{Allocation, ScopedMemory};
 use crate::tensor::{Element, Literal, Shape, TensorEntry, TensorFile};
 
@@ -69,6 +70,7 @@ impl Device {
     /// Waits until the device can take another launch, in order of asking. Dropping the future
     /// gives up the place. Fails once the client shuts down.
     pub async fn reserve(&self) -> Result<Slot> {
+        fork::check()?;
         self.state().gates[self.ordinal].reserve().await
     }
 
@@ -209,7 +211,8 @@ impl Device {
 impl<T: Element> ScopedMemory<T> {
     /// Allocates on `device` and copies `elements` there. It blocks until that is done.
     pub fn from_slice(device: &Device, elements: &[T]) -> Result<Self> {
-        let memory = Self::allocate(device.client.allocator(), device.ordinal, elements.len())?;
+        let memory =
+            Self::request(device.client.allocator(), device.ordinal, elements.len(), true)?;
         let mut memory = Allocation::from(memory.cast());
         device.state().backend.write(&mut memory, &mut |bytes| {
             bytes.copy_from_slice(bytemuck::cast_slice(elements));

@@ -163,8 +163,8 @@ impl Executable {
     }
 
     /// A new executable for arguments of just these shapes (bound ones included), with the same
-    /// bindings. It compiles off the executor, through the cache. Dropping the future lets a compile
-    /// that has begun finish into the cache.
+    /// bindings. It compiles off the executor, through the cache. Dropping the future is as for
+    /// [`Client::compile`].
     ///
     /// A shape may have `bf16` or `f16` for a wider float, which the program then takes as it is.
     #[track_caller]
@@ -185,7 +185,7 @@ impl Executable {
             {
                 return Ok(this.clone());
             }
-            let form = compilation::specialise(state, &live.form, shapes).wait().await.clone()?;
+            let form = compilation::specialise(state, &live.form, shapes).wait().await?;
             for index in 0..signature.parameters.len() {
                 if let Some(bound) = this.bindings.arguments.get(index) {
                     form.signature.check(index, &bound.given.shape)?;

@@ -13,7 +13,7 @@ use super::device::Origin;
 use super::state::next_id;
 use super::{Buffer, Client, Device};
 use crate::channel::{Infeed, ShardedToken, Token};
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Result, ensure, err};
 use crate::tensor::Shape;
 
 /// A launch's outputs before they have handles, by result and then by device.
@@ -50,6 +50,8 @@ pub struct Execution {
     pub(super) outputs: Outputs,
     /// How many devices have outputs.
     pub(super) width: usize,
+    /// Whether it runs on several devices, in this process or in a group.
+    pub(super) has_partners: bool,
     pub(super) infeed: Option<Box<Infeed>>,
     pub(super) detached: AtomicBool,
     pub(super) client: Client,
@@ -57,7 +59,16 @@ pub struct Execution {
 
 impl Execution {
     pub(super) fn new(client: Client, id: u64, token: Token, outputs: Outputs) -> Self {
-        Self { id, token, outputs, width: 1, infeed: None, detached: false.into(), client }
+        Self {
+            id,
+            token,
+            outputs,
+            width: 1,
+            has_partners: false,
+            infeed: None,
+            detached: false.into(),
+            client,
+        }
     }
 
     pub(super) fn failed(client: Client, error: Error) -> Self {
@@ -98,6 +109,38 @@ impl Execution {
     /// Like [`Token::cancel`].
     pub fn cancel(&self) {
         self.token.cancel();
+    }
+
+    /// Asks its loop to end after the turn that is under way, as if the loop's condition had become
+    /// false. The rest of the program then runs, so unlike [`cancel`](Self::cancel) this keeps the
+    /// results and the donated buffers in them. The program needs no change for it.
+    ///
+    /// It ends each outermost loop that has outfeed, infeed or a host call within it, and one that
+    /// has not begun takes no turn. Other loops, such as those over a model's layers, run to their
+    /// ends, unless one is the program's only outermost loop. A GPU first finishes the two time
+    /// slices of turns that it may have queued.
+    ///
+    /// The turn still waits for its infeed and for room in its stream. The loop may be ahead of the
+    /// stream's reader, so read to the end to learn what the results hold.
+    ///
+    /// Fails with `Unsupported`, and changes nothing, if it runs on several devices.
+    ///
+    /// ```
+    /// # use hlostream::*;
+    /// # async fn example(model: Executable, cache: Buffer) -> Result<()> {
+    /// let mut run = model.call().arg("cache", cache).stream()?;
+    /// while let Some(message) = run.next().await {
+    ///     if message?.scalar::<i32>()? == 0 {
+    ///         run.finish_early()?;
+    ///     }
+    /// }
+    /// let cache = run.await?.remove(0);
+    /// # Ok(()) }
+    /// ```
+    pub fn finish_early(&self) -> Result<()> {
+        ensure!(!self.has_partners, Unsupported, "a run on several devices cannot finish early");
+        self.token.finish_early();
+        Ok(())
     }
 
     /// Takes the sink that feeds it, on all its devices alike.

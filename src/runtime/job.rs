@@ -105,7 +105,7 @@ impl Pending {
             if Instant::now() >= deadline {
                 token.cancel_with(late);
             }
-            background::handle().spawn(async move {
+            background::spawn(async move {
                 if !within(Some(deadline), token.clone()).await {
                     token.cancel_with(late);
                 }
@@ -128,7 +128,8 @@ impl Pending {
         let pool = self.state.pool.clone();
         let urgency = Arc::new(Urgency { priority, token: self.token() });
         let task = async move {
-            let outcome = catch_panic(work).await;
+            // Letting go of much memory takes time, in which the launch can still be cancelled.
+            let outcome = catch_panic(work).await.and_then(|()| self.resolver.check());
             self.state.counters.count(&outcome);
             self.resolver.resolve(outcome);
         };
@@ -211,7 +212,7 @@ impl Job {
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (state, resolver) = (pending.state.clone(), pending.resolver.clone());
         async move {
-            let form = resolver.unless_cancelled(async { outcome.wait().await.clone() }).await?;
+            let form = resolver.unless_cancelled(outcome.wait()).await?;
             ensure!(
                 form.compiled()?.rank.is_none(),
                 InvalidArgument,

@@ -52,7 +52,7 @@ pub(super) fn launch(mut call: Call<'_>, mode: Mode, tap: Option<Tap>) -> Result
         None => Code::Ready(live.form.compiled()?.clone()),
         Some(shapes) => Code::Compiling(compilation::specialise(state, &live.form, shapes)),
     };
-    let devices = choose_devices(&call, &live.form.body, &inputs)?;
+    let devices = choose_devices(&call, &live.form.body, inputs.iter())?;
     let mut after = std::mem::take(&mut call.after);
     after.retain(|token| !token.has_succeeded());
     after.extend(unsettled(&mut inputs));
@@ -92,7 +92,9 @@ pub(super) fn launch(mut call: Call<'_>, mode: Mode, tap: Option<Tap>) -> Result
         tap,
         _live: live,
     };
-    let execution = queue(&call, code, order)?;
+    let has_partners = spans_group || order.devices.len() > 1;
+    let mut execution = queue(&call, code, order)?;
+    execution.has_partners = has_partners;
     latest.iter_mut().for_each(|latest| **latest = execution.token());
     Ok(execution)
 }
@@ -167,13 +169,33 @@ fn gather(call: &mut Call<'_>) -> Result<(Vec<Input>, Option<Vec<Shape>>)> {
     Ok((inputs, shapes))
 }
 
-fn choose_devices(call: &Call<'_>, body: &Body, inputs: &[Input]) -> Result<Range<usize>> {
+/// Takes the slots that a launch of `call` would, and leaves the call otherwise as it was.
+pub(super) fn reserve(call: &mut Call<'_>) -> Result<()> {
+    call.mistake.clone().map_or(Ok(()), Err)?;
+    if in_callback() {
+        return Ok(());
+    }
+    let executable = call.executable;
+    let input = |index: usize| match call.given.binary_search_by_key(&index, |(at, _)| *at) {
+        Ok(position) => Some(&call.given[position].1.input),
+        Err(_) => executable.bindings.arguments.get(index).map(|bound| &bound.given.input),
+    };
+    let inputs = (0..executable.parameters().len()).filter_map(input);
+    let devices = choose_devices(call, &executable.live()?.form.body, inputs)?;
+    take_slots(call, &devices).map(|slots| call.slots = slots)
+}
+
+fn choose_devices<'a>(
+    call: &Call<'_>,
+    body: &Body,
+    inputs: impl Iterator<Item = &'a Input>,
+) -> Result<Range<usize>> {
     if let Body::Compiled(compiled) = body
         && compiled.device_count() > 1
     {
         return compiled.devices_from(call.executable.client().state(), call.device.unwrap_or(0));
     }
-    let mut ordinals = inputs.iter().filter_map(|input| match input {
+    let mut ordinals = inputs.filter_map(|input| match input {
         Input::Host(_) => None,
         Input::Device(contents) => Some(contents.ordinal()),
         Input::Shards(shards) => shards.first().map(Contents::ordinal),
@@ -235,24 +257,25 @@ fn deal(signature: &Signature, mut inputs: Vec<Input>, devices: &Range<usize>) -
 
 fn take_slots(call: &mut Call<'_>, devices: &Range<usize>) -> Result<Vec<Slot>> {
     let state = call.executable.client().state();
-    let mut slots = std::mem::take(&mut call.slots);
+    let given = call.slots.len();
     for ordinal in devices.clone() {
         let gate = &state.gates[ordinal];
-        if slots.iter().any(|slot| gate.issued(slot)) {
+        if call.slots.iter().any(|slot| gate.issued(slot)) {
             continue;
         }
         let Some(slot) = gate.try_reserve() else {
             state.check_open()?;
             state.counters.overloaded.increment();
             let in_hand = gate.in_hand();
+            call.slots.truncate(given);
             return Err(err!(
                 Overloaded,
                 "device {ordinal} is overloaded: {in_hand} launches in hand"
             ));
         };
-        slots.push(slot);
+        call.slots.push(slot);
     }
-    Ok(slots)
+    Ok(std::mem::take(&mut call.slots))
 }
 
 /// Whether running now costs the caller less than handing over to the pool would.

@@ -12,7 +12,7 @@ use super::{Client, Executable, ShutdownReport};
 use crate::channel::OutfeedStatistics;
 use crate::config::OutfeedConfig;
 use crate::error::{Result, ensure, err};
-use crate::host::background;
+use crate::host::{background, fork};
 use crate::outfeed::{Filter, Hub, Subscription};
 use crate::tensor::Shape;
 
@@ -116,6 +116,9 @@ impl OutfeedReceiver {
     }
 
     async fn finish(&self, deadline: Option<Instant>) -> ShutdownReport {
+        if fork::is_child() {
+            return ShutdownReport::default();
+        }
         let clients = self.clients.iter().filter_map(Weak::upgrade);
         let tokens: Vec<_> = clients.flat_map(|c| c.in_flight(|l| l.has_outfeed)).collect();
         let drain = async {

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, select};
 use tracing::Instrument;
 
-use super::Profile;
 use super::compiled::{Compiled, shapes_of};
 use super::exchange::Links;
 use super::meeting::Meetings;
 use super::state::State;
 use super::supply::Claim;
+use super::{Profile, finishing};
 use crate::backend::{End, Run};
 use crate::channel::{
     Functions, HostCall, InfeedReader, Resolver, Tensors, charge_bytes, list_shapes,
@@ -77,6 +77,8 @@ impl Replica {
         });
         // Counted from when others were first seen waiting, so a lone run never reads the clock.
         let mut slice_start = None;
+        // Once it is asked to finish early: the tests of the loops to leave.
+        let mut exits = None;
         let mut at = 0;
         while let Some(step) = plan.steps.get(at) {
             shared.resolver.check()?;
@@ -87,11 +89,21 @@ impl Replica {
                 slice_start = None;
                 shared.resolver.check()?;
             }
+            if exits.is_none() && shared.resolver.is_finishing() {
+                // Otherwise the back end may take the loops' jumps by itself.
+                self.run.step_singly();
+                exits = Some(finishing::loop_tests(&plan.steps));
+            }
             let began = recorder.as_ref().map(|_| Instant::now());
             let next = match step {
                 Step::Kernel(_) => poll_fn(|cx| self.run.poll_kernel(cx, at)).await,
                 Step::JumpUnless { .. } if self.run.claims(at) => {
                     Box::pin(self.follow_loop(at)).await
+                }
+                Step::JumpUnless { to, .. }
+                    if exits.as_ref().is_some_and(|all| all.contains(&at)) =>
+                {
+                    Ok(*to)
                 }
                 Step::Jump { to } => Ok(*to),
                 other => self.meet_host(other, at).await,
@@ -235,10 +247,9 @@ impl Replica {
         let source = self.read(&exchange.source)?;
         self.before_waiting();
         // The partners are part of this launch, so its claim on memory stands meanwhile.
-        let swap = self.links.swap(exchange, at, self.index, source);
+        let swap = self.links.swap(exchange, at, self.index, source, &mut *self.run);
         let span = tracing::debug_span!("park", reason = "collective");
-        let sources = self.shared.resolver.unless_cancelled(swap).instrument(span).await?;
-        sources.store(exchange, self.index, &mut *self.run)
+        self.shared.resolver.unless_cancelled(swap).instrument(span).await
     }
 }
 

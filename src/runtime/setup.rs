@@ -89,10 +89,12 @@ impl ClientBuilder {
 
     /// Opens the devices and starts the compute threads. On a GPU it blocks while the driver starts.
     ///
-    /// Fails if a setting is bad, the devices are missing, or the allocator is not for them.
+    /// Fails if a setting is bad, the devices are missing, the allocator is not for them, a thread
+    /// cannot start, or this process was forked from one that had used hlostream.
     pub fn build(self) -> Result<Client> {
         let Self { config, runtime, allocator, host_lock, group } = self;
         config.validate()?;
+        let private_runtime = background::handle()?;
         let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
         let pool = Pool::new(config.threads.unwrap_or_else(cpus))?;
         let backend = backend::open(&config, &pool, group)?;
@@ -108,13 +110,14 @@ impl ClientBuilder {
             backend: DropElsewhere::new(backend),
             group: group.map(Into::into),
             pool,
-            runtime: runtime.unwrap_or_else(|| background::handle().clone()),
+            runtime: runtime.unwrap_or_else(|| private_runtime.clone()),
             supply: Supply::new(allocator, devices),
             staging: Staging::new(),
             gates: (0..devices).map(|_| Gate::new(&config.scheduler)).collect(),
             switchboard: Arc::default(),
             hub: Hub::new(&config.outfeed, references.clone()),
             cache: Cache::new(config.compile_cache.clone()),
+            compiles: Default::default(),
             counters: Default::default(),
             launches: Default::default(),
             buffers: Default::default(),
@@ -132,7 +135,7 @@ impl ClientBuilder {
             }
         }));
         // A compile usually comes next, and need not wait for its thread to start.
-        background::handle().spawn_blocking(|| ());
+        let _ = background::queue_compile(|| ());
         Ok(Client::owning(watch_runtime(&state), state))
     }
 }

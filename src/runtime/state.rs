@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use dashmap::DashMap;
 use rustc_hash::FxBuildHasher;
 use tokio::runtime::Handle;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 
 use super::admission::Gate;
 use super::cache::Cache;
@@ -20,8 +20,8 @@ use crate::backend::Backend;
 use crate::channel::{Token, in_callback};
 use crate::config::Config;
 use crate::error::{Error, Result, ensure};
-use crate::host::ReferenceManager;
 use crate::host::background::DropElsewhere;
+use crate::host::{ReferenceManager, fork};
 use crate::memory::{Allocation, Staging};
 use crate::outfeed::{Hub, Switchboard};
 use crate::pool::Pool;
@@ -50,6 +50,8 @@ pub(super) struct State {
     /// The client's own receiver.
     pub hub: Arc<Hub>,
     pub cache: Cache,
+    /// Has a receiver for each compile that is running.
+    pub compiles: watch::Sender<()>,
     pub counters: Counters,
     /// A launch leaves this just after its token resolves.
     pub launches: Registry<InFlight>,
@@ -69,6 +71,7 @@ pub(super) struct InFlight {
 impl State {
     /// Fails unless the client takes new work from this caller.
     pub(super) fn check_open(&self) -> Result<()> {
+        fork::check()?;
         if self.closing.initialized() {
             self.stopped.get().map_or(Ok(()), |reason| Err(reason.clone()))?;
             ensure!(in_callback(), Closed, "the client is shutting down");

@@ -7,14 +7,14 @@
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::select;
-use tokio::sync::Notify;
 
 use crate::error::{ErrorKind, Result};
 use crate::host::background::{self, offload};
+use crate::host::sync::{AtomicUsize, Notify};
 use crate::memory::{Allocation, DeviceAllocator};
 
 /// How long a request outwaits launches that are all parked. It covers the gaps in which one is
@@ -28,8 +28,8 @@ pub(super) type Request = (usize, usize);
 
 pub(super) struct Supply {
     pub allocator: Arc<dyn DeviceAllocator>,
-    /// For each device. It can dip below zero while claims change on two threads.
-    claimed_bytes: Vec<AtomicIsize>,
+    /// For each device. It can wrap below zero while claims change on two threads.
+    claimed_bytes: Vec<AtomicUsize>,
     released: Notify,
     /// Requests wait in turn, and share what they learn, so that a long line fails promptly.
     line: tokio::sync::Mutex<Hope>,
@@ -51,8 +51,8 @@ impl Supply {
     pub(super) fn new(allocator: Arc<dyn DeviceAllocator>, devices: usize) -> Arc<Self> {
         Arc::new(Self {
             allocator,
-            claimed_bytes: (0..devices).map(|_| AtomicIsize::new(0)).collect(),
-            released: Notify::new(),
+            claimed_bytes: (0..devices).map(|_| AtomicUsize::default()).collect(),
+            released: Notify::default(),
             line: Hope::fresh().into(),
         })
     }
@@ -82,6 +82,16 @@ impl Supply {
                 })
             })
         };
+        self.persist(requests, attempt, || background::sleep(GRACE / 4)).await
+    }
+
+    /// Repeats `attempt` while that can help: whenever a claim ends, and after each `nap`.
+    async fn persist<A: Future<Output = Result<Vec<Allocation>>>, N: Future>(
+        &self,
+        requests: &[Request],
+        attempt: impl Fn() -> A,
+        nap: impl Fn() -> N,
+    ) -> Result<Vec<Allocation>> {
         let is_short = |outcome: &Result<_>| {
             outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
         };
@@ -107,7 +117,7 @@ impl Supply {
             {
                 return outcome;
             }
-            select(released, pin!(background::sleep(GRACE / 4))).await;
+            select(released, pin!(nap())).await;
         }
     }
 
@@ -119,7 +129,9 @@ impl Supply {
 
     /// Whether launches that are under way will free enough.
     fn is_claimed(&self, requests: &[Request]) -> bool {
-        let claimed = |ordinal: usize| self.claimed_bytes[ordinal].load(Relaxed).max(0) as usize;
+        let claimed = |ordinal: usize| {
+            self.claimed_bytes[ordinal].load(Relaxed).cast_signed().max(0).cast_unsigned()
+        };
         totals(requests).any(|(ordinal, _)| claimed(ordinal) > 0)
             && totals(requests).all(|(ordinal, bytes)| {
                 self.allocator.statistics(ordinal).is_none_or(|memory| {
@@ -132,7 +144,7 @@ impl Supply {
     /// Notes a launch that works on `bytes` on each of `devices`.
     pub(super) fn claim(self: &Arc<Self>, devices: Range<usize>, bytes: usize) -> Claim {
         let bytes = bytes.min(isize::MAX as usize >> 20) as isize;
-        let claim = Claim { supply: self.clone(), devices, bytes, pauses: AtomicUsize::new(0) };
+        let claim = Claim { supply: self.clone(), devices, bytes, pauses: AtomicUsize::default() };
         claim.add(bytes);
         claim
     }
@@ -157,7 +169,7 @@ pub(super) struct Pause<'a>(&'a Claim);
 impl Claim {
     fn add(&self, bytes: isize) {
         for claimed in &self.supply.claimed_bytes[self.devices.clone()] {
-            claimed.fetch_add(bytes, Relaxed);
+            claimed.fetch_add(bytes.cast_unsigned(), Relaxed);
         }
     }
 
@@ -182,5 +194,74 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.add(-self.bytes);
         self.supply.released.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod models {
+    use std::future::pending;
+
+    use super::*;
+    use crate::host::model::{block_on, check, spawn};
+    use crate::memory::{MemoryPool, SystemMemory};
+
+    const ALL: [Request; 1] = [(0, 64)];
+
+    /// A supply with room for one block, and the step that stands for a use of its allocator.
+    struct Scarce(Arc<Supply>, AtomicUsize);
+
+    impl Scarce {
+        fn new() -> Arc<Self> {
+            let pool = MemoryPool::new(Arc::new(SystemMemory), [64], usize::MAX, None);
+            Arc::new(Self(Supply::new(Arc::new(pool), 1), AtomicUsize::default()))
+        }
+
+        /// Takes the block as a launch does. It never naps, so a lost wake-up is a deadlock.
+        fn take(&self) -> (Vec<Allocation>, Claim) {
+            let claim = self.0.claim(0..1, 64);
+            let attempt = async || {
+                self.1.fetch_add(1, Relaxed);
+                self.0.try_allocate(&ALL)
+            };
+            let pause = claim.pause();
+            let blocks = block_on(self.0.persist(&ALL, &attempt, pending::<()>)).unwrap();
+            drop(pause);
+            (blocks, claim)
+        }
+
+        fn give_back(&self, (blocks, claim): (Vec<Allocation>, Claim)) {
+            self.1.fetch_add(1, Relaxed);
+            drop(blocks);
+            drop(claim);
+        }
+    }
+
+    #[test]
+    fn launches_that_wait_for_one_block_all_get_it() {
+        check(|| {
+            let scarce = Scarce::new();
+            let held = scarce.take();
+            let waiters = [scarce.clone(), scarce.clone()]
+                .map(|scarce| spawn(move || scarce.give_back(scarce.take())));
+            scarce.give_back(held);
+            waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+            assert_eq!(scarce.0.claimed_bytes[0].load(Relaxed), 0);
+        });
+    }
+
+    #[test]
+    fn a_claim_counts_once_none_of_its_replicas_is_parked() {
+        check(|| {
+            let scarce = Scarce::new();
+            let claim = Arc::new(scarce.0.claim(0..1, 64));
+            let own = claim.clone();
+            let other = spawn(move || drop(own.pause()));
+            let pause = claim.pause();
+            drop(claim.pause());
+            other.join().unwrap();
+            assert!(!scarce.0.is_claimed(&ALL));
+            drop(pause);
+            assert_eq!(scarce.0.claimed_bytes[0].load(Relaxed), 64);
+        });
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
+use super::shared::SharedBytes;
 use super::{Element, Shape};
 use crate::error::{Result, ensure, err};
 
@@ -38,7 +39,7 @@ enum Data {
     /// Scalars and short messages need no allocation.
     Inline([u64; INLINE_WORDS]),
     /// At least as long as the shape needs.
-    Shared(Arc<dyn AsRef<[u8]> + Send + Sync>),
+    Shared(SharedBytes),
 }
 
 struct Elements<T>(Vec<T>);
@@ -81,7 +82,7 @@ impl Literal {
         let mut words = bytemuck::allocation::try_zeroed_vec::<u64>(bytes.div_ceil(WORD_BYTES))
             .map_err(|()| err!(OutOfMemory, "no host memory for {shape} ({bytes} bytes)"))?;
         fill(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
-        Ok(Self { shape, data: Data::Shared(Arc::new(Elements(words))) })
+        Ok(Self { shape, data: Data::Shared(SharedBytes::new(Arc::new(Elements(words)))) })
     }
 
     /// A tensor that reads the bytes of `owner`, which must never change.
@@ -89,7 +90,8 @@ impl Literal {
         shape: Shape,
         owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
     ) -> Result<Self> {
-        let bytes = (*owner).as_ref();
+        let owner = SharedBytes::new(owner);
+        let bytes = owner.get();
         check_length(&shape, bytes.len())?;
         let alignment = shape.element_type().real().size_bytes();
         if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(alignment) {
@@ -107,7 +109,7 @@ impl Literal {
     pub fn as_bytes(&self) -> &[u8] {
         let all = match &self.data {
             Data::Inline(words) => bytemuck::cast_slice(words),
-            Data::Shared(owner) => (**owner).as_ref(),
+            Data::Shared(owner) => owner.get(),
         };
         &all[..self.shape.size_bytes()]
     }
@@ -165,7 +167,7 @@ impl<T: Element> From<T> for Literal {
 impl<T: Element> From<Vec<T>> for Literal {
     fn from(elements: Vec<T>) -> Self {
         let shape = Shape::new(T::TYPE, [elements.len()]);
-        Self { shape, data: Data::Shared(Arc::new(Elements(elements))) }
+        Self { shape, data: Data::Shared(SharedBytes::new(Arc::new(Elements(elements)))) }
     }
 }
 

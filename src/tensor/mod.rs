@@ -5,6 +5,7 @@ mod files;
 mod literal;
 pub(crate) mod path;
 mod shape;
+mod shared;
 
 pub use element::{Element, ElementType};
 pub use files::{TensorEntry, TensorFile};

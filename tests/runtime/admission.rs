@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::try_join_all;
-use hlostream::ErrorKind::{Cancelled, Overloaded};
+use hlostream::ErrorKind::{Cancelled, InvalidArgument, Overloaded};
 use hlostream::*;
 
 use crate::programs::*;
@@ -30,6 +30,34 @@ scenarios! {
         let admitted = add.call().args([1, 2]).slot(slot).launch()?;
         drop(running);
         assert_eq!(int(&admitted.await?[0]).await?, 3);
+    }
+
+    async fn an_overloaded_device_gives_the_call_back_with_the_buffer_that_it_donates() {
+        let client = client("scheduler = { max_running = 1, max_queued = 0 }");
+        let (spin, double) = (compile(&client, spin()).await?, compile(&client, double(3)).await?);
+        let device = client.default_device();
+        let mut call = double.call().args([device.upload(vec![1, 2, 3]).await?]);
+        let running = spin.call().args([ENDLESS]).launch()?;
+        type Form = fn(Call) -> Option<TryLaunchError>;
+        let forms: [Form; 4] = [
+            |call| call.try_launch().err(),
+            |call| call.try_stream().err(),
+            |call| call.try_launch_sharded().err(),
+            |call| call.try_stream_sharded().err(),
+        ];
+        for form in forms {
+            let Some(TryLaunchError::Overloaded(refused)) = form(call) else { panic!("not refused") };
+            call = *refused;
+        }
+        fails(spin.call().args([1]).try_launch().map_err(Error::from), Overloaded, &[]);
+
+        drop(running);
+        let run = call.slot(device.reserve().await?).try_launch().map_err(Error::from)?;
+        assert_eq!(ints(&run.await?[0]).await?, [2, 4, 6]);
+        let figures = client.statistics().executions;
+        assert_eq!((figures.donations, figures.overloaded), (1, 5));
+        fails(double.call().try_launch().map_err(Error::from), InvalidArgument, &["missing"]);
+        assert_eq!(client.statistics().devices[0].queued, 0);
     }
 
     async fn queued_launches_start_by_priority_and_then_in_order() {

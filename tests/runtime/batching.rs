@@ -4,15 +4,17 @@ use futures::future::try_join_all;
 use hlostream::ErrorKind::{Callback, Cancelled};
 use hlostream::*;
 
+use crate::kernels::endless_reduction;
 use crate::programs::ENDLESS;
 use crate::support::*;
 
 /// Just enough for the weights to be worth sharing.
 const WIDTH: usize = 256;
 const MODULUS: usize = 13;
+const STOP: &str = "stablehlo.custom_call @stop() {has_side_effect = true} : () -> ()";
 
 /// Each step applies two matrices to the state and emits it. Step `stop` then calls the host.
-fn decoder() -> String {
+pub fn decoder() -> String {
     let (row, matrix) = (format!("tensor<1x{WIDTH}xf32>"), format!("tensor<{WIDTH}x{WIDTH}xf32>"));
     format!(
         r#"func.func @main(%u: {matrix}, %w: {matrix}, %start: {row}, %n: tensor<i32>,
@@ -32,7 +34,7 @@ fn decoder() -> String {
               {{has_side_effect = true, mhlo.backend_config = {{consumer = 0 : i32}}}} : ({row}) -> ()
             %stops = stablehlo.compare EQ, %i, %stop : (tensor<i32>, tensor<i32>) -> tensor<i1>
             "stablehlo.if"(%stops) ({{
-              stablehlo.custom_call @stop() {{has_side_effect = true}} : () -> ()
+              {STOP}
               stablehlo.return
             }}, {{
               stablehlo.return
@@ -74,20 +76,21 @@ impl Sparse {
     }
 }
 
-struct Model {
+#[derive(Clone)]
+pub struct Model {
     program: Executable,
     weights: [Sparse; 2],
 }
 
 /// An execution, and the state that it should have sent last.
-struct Decoding {
-    run: Streaming,
+pub struct Decoding {
+    pub run: Streaming,
     weights: [Sparse; 2],
     state: Vec<f32>,
 }
 
 impl Model {
-    async fn new(program: &Executable, seed: u64) -> Result<Self> {
+    pub async fn new(program: &Executable, seed: u64) -> Result<Self> {
         let (mut rng, device) = (fastrand::Rng::with_seed(seed), program.client().default_device());
         let weights = [(); 2].map(|()| Sparse::random(&mut rng));
         let program = program
@@ -97,17 +100,28 @@ impl Model {
         Ok(Self { program, weights })
     }
 
+    /// The same weights, for executions of this priority.
+    pub fn at(&self, priority: Priority) -> Self {
+        let mut options = ExecuteOptions::default();
+        options.priority = priority;
+        Self { program: self.program.with_options(options), weights: self.weights.clone() }
+    }
+
     fn start(&self, seed: u64, steps: i32, stop: i32) -> Decoding {
+        self.try_start(seed, steps, stop).unwrap()
+    }
+
+    pub fn try_start(&self, seed: u64, steps: i32, stop: i32) -> Result<Decoding> {
         let mut rng = fastrand::Rng::with_seed(seed);
         let state: Vec<_> = (0..WIDTH).map(|_| rng.usize(..MODULUS) as f32).collect();
         let start = Literal::new([1, WIDTH], state.clone()).unwrap();
-        let run = self.program.call().args([start, steps.into(), stop.into()]).stream().unwrap();
-        Decoding { run, weights: self.weights.clone(), state }
+        let run = self.program.call().args([start, steps.into(), stop.into()]).stream()?;
+        Ok(Decoding { run, weights: self.weights.clone(), state })
     }
 }
 
 impl Decoding {
-    async fn read(&mut self, steps: i32) -> Result<()> {
+    pub async fn read(&mut self, steps: i32) -> Result<()> {
         for _ in 0..steps {
             let message = self.run.next().await.unwrap()?;
             self.state = self.weights[1].apply(&self.weights[0].apply(&self.state));
@@ -116,9 +130,9 @@ impl Decoding {
         Ok(())
     }
 
-    async fn finish(mut self, steps: i32) -> Result<()> {
+    pub async fn finish(mut self, steps: i32) -> Result<()> {
         self.read(steps).await?;
-        assert!(self.run.next().await.is_none());
+        assert!(self.run.next().await.transpose()?.is_none());
         assert_eq!(self.run.await?[0].download().await?.as_slice::<f32>()?, self.state);
         Ok(())
     }
@@ -167,6 +181,27 @@ scenarios! {
         for threads in [1, 2] {
             let batched = crowd(&format!("threads = {threads}")).await?;
             assert!(batched > 0 || config("").backend != Platform::Cpu);
+        }
+    }
+
+    async fn a_member_in_an_endless_kernel_holds_up_no_other() {
+        use Priority::{High, Low, Normal};
+        let stuck = format!(
+            "%four = stablehlo.broadcast_in_dim %stop, dims = [] : (tensor<i32>) -> tensor<4xi32>
+             %never = {}
+             stablehlo.custom_call @stop(%never) {{has_side_effect = true}} : (tensor<i32>) -> ()",
+            endless_reduction("%four", "%i")
+        );
+        let text = decoder().replace(STOP, &stuck);
+        for (threads, slow, fast) in [(1, Low, High), (2, Low, High), (2, Normal, Normal)] {
+            let program = compile(&cpu_client(&format!("threads = {threads}")), &*text).await?;
+            let model = Model::new(&program, 1).await?;
+            let mut stuck = model.at(slow).start(0, ENDLESS, 2);
+            stuck.read(2).await?;
+            let urgent = model.at(fast);
+            try_join_all((1..3).map(|seed| urgent.start(seed, 20, -1).finish(20))).await?;
+            stuck.run.cancel();
+            fails(stuck.run.await, Cancelled, &[]);
         }
     }
 

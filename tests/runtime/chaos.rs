@@ -1,10 +1,11 @@
-//! Random launches, cancellations, failures and shutdowns, with nothing lost, repeated or leaked.
+//! Random launches, compiles, cancellations, failures and shutdowns, among large kernels and batched
+//! products, with nothing lost, repeated or leaked.
 //!
 //! `HLOSTREAM_CHAOS_SECONDS` keeps it going, and `HLOSTREAM_CHAOS_SEED` is its first round's seed.
 //! A seed fixes the settings and each task's actions, but not how the threads interleave.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,10 @@ use hlostream::ErrorKind::*;
 use hlostream::*;
 use tokio::runtime::Builder;
 
+use crate::batching::{Model, decoder};
+use crate::compiling::SYMBOLIC;
 use crate::garbage::{Host, OBJECT_INTS};
+use crate::kernels::Kernel;
 use crate::memory::Guarded;
 use crate::outfeed::first;
 use crate::programs::*;
@@ -23,6 +27,13 @@ use crate::support::*;
 const QUICK_ROUNDS: u64 = 30;
 const ACTIONS_PER_TASK: usize = 6;
 
+/// Of the matrices in a product that has many pieces, and takes a few seconds in a debug build.
+const LONG_SIDE: usize = 768;
+/// Of those in one that threads share, and that is left to finish.
+const SHORT_SIDE: usize = 96;
+
+/// The products that were done in batches, over all rounds.
+static BATCHED: AtomicUsize = AtomicUsize::new(0);
 /// How many actions ended in each way, over all rounds.
 static OUTCOMES: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
@@ -45,6 +56,75 @@ struct World {
     asking: Executable,
     summing: Executable,
     doubling: Executable,
+    symbolic: Executable,
+    /// Absent in the rounds that are short of memory.
+    heavy: Option<Heavy>,
+}
+
+#[derive(Clone)]
+struct Heavy {
+    long: Executable,
+    squaring: Executable,
+    model: Model,
+}
+
+impl Heavy {
+    async fn new(client: &Client) -> Result<Self> {
+        let matrix = format!("tensor<{SHORT_SIDE}x{SHORT_SIDE}xf32>");
+        let squaring = format!(
+            "func.func @main(%x: {matrix}) -> {matrix} {{
+               %y = stablehlo.dot %x, %x : ({matrix}, {matrix}) -> {matrix}
+               return %y : {matrix}
+             }}"
+        );
+        Ok(Self {
+            long: Kernel::product(ElementType::F32, LONG_SIDE).load(client).await?,
+            squaring: compile(client, squaring).await?,
+            model: Model::new(&compile(client, decoder()).await?, 1).await?,
+        })
+    }
+
+    /// Interrupts a long product, in one of three ways.
+    async fn interrupt(&self, rng: &mut Rng) -> Result<()> {
+        let call = self.long.call().discard_outfeed().priority(any_priority(rng));
+        let delay = Duration::from_micros(rng.u64(..20_000));
+        if rng.u8(..3) == 0 {
+            return call.timeout(delay).await.map(drop);
+        }
+        let run = call.launch()?;
+        tokio::time::sleep(delay).await;
+        if rng.bool() {
+            return Err(Error::new(Cancelled, "dropped"));
+        }
+        run.cancel();
+        run.await.map(drop)
+    }
+
+    /// A product that succeeds must be whole, whatever ran between its pieces.
+    async fn square(&self, rng: &mut Rng) -> Result<()> {
+        let element = f32::from(rng.u8(1..100));
+        let matrix = Literal::new([SHORT_SIDE; 2], vec![element; SHORT_SIDE * SHORT_SIDE])?;
+        let call = self.squaring.call().args([matrix]).priority(any_priority(rng));
+        let outputs = call.timeout(Duration::from_micros(1 << rng.u8(8..24))).await?;
+        let expected = element * element * SHORT_SIDE as f32;
+        assert!(outputs[0].download().await?.as_slice::<f32>()?.iter().all(|&x| x == expected));
+        Ok(())
+    }
+
+    /// Decodes beside a companion, which may leave at any step.
+    async fn decode(&self, rng: &mut Rng) -> Result<()> {
+        let (model, steps) = (self.model.at(any_priority(rng)), rng.i32(1..5));
+        let mut companion = model.try_start(rng.u64(..), ENDLESS, rng.i32(0..8))?;
+        let own = model.try_start(rng.u64(..), steps, -1)?;
+        let accompanied = rng.i32(0..5);
+        let leave = async move { companion.read(accompanied).await };
+        let (outcome, _) = tokio::join!(own.finish(steps), leave);
+        outcome
+    }
+}
+
+fn any_priority(rng: &mut Rng) -> Priority {
+    [Priority::Low, Priority::Normal, Priority::High][rng.usize(..3)]
 }
 
 async fn dawdle(rng: &mut Rng) {
@@ -59,16 +139,22 @@ impl World {
     async fn new(rng: &mut Rng, books: Arc<Books>) -> Result<Self> {
         let (threads, running, queued) = (rng.u8(1..4), rng.u8(1..12), rng.u8(..12));
         let (own, all, infeed) = (rng.u32(..4096), rng.u32(..16384), rng.u32(1..1024));
+        let is_heavy = rng.u8(..3) == 0;
+        let limit = if is_heavy { "12 MiB" } else { "512 KiB" };
         let settings = format!(
             "threads = {threads}
              scheduler = {{ max_running = {running}, max_queued = {queued}, time_slice_us = 100 }}
              outfeed = {{ subscription_bytes = {own}, max_queue_size_bytes = {all} }}
              infeed.capacity_bytes = {infeed}
-             memory = {{ limit_bytes = '512 KiB', cache_bytes = '128 KiB' }}
+             memory = {{ limit_bytes = '{limit}', cache_bytes = '128 KiB' }}
+             compile_cache.max_entries = 4
              garbage = {{ max_objects = 4, max_delay_ms = 2 }}"
         );
         let (odds, dice) = ([5, 50, usize::MAX][rng.usize(..3)], Mutex::new(rng.fork()));
+        let is_set_up = Arc::new(AtomicBool::new(false));
+        let may_fail = is_set_up.clone();
         let allow = move |_| match dice.lock().unwrap().usize(..odds) {
+            _ if !may_fail.load(SeqCst) => Ok(()),
             0 => Err(Error::new(OutOfMemory, "injected")),
             1 => Err(Error::new(Device, "injected")),
             _ => Ok(()),
@@ -80,7 +166,12 @@ impl World {
         let asking = compile(&client, repeat(&(outfeed(0, 3) + ASK))).await?;
         let summing = compile(&client, sum_infeed()).await?;
         let doubling = compile(&client, double(OBJECT_INTS)).await?;
-        Ok(Self { books, client, asking, summing, doubling })
+        let symbolic = compile(&client, SYMBOLIC).await?;
+        // A GPU neither interrupts kernels nor batches them.
+        let is_heavy = is_heavy && client.platform() == Platform::Cpu;
+        let heavy = if is_heavy { Some(Heavy::new(&client).await?) } else { None };
+        is_set_up.store(true, SeqCst);
+        Ok(Self { books, client, asking, summing, doubling, symbolic, heavy })
     }
 
     fn object(&self) -> crate::garbage::Object {
@@ -116,7 +207,7 @@ impl World {
 
     async fn stream(&self, rng: &mut Rng) -> Result<()> {
         let (steps, interruption) = (rng.i32(0..30), rng.i32(0..60));
-        let priority = [Priority::Low, Priority::Normal, Priority::High][rng.usize(..3)];
+        let priority = any_priority(rng);
         let mut call = self.asking.call().args([steps]).function("ask", self.function(rng));
         match rng.u8(..6) {
             0 => call = call.timeout(Duration::from_micros(rng.u64(..3000))),
@@ -178,12 +269,25 @@ impl World {
         Ok(())
     }
 
+    /// Launches one of a few lengths, whose compile others may share, give up or evict.
+    async fn specialise(&self, rng: &mut Rng) -> Result<()> {
+        let length = rng.usize(1..8);
+        let call = self.symbolic.call().args([vec![3; length]]);
+        let outputs = call.timeout(Duration::from_micros(1 << rng.u8(4..24))).await?;
+        assert_eq!(ints(&outputs[0]).await?, vec![6; length]);
+        Ok(())
+    }
+
     async fn act(self, mut rng: Rng) {
         for _ in 0..ACTIONS_PER_TASK {
-            let outcome = match rng.u8(..16) {
-                0 => self.client.default_device().upload(vec![0u8; 1 << 20]).await.map(drop),
-                1..4 => self.feed(&mut rng).await,
-                4..7 => self.chain(&mut rng).await,
+            let outcome = match (rng.u8(..24), &self.heavy) {
+                (0, _) => self.client.default_device().upload(vec![0u8; 1 << 20]).await.map(drop),
+                (1..4, _) => self.feed(&mut rng).await,
+                (4..7, _) => self.chain(&mut rng).await,
+                (7..10, _) => self.specialise(&mut rng).await,
+                (10..13, Some(heavy)) => heavy.interrupt(&mut rng).await,
+                (13..15, Some(heavy)) => heavy.square(&mut rng).await,
+                (15..19, Some(heavy)) => heavy.decode(&mut rng).await,
                 _ => self.stream(&mut rng).await,
             };
             let name = outcome.map_or_else(
@@ -206,6 +310,10 @@ async fn round(seed: u64) -> Outcome {
     world.asking.keep_alive(world.object());
     let own = books.clone();
     let listener = world.client.receiver().subscribe().into_callback(move |message| {
+        // Only `asking` sends three numbers.
+        if message.tensors()[0].shape().dims() != [3] {
+            return Ok(());
+        }
         let mut heard = own.heard.lock().unwrap();
         let count = heard.entry(message.execution()).or_default();
         assert_eq!(first(&message), *count);
@@ -227,6 +335,7 @@ async fn round(seed: u64) -> Outcome {
         1 => _ = world.client.shutdown_timeout(Duration::from_micros(rng.u64(..3000))).await,
         _ => tasks.iter().for_each(|task| task.abort()),
     }
+    BATCHED.fetch_add(world.client.statistics().executions.batched_products as usize, SeqCst);
     drop(world);
     for ended in join_all(tasks).await {
         assert!(ended.as_ref().map_or_else(|error| error.is_cancelled(), |()| true), "{ended:?}");
@@ -262,6 +371,8 @@ fn nothing_hangs_or_is_lost_repeated_or_leaked() {
     }
     let outcomes = OUTCOMES.lock().unwrap();
     println!("{rounds} rounds, {} actions: {outcomes:?}", outcomes.values().sum::<u64>());
+    println!("{} products were batched", BATCHED.load(SeqCst));
+    assert!(BATCHED.load(SeqCst) > 0 || config("").backend != Platform::Cpu);
     for kind in ["Ok", "Cancelled", "Overloaded", "OutOfMemory", "Closed", "Callback"] {
         assert!(outcomes.contains_key(kind), "no action ended as {kind}");
     }

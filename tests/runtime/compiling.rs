@@ -7,7 +7,7 @@ use hlostream::*;
 use crate::programs::*;
 use crate::support::*;
 
-const SYMBOLIC: &str = "
+pub const SYMBOLIC: &str = "
 func.func @main(%x: tensor<?xi32>) -> tensor<?xi32> {
   %y = stablehlo.add %x, %x : tensor<?xi32>
   return %y : tensor<?xi32>

@@ -36,7 +36,43 @@ async fn each(buffers: &[Buffer]) -> Result<Vec<i32>> {
     try_join_all(buffers.iter().map(int)).await
 }
 
+/// Has each of `devices` sum `%i + %id` over all of them, for each `%i` below `length`.
+pub async fn check_all_reduce(client: &Client, devices: usize, length: usize) -> Outcome {
+    let vector = format!("tensor<{length}xi32>");
+    let text = format!(
+        r#"module attributes {{mhlo.num_replicas = {devices} : i32}} {{
+             func.func @main() -> {vector} {{
+               {ID}
+               %ids = stablehlo.broadcast_in_dim %part, dims = [] : (tensor<i32>) -> {vector}
+               %i = stablehlo.iota dim = 0 : {vector}
+               %x = stablehlo.add %i, %ids : {vector}
+               %y = "stablehlo.all_reduce"(%x) ({{
+               ^bb0(%p: tensor<i32>, %q: tensor<i32>):
+                 %s = stablehlo.add %p, %q : tensor<i32>
+                 stablehlo.return %s : tensor<i32>
+               }}) {{replica_groups = dense<[{:?}]> : tensor<1x{devices}xi64>}} : ({vector}) -> {vector}
+               return %y : {vector}
+             }}
+           }}"#,
+        Vec::from_iter(0..devices)
+    );
+    let outputs = compile(client, text).await?.call().launch_sharded()?.await?;
+    let sum = |i| (i * devices + devices * (devices - 1) / 2) as i32;
+    let expected = Vec::from_iter((0..length).map(sum));
+    for output in &outputs[0] {
+        assert!(ints(output).await? == expected, "{length} on {}", output.device());
+    }
+    Ok(())
+}
+
 scenarios! {
+    async fn an_all_reduce_is_right_whether_or_not_its_members_divide_its_length() {
+        let client = client("devices = 3");
+        for length in [1, 100, 30_000, 30_001] {
+            check_all_reduce(&client, 3, length).await?;
+        }
+    }
+
     async fn a_program_runs_where_its_buffers_are_or_where_it_is_told() {
         let client = client("devices = 2");
         let (add, devices) = (compile(&client, ADD).await?, client.devices());

@@ -108,6 +108,21 @@ scenarios! {
         assert_eq!(outputs[0].download().await?.as_slice::<f32>()?, [4608.0; 512]);
     }
 
+    async fn a_run_that_is_cancelled_in_its_last_kernel_says_so() {
+        let client = cpu_client("");
+        let program = Kernel::product(ElementType::F32, 256).load(&client).await?;
+        for _ in 0..20 {
+            let mut run = program.call().stream()?;
+            run.next().await.transpose()?;
+            run.cancel();
+            let had_ended = client.statistics().devices[0].running == 0;
+            match run.await {
+                Ok(_) => assert!(had_ended),
+                cancelled => _ = fails(cancelled, Cancelled, &[]),
+            }
+        }
+    }
+
     async fn an_endless_body_on_constants_is_not_folded() {
         let text = format!(
             "func.func @main() -> tensor<i32> {{

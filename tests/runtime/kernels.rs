@@ -57,6 +57,15 @@ impl Kernel {
         Self::new("endless reduction", operand, Shape::scalar(ElementType::I32), &op)
     }
 
+    /// The same for each of so many rows, which takes far more memory to read than to write.
+    pub fn endless_rows(rows: usize) -> Self {
+        let op = endless_reduction("%x", "%i")
+            .replace("i64: 0", "i64: 1")
+            .replace("(tensor<4xi32>, tensor<i32>) -> tensor<i32>", "(X, tensor<i32>) -> Y");
+        let [operand, result] = [&[rows, 4][..], &[rows]].map(|d| Shape::new(ElementType::I32, d));
+        Self::new("endless reductions", operand, result, &op)
+    }
+
     /// The program, with its operand bound. It sends one message just before the kernel starts.
     pub async fn load(&self, client: &Client) -> Result<Executable> {
         let Self { operand, result, op, .. } = self;
@@ -78,15 +87,15 @@ impl Kernel {
 pub fn endless_reduction(operand: &str, initial: &str) -> String {
     format!(
         r#""stablehlo.reduce"({operand}, {initial}) ({{
-           ^bb0(%a: tensor<i32>, %b: tensor<i32>):
-             %r:2 = stablehlo.while(%p = %a, %q = %b) : tensor<i32>, tensor<i32>
+           ^bb0(%left: tensor<i32>, %right: tensor<i32>):
+             %loop:2 = stablehlo.while(%p = %left, %q = %right) : tensor<i32>, tensor<i32>
              cond {{
                %same = stablehlo.compare EQ, %p, %q : (tensor<i32>, tensor<i32>) -> tensor<i1>
                stablehlo.return %same : tensor<i1>
              }} do {{
                stablehlo.return %q, %p : tensor<i32>, tensor<i32>
              }}
-             stablehlo.return %r#0 : tensor<i32>
+             stablehlo.return %loop#0 : tensor<i32>
            }}) {{dimensions = array<i64: 0>}} : (tensor<4xi32>, tensor<i32>) -> tensor<i32>"#
     )
 }

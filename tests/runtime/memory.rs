@@ -114,6 +114,41 @@ fn scoped_memory_is_released_adopted_and_freed() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn scoped_memory_never_shows_what_its_block_held_before() -> Outcome {
+    let client = client("");
+    let device = client.default_device();
+    for length in [5, MIB] {
+        drop(client.block_on(device.upload(vec![7; length]))?);
+        let reuses = || client.allocator().statistics(0).unwrap().reuses;
+        let before = reuses();
+        let memory = ScopedMemory::<i32>::allocate(client.allocator(), 0, length)?;
+        assert_eq!(reuses(), before + 1);
+        assert!(client.block_on(ints(&device.adopt(memory, [length])?))? == vec![0; length]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tensor_keeps_the_bytes_that_its_owner_gave_first() -> Outcome {
+    /// Gives fewer bytes each time that it is asked.
+    struct Fickle(Vec<u8>, AtomicIsize);
+
+    impl AsRef<[u8]> for Fickle {
+        fn as_ref(&self) -> &[u8] {
+            &self.0[self.1.fetch_add(1, SeqCst) as usize..]
+        }
+    }
+
+    let (client, bytes) = (client(""), Vec::from_iter(0..100));
+    let owner = client.references().manage(Fickle(bytes.clone(), AtomicIsize::new(0)));
+    let tensor = owner.to_literal(Shape::new(ElementType::U8, [100]))?;
+    let shared = client.block_on(client.default_device().share(tensor.clone()))?;
+    assert_eq!(client.block_on(shared.download())?.as_bytes(), bytes);
+    assert_eq!(tensor.as_bytes(), bytes);
+    Ok(())
+}
+
 scenarios! {
     async fn all_memory_comes_from_the_given_allocator_and_any_refusal_is_survived() {
         let (blocks, most) = (Arc::default(), Arc::new(AtomicIsize::new(0)));
@@ -170,6 +205,12 @@ scenarios! {
         let program = kernel.load(&cpu_client("memory.limit_bytes = '7 MiB'")).await?;
         let launch = |_| program.call().discard_outfeed().launch().unwrap().token();
         try_join_all((0..4).map(launch)).await?;
+    }
+
+    async fn the_tables_of_a_long_transform_count_toward_the_limit() {
+        // The result and the scratch space take 24 MiB, and the length is twice a prime.
+        let program = Kernel::fft(1, 2 * 524_287).load(&cpu_client("memory.limit_bytes = '40 MiB'")).await?;
+        fails(program.call().discard_outfeed().await, OutOfMemory, &["limit"]);
     }
 
     async fn memory_that_a_parked_run_holds_is_not_waited_for() {

@@ -26,7 +26,8 @@ pub fn alone<F: Future<Output = Outcome>>(body: impl FnOnce() -> F + Send + 'sta
     let output =
         command.args(["--include-ignored", "--exact", &test]).env(MARK, "").output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}{errors}");
 }
 
 /// Each span's name with its reason, and each event's message.
@@ -116,7 +117,7 @@ fn the_global_manager_can_be_given_a_lock_once() {
 
 /// The scheduler's figures for the threads of this process whose names start with `prefix`.
 #[cfg(target_os = "linux")]
-fn threads(prefix: &str) -> BTreeSet<String> {
+pub fn threads(prefix: &str) -> BTreeSet<String> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap();
     let statuses =
         tasks.flat_map(|task| std::fs::read_to_string(task.unwrap().path().join("status")));

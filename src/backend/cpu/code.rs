@@ -230,18 +230,14 @@ impl Run for CpuRun {
 
     fn read(&mut self, place: Place, into: &mut [u8]) -> Result<()> {
         self.check(place, into.len())?;
+        let start = self.context().address(place).get();
         // SAFETY: the bytes are within the allocation, which no kernel is writing.
-        unsafe {
-            into.as_mut_ptr()
-                .copy_from_nonoverlapping(self.context().address(place).get(), into.len())
-        };
-        Ok(())
+        super::device::copy_bytes(unsafe { std::slice::from_raw_parts(start, into.len()) }, into)
     }
 
     fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {
         self.check(place, from.len())?;
         // SAFETY: the bytes are within the allocation, which no kernel is using.
-        unsafe { self.context().store(place, from) };
-        Ok(())
+        unsafe { self.context().store(place, from) }
     }
 }

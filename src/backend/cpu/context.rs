@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::device::copy_bytes;
 pub(super) use super::scratch::Scratch;
 use crate::backend::Frame;
 use crate::compile::plan::{Place, Slot};
@@ -109,9 +110,10 @@ impl Context<'_> {
 
     /// # Safety
     /// As for [`Routine::run`]; the place must be writable for that many bytes.
-    pub(super) unsafe fn store(&self, place: Place, bytes: &[u8]) {
-        // SAFETY: the caller's promise.
-        unsafe { bytes.as_ptr().copy_to_nonoverlapping(self.address(place).get(), bytes.len()) };
+    pub(super) unsafe fn store(&self, place: Place, bytes: &[u8]) -> Result<()> {
+        let start = self.address(place).get();
+        // SAFETY: the place is writable for this length, and is not where `bytes` are.
+        copy_bytes(bytes, unsafe { std::slice::from_raw_parts_mut(start, bytes.len()) })
     }
 
     /// The address from which a view's positions count, shifts included.

@@ -9,7 +9,8 @@ use crate::config::{Config, CpuConfig, MemoryConfig, Platform};
 use crate::error::Result;
 use crate::host::ReferenceManager;
 use crate::memory::{self, Allocation, DeviceAllocator, MemoryPool, SystemMemory};
-use crate::pool::Pool;
+use crate::pool::{self, Pool};
+use crate::tensor::Literal;
 
 pub(crate) struct CpuBackend {
     devices: usize,
@@ -27,6 +28,23 @@ impl CpuBackend {
             pool: pool.clone(),
         })
     }
+}
+
+/// Copies bytes. On a compute thread a long copy gives way and can be cancelled, like a kernel.
+#[inline]
+pub(super) fn copy_bytes(from: &[u8], into: &mut [u8]) -> Result<()> {
+    /// About a millisecond's worth, if the pages are new.
+    const PIECE_BYTES: usize = 4 << 20;
+
+    if from.len() <= PIECE_BYTES || !pool::on_compute_thread() {
+        into.copy_from_slice(from);
+        return Ok(());
+    }
+    for (from, into) in from.chunks(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)) {
+        pool::checkpoint()?;
+        into.copy_from_slice(from);
+    }
+    Ok(())
 }
 
 fn bytes(memory: &Allocation) -> &[u8] {
@@ -85,9 +103,12 @@ impl Backend for CpuBackend {
         fill(bytes_mut(to))
     }
 
+    fn upload(&self, tensor: &Literal, to: &mut Allocation) -> Result<()> {
+        copy_bytes(tensor.as_bytes(), bytes_mut(to))
+    }
+
     fn read(&self, from: &Allocation, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(bytes(from));
-        Ok(())
+        copy_bytes(bytes(from), into)
     }
 
     fn copy(&self, from: &Allocation, to: &mut Allocation) -> Result<()> {

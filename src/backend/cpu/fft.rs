@@ -70,6 +70,21 @@ impl<T: FftNum + Float> Transform<T> {
         }
     }
 
+    /// About what the plans' tables take. A length with a large prime factor is padded to a longer
+    /// transform, with tables of its own.
+    fn table_bytes(&self) -> usize {
+        let bytes = |&length: &usize| {
+            let mut rest = length;
+            for prime in [2, 3, 5, 7, 11] {
+                while rest > 1 && rest.is_multiple_of(prime) {
+                    rest /= prime;
+                }
+            }
+            length.saturating_mul(size_of::<Complex<T>>() * if rest > 1 { 6 } else { 1 })
+        };
+        self.lengths.iter().map(bytes).fold(0, usize::saturating_add)
+    }
+
     /// Transforms a complex array in place, along each axis that has a plan.
     unsafe fn along_axes(
         &self,
@@ -187,7 +202,8 @@ impl<T: FftNum + Float> Routine for Transform<T> {
         Ok(())
     }
 
-    /// The plans are not made yet, so it allows two lines for their own work, which most need.
+    /// The plans are not made yet, so it allows two lines for their own work, which most need. Their
+    /// tables are not in the arena, but as much of it is set aside.
     fn scratch_bytes(&self, threads: usize) -> usize {
         let [operand, result] = &self.slots;
         let dims = operand.shape.dims();
@@ -202,7 +218,10 @@ impl<T: FftNum + Float> Routine for Transform<T> {
         let lines = (first_axis..).zip(&self.lengths).map(along).max().unwrap_or(0);
         let to_real = !result.shape.element_type().is_complex();
         let copy = if to_real { operand.shape.size_bytes() } else { 0 };
-        lines.saturating_add(Scratch::counted_bytes(copy))
+        [copy, self.table_bytes()]
+            .map(Scratch::counted_bytes)
+            .into_iter()
+            .fold(lines, usize::saturating_add)
     }
 }
 

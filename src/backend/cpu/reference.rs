@@ -1,10 +1,11 @@
-//! Ops that have no tuned kernel, run by the reference evaluator on copies of their operands.
+//! Ops that have no tuned kernel, run by the reference evaluator.
 
-use super::context::{Context, Routine};
+use std::slice::from_raw_parts_mut;
+
+use super::context::{Context, Routine, Scratch};
 use crate::compile::plan::Slot;
 use crate::error::Result;
 use crate::ir::{Op, eval};
-use crate::tensor::{Literal, Shape};
 
 #[derive(Clone)]
 pub(super) struct Reference {
@@ -15,16 +16,31 @@ pub(super) struct Reference {
 
 impl Routine for Reference {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        let read = |slot: &Slot| {
-            // SAFETY: the caller's promise.
-            Literal::from_bytes(slot.shape.clone(), unsafe { context.bytes(slot) })
-        };
-        let operands = self.operands.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let shapes: Vec<Shape> = self.results.iter().map(|slot| slot.shape.clone()).collect();
-        for (slot, result) in self.results.iter().zip(eval::apply(&self.op, &operands, &shapes)?) {
-            // SAFETY: the caller's promise.
-            unsafe { context.store(slot.place, result.as_bytes()) };
+        // A result may share its memory with an operand, so it is made in scratch space.
+        let space = |slot: &Slot| Scratch::try_new(slot.shape.size_bytes());
+        let mut spaces = self.results.iter().map(space).collect::<Result<Vec<_>>>()?;
+        let mut results = Vec::new();
+        for (slot, space) in self.results.iter().zip(&mut spaces) {
+            // SAFETY: the space has this many bytes, and outlives `results`.
+            let bytes =
+                unsafe { from_raw_parts_mut(space.address().get(), slot.shape.size_bytes()) };
+            results.push((&slot.shape, bytes));
+        }
+
+        // SAFETY: nothing writes the frame until the evaluator has returned.
+        let read = |slot| unsafe { context.bytes(slot) };
+        let operands = Vec::from_iter(self.operands.iter().map(|slot| (&slot.shape, read(slot))));
+        eval::apply_into(&self.op, &operands, &mut results)?;
+
+        for (slot, (_, bytes)) in self.results.iter().zip(results) {
+            // SAFETY: the plan gives this kernel its results to write.
+            unsafe { context.store(slot.place, bytes)? };
         }
         Ok(())
+    }
+
+    fn scratch_bytes(&self, _threads: usize) -> usize {
+        let counted = |slot: &Slot| Scratch::counted_bytes(slot.shape.size_bytes());
+        self.results.iter().map(counted).fold(0, usize::saturating_add)
     }
 }

@@ -65,9 +65,20 @@ pub(super) struct Batches {
     queued: VecDeque<Batch>,
     finished: Option<Finished>,
     last_finish: Option<Instant>,
+    is_closed: bool,
 }
 
 impl Batches {
+    /// Leaves the turns after those that are queued to the host.
+    pub(super) fn queue_no_more(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// Whether [`poll`](Self::poll) has a batch to wait for, or may queue one.
+    pub(super) fn has_more(&self) -> bool {
+        !self.is_closed || !self.queued.is_empty()
+    }
+
     /// Waits for the next batch of the loop `index`, and says whether more follow.
     ///
     /// # Safety
@@ -95,7 +106,7 @@ impl Batches {
         let found = &code.commands.loops[index];
         let count = header.turns as usize * found.messages.len();
         self.finished = Some(Finished { log, index, count, taken: 0 });
-        if header.holds != 0 {
+        if header.holds != 0 && !self.is_closed {
             let turns = turns_per_slice(header.turns, now - began, code.time_slice);
             code.turns[index].store(turns.min(found.most_turns), Relaxed);
             // A batch that finds the loop already over does nothing.

@@ -5,6 +5,7 @@
 //! straight run of steps, or two time slices of a loop.
 
 mod blas;
+mod clear;
 mod code;
 mod collective;
 mod disk;
@@ -32,6 +33,7 @@ use crate::error::{Result, ensure, err};
 use crate::host::ReferenceManager;
 use crate::memory::{Allocation, DeviceAllocator, MemoryPool};
 use crate::tensor::{ElementType, Literal, Shape};
+pub(super) use clear::clear;
 use collective::Collectives;
 use driver::{Health, Report};
 use gpu::Gpu;

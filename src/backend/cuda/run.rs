@@ -73,7 +73,7 @@ impl CudaRun {
         self.is_busy = true;
         // SAFETY: see the type's comment.
         self.is_busy = ready!(unsafe { self.batches.poll(cx, instance, index, graph) })?;
-        Poll::Ready(Ok(if self.is_busy { found.test } else { found.end + 1 }))
+        Poll::Ready(Ok(if self.is_busy || self.singly { found.test } else { found.end + 1 }))
     }
 
     /// Computes a step with the reference evaluator. The run must be idle.
@@ -117,7 +117,9 @@ impl Run for CudaRun {
     }
 
     fn claims(&mut self, step: usize) -> bool {
-        !self.singly && self.instance.code.loop_at(step).is_some() && self.replays.visit(step)
+        self.batches.has_more()
+            && self.instance.code.loop_at(step).is_some()
+            && self.replays.visit(step)
     }
 
     fn next_logged_outfeed(&mut self) -> Option<usize> {
@@ -143,6 +145,7 @@ impl Run for CudaRun {
 
     fn step_singly(&mut self) {
         self.singly = true;
+        self.batches.queue_no_more();
     }
 
     fn frame(&self) -> &Frame {

@@ -33,11 +33,14 @@ where
     let (stop, stopped) = oneshot::channel::<()>();
     let (running, ended) = mpsc::channel::<()>();
     let _guard = StopOnDrop { stop: Some(stop), ended };
-    let writer = tokio::task::spawn_blocking(move || {
+    let (report, outcome) = oneshot::channel();
+    let writer = std::thread::Builder::new().spawn(move || {
         let _running = running;
-        write_lines(&mut messages.by_ref().take_until(stopped), path.as_deref()).map(|()| messages)
+        let written = write_lines(&mut messages.by_ref().take_until(stopped), path.as_deref());
+        let _ = report.send(written.map(|()| messages));
     });
-    writer.await?
+    writer.context("cannot start a thread")?;
+    outcome.await?
 }
 
 struct StopOnDrop {

@@ -6,13 +6,14 @@ use rustc_hash::FxHashMap;
 
 use super::{Lowerer, Tensor};
 use crate::compile::plan::{Exchange, Piece, Step};
+use crate::compile::view::View;
 use crate::error::{Result, err};
 use crate::ir::{Collective, Graph, Node, Op};
-use crate::tensor::{Dims, Shape};
+use crate::tensor::{Dims, Literal, Shape};
 
-/// Above this size an all-reduce has each device combine only its share, at the price of a second
-/// exchange.
-const MOST_GATHERED_BYTES: usize = 1 << 16;
+/// An all-reduce whose members would gather more than this between them has each combine only its
+/// share, at the price of a second exchange.
+const MOST_GATHERED_BYTES: usize = 1 << 20;
 
 impl Lowerer<'_> {
     pub(super) fn collective(
@@ -34,17 +35,19 @@ impl Lowerer<'_> {
             }
             Collective::AllReduce { body } => {
                 let count = shape.element_count();
-                if members <= 2
-                    || shape.size_bytes() <= MOST_GATHERED_BYTES
-                    || !count.is_multiple_of(members)
-                {
+                let gathered_bytes = shape.size_bytes().saturating_mul(members * members);
+                if members <= 2 || count <= 2 || gathered_bytes <= MOST_GATHERED_BYTES {
                     let all = self.gather_all(tensor, groups);
                     return self.combine_stacked(&all, body);
                 }
                 let flat = self.reshape(tensor, &[count]);
-                let shares = self.deal(flat, 0, groups);
+                let padded = self.lengthen(flat, count.next_multiple_of(members))?;
+                let shares = self.deal(padded, 0, groups);
                 let share = self.combine_stacked(&shares, body)?;
-                (self.gather_all(share, groups), 0)
+                let all = self.gather_all(share, groups);
+                let mut flat = self.reshape(all, &[count.next_multiple_of(members)]);
+                flat.layout.narrow(0, 0, count, 1);
+                return Ok(self.reshape(flat, shape.dims()));
             }
         };
         let mut order: Dims = (1..stacked.layout.axes.len()).collect();
@@ -57,6 +60,22 @@ impl Lowerer<'_> {
         let tensor = self.tensor(node.operands[0]);
         let shape = tensor.shape();
         self.exchange(tensor, shape, sources.iter().map(piece).collect())
+    }
+
+    /// A vector with zeros added, up to `length`.
+    fn lengthen(&mut self, vector: Tensor, length: usize) -> Result<Tensor> {
+        let count = vector.layout.count();
+        if count == length {
+            return Ok(vector);
+        }
+        let zero = Literal::build(Shape::scalar(vector.element), |_| Ok(()))?;
+        let longer = self.draft.buffer(Shape::new(vector.element, [length]));
+        for (part, first) in [(vector, 0), (Tensor::splat(zero, &[length - count]), count)] {
+            let mut to = View::from(&longer);
+            to.layout.narrow(0, first, part.layout.count(), 1);
+            self.write(part, to);
+        }
+        Ok((&longer).into())
     }
 
     /// Every member's tensor, stacked on a new first axis.

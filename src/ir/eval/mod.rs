@@ -25,7 +25,7 @@ use super::{Block, Graph, Node, Op, ValueId};
 use crate::error::{Result, err};
 use crate::pool;
 use crate::tensor::{ElementType, Literal, Shape};
-use storage::{Elements, Output};
+use storage::{Elements, Output, Store};
 
 /// Runs a graph that has no effects.
 pub(crate) fn evaluate(graph: &Graph, arguments: &[Literal]) -> Result<Vec<Literal>> {
@@ -85,16 +85,38 @@ pub(crate) fn apply(op: &Op, operands: &[Literal], results: &[Shape]) -> Result<
         Op::Reshape { dims } => return Ok(vec![operands[0].reshape(dims)?]),
         _ => {}
     }
-    let mut outputs = results.iter().map(Output::new).collect::<Result<Vec<_>>>()?;
-    if results.iter().any(|shape| shape.element_count() > 0) {
-        let operands: Vec<_> = operands.iter().map(Elements::of).collect();
-        fill(op, &operands, &mut outputs)?;
-    }
-    outputs.into_iter().map(Output::finish).collect()
+    let mut stores = results.iter().map(Store::zeros).collect::<Result<Vec<_>>>()?;
+    let operands = Vec::from_iter(operands.iter().map(Elements::of));
+    fill(op, &operands, &mut Vec::from_iter(stores.iter_mut().map(Store::output)))?;
+    stores.into_iter().map(Store::finish).collect()
 }
 
-/// Sets `outputs`, which start as zeros and are not all empty.
+/// Like [`apply`], on the caller's memory, for an op that is neither a constant nor a reshape. Each
+/// tensor's bytes are aligned for its type.
+pub(crate) fn apply_into(
+    op: &Op,
+    operands: &[(&Shape, &[u8])],
+    results: &mut [(&Shape, &mut [u8])],
+) -> Result<()> {
+    const BYTES_PER_CHECKPOINT: usize = 4 << 20;
+
+    let operands = Vec::from_iter(operands.iter().map(|&(shape, bytes)| Elements { shape, bytes }));
+    let mut outputs = Vec::new();
+    for (shape, bytes) in results {
+        for piece in bytes.chunks_mut(BYTES_PER_CHECKPOINT) {
+            pool::checkpoint()?;
+            piece.fill(0);
+        }
+        outputs.push(Output::new(shape, bytes));
+    }
+    fill(op, &operands, &mut outputs)
+}
+
+/// Sets `outputs`, which start as zeros.
 fn fill(op: &Op, operands: &[Elements], outputs: &mut [Output]) -> Result<()> {
+    if outputs.iter().all(|output| output.shape.element_count() == 0) {
+        return Ok(());
+    }
     let output = &mut outputs[0];
     match op {
         _ if op.is_elementwise() || matches!(op, Op::Special(_)) => {

@@ -39,18 +39,45 @@ impl<'a> Elements<'a> {
     }
 }
 
-/// A result that is being computed.
-pub(super) struct Output {
-    pub shape: Shape,
+/// The memory of a result that becomes a literal.
+pub(super) struct Store {
+    shape: Shape,
     words: Vec<u64>,
 }
 
-impl Output {
-    pub(super) fn new(shape: &Shape) -> Result<Self> {
+impl Store {
+    pub(super) fn zeros(shape: &Shape) -> Result<Self> {
         let bytes = shape.size_bytes();
         let words = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(size_of::<u64>()))
             .map_err(|()| err!(OutOfMemory, "no host memory for {shape} ({bytes} bytes)"))?;
         Ok(Self { shape: shape.clone(), words })
+    }
+
+    pub(super) fn output(&mut self) -> Output<'_> {
+        let bytes = &mut bytemuck::cast_slice_mut(&mut self.words)[..self.shape.size_bytes()];
+        Output::new(&self.shape, bytes)
+    }
+
+    pub(super) fn finish(self) -> Result<Literal> {
+        Literal::from_owner(self.shape.clone(), Arc::new(self))
+    }
+}
+
+impl AsRef<[u8]> for Store {
+    fn as_ref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.shape.size_bytes()]
+    }
+}
+
+/// A result that is being computed.
+pub(super) struct Output<'a> {
+    pub shape: &'a Shape,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(shape: &'a Shape, bytes: &'a mut [u8]) -> Self {
+        Self { shape, bytes }
     }
 
     pub(super) fn dims(&self) -> &[usize] {
@@ -62,34 +89,24 @@ impl Output {
     }
 
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.shape.size_bytes()]
+        self.bytes
     }
 
     pub(super) fn get(&self, offset: usize) -> Scalar {
-        Scalar::load(self.shape.element_type(), bytemuck::cast_slice(&self.words), offset)
+        Scalar::load(self.shape.element_type(), self.bytes, offset)
     }
 
     #[inline]
     pub(super) fn set(&mut self, offset: usize, value: Scalar) {
-        value.store(self.shape.element_type(), bytemuck::cast_slice_mut(&mut self.words), offset);
+        value.store(self.shape.element_type(), self.bytes, offset);
     }
 
     /// Copies `count` adjacent elements of `source`.
     #[inline]
     pub(super) fn copy(&mut self, to: usize, source: Elements, from: usize, count: usize) {
         let width = source.element().size_bytes();
-        bytemuck::cast_slice_mut(&mut self.words)[to * width..][..count * width]
+        self.bytes[to * width..][..count * width]
             .copy_from_slice(&source.bytes[from * width..][..count * width]);
-    }
-
-    pub(super) fn finish(self) -> Result<Literal> {
-        Literal::from_owner(self.shape.clone(), Arc::new(self))
-    }
-}
-
-impl AsRef<[u8]> for Output {
-    fn as_ref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.shape.size_bytes()]
     }
 }
 

@@ -104,6 +104,8 @@ impl<'t> Parser<'t> {
     }
 
     fn operation(&mut self, op: &mut Operation) -> Result<()> {
+        // Nobody may be waiting for this compile any more.
+        crate::pool::check()?;
         let head = self.head(op)?;
         match head.generic {
             true => self.generic_form(op),

@@ -50,7 +50,7 @@ impl<W: Send + 'static> Batcher<W> {
 
 /// Keeps time for the members that wait, since all the compute threads may be busy.
 fn watch<W: Send + 'static>(meeting: Arc<Meeting<W>>) {
-    background::handle().spawn(async move {
+    background::spawn(async move {
         while let Some(next) = meeting.review(Instant::now()) {
             background::sleep_until(next).await;
         }

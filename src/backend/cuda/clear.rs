@@ -1,0 +1,25 @@
+//! Zeroing a block that the application has allocated for itself.
+
+use std::sync::Arc;
+
+use super::driver::{self, Context, Health, cu};
+use crate::error::Result;
+use crate::memory::{DeviceMemory, DeviceStream};
+
+/// Sets `block` to zeros in the order of its allocator's `stream`, and waits for that.
+///
+/// # Safety
+///
+/// The block must be memory of the stream's device that nothing else uses.
+pub(in crate::backend) unsafe fn clear(stream: DeviceStream, block: DeviceMemory) -> Result<()> {
+    let health = Arc::<Health>::default();
+    driver::start(&health)?;
+    let context = Context::retain(&health, stream.ordinal())?;
+    let _bound = context.bind()?;
+    let queue = std::ptr::with_exposed_provenance_mut(stream.handle());
+    // SAFETY: the caller vouches for the block, and its allocator for the stream.
+    unsafe {
+        cu!(context, cuMemsetD8Async(block.address() as u64, 0, block.size_bytes(), queue))?;
+        cu!(context, cuStreamSynchronize(queue))
+    }
+}
