@@ -161,6 +161,28 @@ fn complex_loops_agree_with_the_evaluator() {
     }
 }
 
+#[test]
+fn complex_powers_at_zero_and_infinity_agree_with_the_evaluator() {
+    let parts = [0.0, 1.0, -1.0, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let count = parts.len();
+    for element in [ElementType::C64, ElementType::C128] {
+        // Every base meets every exponent.
+        let arguments = [1, count * count].map(|period| {
+            let mut indices = (0..).map(|index: usize| index / period);
+            literal(Shape::new(element, [count.pow(4)]), || {
+                let index = indices.next().unwrap();
+                let [re, im] = [index % count, index / count % count].map(|at| parts[at]);
+                Scalar::Complex(num_complex::Complex64::new(re, im))
+            })
+        });
+        let mut builder = GraphBuilder::new();
+        let pair = arguments.each_ref().map(|argument| builder.parameter(argument.shape().clone()));
+        let power = builder.value(Op::Binary(BinaryOp::Power), &pair).unwrap();
+        let module = module(builder.finish(vec![power]));
+        check(&clients(), element.name(), &module, &arguments, (1e-6, 1.0));
+    }
+}
+
 /// The loop takes one element at a time, for long enough to be compiled to machine code midway.
 #[test]
 fn scalar_loops_agree_with_vector_loops() {

@@ -9,6 +9,7 @@ mod patterns;
 mod plans;
 mod products;
 mod programs;
+mod totals;
 
 use std::sync::Arc;
 

@@ -113,6 +113,9 @@ impl Emitter {
         if let Some(results) = self.expand(&op, operands)? {
             return Ok(results);
         }
+        if let Some(results) = self.protect_totals(&op, operands)? {
+            return Ok(results);
+        }
         if let Some(result) = self.sink_transpose(&op, operands)? {
             return Ok(smallvec![result]);
         }

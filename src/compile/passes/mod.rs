@@ -1,7 +1,7 @@
 //! Rewrites of the graph that hold on every back end.
 //!
 //! Each pass builds a new graph from the old one, so every op is verified again as it is made. No
-//! rewrite changes which results are NaN or infinite.
+//! rewrite changes which results are NaN or infinite, except that a wider total may not overflow.
 
 mod algebra;
 mod control;
@@ -12,6 +12,7 @@ mod expand;
 mod layout;
 mod lookup;
 mod phases;
+mod totals;
 
 pub(super) use algebra::inverse;
 pub(super) use control::simplify;

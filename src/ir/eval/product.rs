@@ -78,17 +78,47 @@ fn widen<T: Wide>(operand: Elements, axes: &[usize]) -> Result<Vec<T>> {
     scratch(Offsets::along(operand.dims(), axes).map(|offset| T::unwrap(operand.get(offset))))
 }
 
-fn add_scaled<T: Wide>(sums: &mut [T], scale: T, row: &[T]) {
-    for (sum, &value) in sums.iter_mut().zip(row) {
-        *sum += scale * value;
-    }
+/// The sums for one row of a result. Terms are gathered a block at a time, so that the error of a
+/// long sum stays near that of a short one.
+struct Sums<T> {
+    earlier: Vec<T>,
+    recent: Vec<T>,
+    recent_terms: usize,
 }
 
-/// Writes row `row` of `output`, and clears `sums` for the next.
-fn flush<T: Wide>(sums: &mut [T], output: &mut Output, row: usize) {
-    let start = row * sums.len();
-    for (i, sum) in sums.iter_mut().enumerate() {
-        output.set(start + i, std::mem::replace(sum, T::zero()).wrap());
+impl<T: Wide> Sums<T> {
+    const BLOCK_TERMS: usize = 1024;
+
+    fn new(length: usize) -> Result<Self> {
+        let zeros = || scratch((0..length).map(|_| T::zero()));
+        Ok(Self { earlier: zeros()?, recent: zeros()?, recent_terms: 0 })
+    }
+
+    /// Adds a multiple of `values` to the sums from `first` on.
+    fn add_scaled(&mut self, first: usize, scale: T, values: &[T]) {
+        for (sum, &value) in self.recent[first..].iter_mut().zip(values) {
+            *sum += scale * value;
+        }
+        self.recent_terms += 1;
+        if self.recent_terms == Self::BLOCK_TERMS {
+            self.end_block();
+        }
+    }
+
+    fn end_block(&mut self) {
+        for (earlier, recent) in self.earlier.iter_mut().zip(&mut self.recent) {
+            *earlier += std::mem::replace(recent, T::zero());
+        }
+        self.recent_terms = 0;
+    }
+
+    /// Writes row `row` of `output`, and starts afresh.
+    fn flush(&mut self, output: &mut Output, row: usize) {
+        self.end_block();
+        let start = row * self.earlier.len();
+        for (i, sum) in self.earlier.iter_mut().enumerate() {
+            output.set(start + i, std::mem::replace(sum, T::zero()).wrap());
+        }
     }
 }
 
@@ -105,12 +135,12 @@ fn wide_dot<T: Wide>(
     let (m, k, n) = (count(lhs, &rows), count(lhs, lhs_contracting), count(rhs, &columns));
     let a = widen::<T>(lhs, &[&lhs_batch[..], &rows, lhs_contracting].concat())?;
     let b = widen::<T>(rhs, &[&rhs_batch[..], rhs_contracting, &columns].concat())?;
-    let mut sums = scratch((0..n).map(|_| T::zero()))?;
+    let mut sums = Sums::new(n)?;
     for (row, scales) in a.chunks_exact(k).enumerate() {
         for (&scale, values) in scales.iter().zip(b[row / m * k * n..].chunks_exact(n)) {
-            add_scaled(&mut sums, scale, values);
+            sums.add_scaled(0, scale, values);
         }
-        flush(&mut sums, output, row);
+        sums.flush(output, row);
     }
     Ok(())
 }
@@ -129,18 +159,18 @@ fn wide_convolution<T: Wide>(
         (features / spec.feature_groups, outputs / spec.feature_groups);
     let places: usize = output.dims()[1..rank - 1].iter().product();
     let sliding = Sliding::new(&input.dims()[1..], &spec.window, &output.dims()[1..]);
-    let mut sums = scratch((0..outputs).map(|_| T::zero()))?;
+    let mut sums = Sums::new(outputs)?;
     for (batch, image) in pixels.chunks_exact(pixels.len() / input.dims()[0]).enumerate() {
         for place in 0..places {
             sliding.visit(place, &mut |pixel, tap| {
                 for (feature, &scale) in image[pixel * features..][..features].iter().enumerate() {
                     let row = &weights[(tap * group_inputs + feature % group_inputs) * outputs..];
                     let first = feature / group_inputs * group_outputs;
-                    add_scaled(&mut sums[first..][..group_outputs], scale, &row[first..]);
+                    sums.add_scaled(first, scale, &row[first..][..group_outputs]);
                 }
                 Ok(())
             })?;
-            flush(&mut sums, output, batch * places + place);
+            sums.flush(output, batch * places + place);
         }
     }
     Ok(())

@@ -1,6 +1,9 @@
 //! Ops that combine elements with a computation, in row-major order from the initial value.
 //!
-//! A plain sum or product of floats is kept in `f64`, and rounded once to its type.
+//! A plain sum or product of floats is kept in `f64`, and rounded once to its type. The sum of a
+//! reduction also hands what each addition rounds away on to the next.
+
+use num_complex::Complex64;
 
 use super::computation::Function;
 use super::storage::{Elements, Offsets, Output, scratch};
@@ -32,6 +35,29 @@ impl<'a> Unrounded<'a> {
     fn combine(self, total: Scalar, term: Scalar) -> Scalar {
         arithmetic::compute(self.op, self.element, &[total, term, term])
     }
+
+    /// Like [`Self::combine`], given the excess that earlier roundings have left in a sum.
+    fn combine_compensated(self, total: Scalar, excess: &mut Complex64, term: Scalar) -> Scalar {
+        match (self.op, total) {
+            (Op::Binary(BinaryOp::Add), Scalar::Float(total)) => {
+                Scalar::Float(add_compensated(total, &mut excess.re, term.float()))
+            }
+            (Op::Binary(BinaryOp::Add), Scalar::Complex(total)) => Scalar::Complex(Complex64::new(
+                add_compensated(total.re, &mut excess.re, term.complex().re),
+                add_compensated(total.im, &mut excess.im, term.complex().im),
+            )),
+            _ => self.combine(total, term),
+        }
+    }
+}
+
+fn add_compensated(before: f64, excess: &mut f64, term: f64) -> f64 {
+    let due = term - *excess;
+    let total = before + due;
+    let taken = total - before;
+    let error = (taken - due) + ((total - taken) - before);
+    *excess = if error.is_finite() { error } else { 0.0 };
+    total
 }
 
 /// The running values of a reduction of several inputs.
@@ -41,16 +67,19 @@ struct Accumulator<'a> {
     body: Function<'a>,
     unrounded: Vec<Option<Unrounded<'a>>>,
     values: Vec<Scalar>,
+    excesses: Vec<Complex64>,
 }
 
 impl<'a> Accumulator<'a> {
     fn new(operands: &'a [Elements<'a>], body: &'a Graph) -> Self {
         let (inputs, initial) = operands.split_at(operands.len() / 2);
         let unrounded = (0..inputs.len()).map(|input| Unrounded::of(body, input)).collect();
-        Self { inputs, initial, body: Function::new(body), unrounded, values: Vec::new() }
+        let excesses = vec![Complex64::ZERO; inputs.len()];
+        Self { inputs, initial, body: Function::new(body), unrounded, values: Vec::new(), excesses }
     }
 
     fn reset(&mut self) {
+        self.excesses.fill(Complex64::ZERO);
         self.values.clear();
         self.values.extend(self.initial.iter().map(|value| value.get(0)));
     }
@@ -66,7 +95,10 @@ impl<'a> Accumulator<'a> {
         self.body.call()?;
         for (i, value) in self.values.iter_mut().enumerate() {
             *value = match self.unrounded[i] {
-                Some(unrounded) => unrounded.combine(*value, self.inputs[i].get(offset)),
+                Some(unrounded) => {
+                    let term = self.inputs[i].get(offset);
+                    unrounded.combine_compensated(*value, &mut self.excesses[i], term)
+                }
                 None => self.body.result(i),
             };
         }

@@ -1,6 +1,8 @@
 //! Eigenvalues and eigenvectors of any square matrix, by `faer` in double precision.
 //!
 //! A real matrix stays real throughout, so its eigenvalues are exactly real or exactly conjugate.
+//! `faer`'s vectors overflow for a defective matrix, and can lose digits for a steeply graded one.
+//! So they are checked, and found again from a Schur form if they are wrong.
 
 use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{self, ComputeEigenvectors};
@@ -10,14 +12,14 @@ use num_complex::Complex64;
 use super::blocks::transpose;
 use super::field::{Field, all_finite, length, unit_scale};
 use super::spectral::{diagonal, scale_to_unit};
-use super::{Member, Method, Problem, fill_nan, room, zeros};
+use super::{Member, Method, Problem, eigenvectors, fill_nan, room, zeros};
 use crate::ir::Linalg;
 
 pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
     let yes = ComputeEigenvectors::Yes;
     let inner = evd::evd_scratch::<T::Wide>(n, yes, yes, Par::Seq, Default::default());
     let own = room::<T::Wide>(&[n * n; 3]).and(room::<Complex64>(&[n; 4]));
-    Method { run: eig::<T>, workspace: own.and(inner) }
+    Method { run: eig::<T>, workspace: own.and(inner.or(eigenvectors::workspace::<T::Wide>(n))) }
 }
 
 fn eig<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
@@ -38,7 +40,10 @@ fn eig<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
     let (values, stack) = zeros(stack, n);
     let (left_vectors, stack) = zeros::<T::Wide>(stack, if left { n * n } else { 0 });
     let (right_vectors, stack) = zeros::<T::Wide>(stack, if right { n * n } else { 0 });
-    if !decompose(a, values, [left_vectors, right_vectors], stack) {
+    let is_right = decompose(a, values, [left_vectors, right_vectors], stack)
+        && are_eigenvectors(a, values, left_vectors, true, stack)
+        && are_eigenvectors(a, values, right_vectors, false, stack);
+    if !is_right && !eigenvectors::decompose(a, values, [left_vectors, right_vectors], stack) {
         return results.into_iter().for_each(fill_nan);
     }
 
@@ -138,6 +143,38 @@ fn decompose<T: Field>(
     );
     (0..n).for_each(|i| values[i] = Complex64::new(re[i], im[i]));
     outcome.is_ok()
+}
+
+/// Whether the residual of each vector, if there are any, is small along one arbitrary direction.
+/// That takes no matrix product.
+fn are_eigenvectors<T: Field>(
+    a: &[T],
+    values: &[Complex64],
+    found: &[T],
+    are_left: bool,
+    stack: &mut MemStack,
+) -> bool {
+    if found.is_empty() {
+        return true;
+    }
+    let n = values.len();
+    let direction = |i: usize| 1.0 + (0.618 * i as f64).fract();
+    // Left vectors are right vectors of the adjoint.
+    let entry = |i: usize, j: usize| if are_left { a[i * n + j].conjugate() } else { a[j * n + i] };
+    let (image, stack) = zeros::<Complex64>(stack, n);
+    for (j, sum) in image.iter_mut().enumerate() {
+        *sum = (0..n).map(|i| entry(i, j).cast::<Complex64>() * direction(i)).sum();
+    }
+
+    let allowed = 16.0 * n as f64 * f64::EPSILON * length(a);
+    let (vector, _) = zeros(stack, n);
+    (0..n).all(|j| {
+        unpack(found, values, j, vector);
+        normalise(vector);
+        let value = if are_left { values[j].conj() } else { values[j] };
+        let terms = (0..n).map(|i| (image[i] - value * direction(i)) * vector[i]);
+        terms.sum::<Complex64>().norm() <= allowed
+    })
 }
 
 /// Reads eigenvector `j`. For a real matrix, two columns hold the parts of a conjugate pair's first.

@@ -7,6 +7,7 @@
 mod blocks;
 mod cholesky;
 mod eigen;
+mod eigenvectors;
 mod field;
 mod hessenberg;
 mod lu;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use faer::dyn_stack::MemStack;
+use faer::dyn_stack::{MemStack, StackReq};
 use num_complex::Complex64;
 
 use super::blocks::transpose;
@@ -18,8 +18,8 @@ const PATIENCE: usize = 10;
 const MOST_SWEEPS: usize = 30 * PATIENCE;
 
 pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
-    let workspace = room::<T::Wide>(&[n * n, n * n, n, n]);
-    Method { run: schur::<T>, workspace: workspace.and(Reflectors::<T::Wide>::workspace(n, n)) }
+    let workspace = room::<T::Wide>(&[n * n, n * n]).and(Form::<T::Wide>::workspace(n));
+    Method { run: schur::<T>, workspace }
 }
 
 fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
@@ -28,19 +28,15 @@ fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mu
     let (t, stack) = zeros::<T::Wide>(stack, n * n);
     let (z, stack) = zeros(stack, n * n);
     transpose(given, n, t, |entry| entry.cast::<T::Wide>().scaled(factor));
-    let mut form = Form { t, z, n };
-    let found = all_finite(given) && {
-        form.reduce(stack);
-        form.iterate()
-    };
+    let form = all_finite(given).then(|| Form::find(t, z, n, stack)).flatten();
 
     let [triangle, vectors] = [0, 1].map(|position| member.result::<T>(position));
     let values = member.result::<T::Part>(2);
-    if !found {
+    let Some(form) = form else {
         fill_nan(triangle);
         fill_nan(vectors);
         return fill_nan(values);
-    }
+    };
     transpose(form.t, n, triangle, |entry| entry.scaled(1.0 / factor).cast());
     transpose(form.z, n, vectors, Field::cast);
     for (i, parts) in values.as_chunks_mut().0.iter_mut().enumerate() {
@@ -50,14 +46,34 @@ fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mu
 }
 
 /// T and Z, column-major.
-struct Form<'a, T> {
+pub(super) struct Form<'a, T> {
     t: &'a mut [T],
     z: &'a mut [T],
     n: usize,
 }
 
-impl<T: Field> Form<'_, T> {
-    fn at(&self, row: usize, column: usize) -> T {
+impl<'a, T: Field> Form<'a, T> {
+    pub(super) fn workspace(n: usize) -> StackReq {
+        room::<T>(&[n, n]).and(Reflectors::<T>::workspace(n, n))
+    }
+
+    /// Turns a matrix whose entries are about 1 into T, unless the iteration fails.
+    pub(super) fn find(
+        t: &'a mut [T],
+        z: &'a mut [T],
+        n: usize,
+        stack: &mut MemStack,
+    ) -> Option<Self> {
+        let mut form = Self { t, z, n };
+        form.reduce(stack);
+        form.iterate().then_some(form)
+    }
+
+    pub(super) fn vectors(&self) -> &[T] {
+        self.z
+    }
+
+    pub(super) fn at(&self, row: usize, column: usize) -> T {
         self.t[column * self.n + row]
     }
 
@@ -70,7 +86,7 @@ impl<T: Field> Form<'_, T> {
         [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(i, j)| self.at(first + i, first + j))
     }
 
-    fn eigenvalue(&self, i: usize) -> Complex64 {
+    pub(super) fn eigenvalue(&self, i: usize) -> Complex64 {
         let spread = |first: usize| {
             let [_, above, below, _] = self.block(first);
             above.size().sqrt() * below.size().sqrt()

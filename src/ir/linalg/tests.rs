@@ -25,11 +25,13 @@ enum Kind {
     Graded,
     /// A permutation, on which QR steps with the usual shifts make no progress.
     Cycle,
+    /// A Jordan block, which has only one eigenvector.
+    Defective,
 }
 
-use Kind::{Cycle, Graded, Huge, Ones, Random, RankTwo, Tiny, Zeros};
+use Kind::{Cycle, Defective, Graded, Huge, Ones, Random, RankTwo, Tiny, Zeros};
 
-const KINDS: [Kind; 8] = [Random, Ones, Zeros, RankTwo, Tiny, Huge, Graded, Cycle];
+const KINDS: [Kind; 9] = [Random, Ones, Zeros, RankTwo, Tiny, Huge, Graded, Cycle, Defective];
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -85,6 +87,7 @@ impl Case {
             RankTwo => self.random(m, 2) * self.random(2, n),
             Graded => Mat::from_fn(m, n, |i, j| random[(i, j)] * 0.125f64.powi(i as i32)),
             Cycle => Mat::from_fn(m, n, |i, j| f64::from(i == (j + 1) % n).into()),
+            Defective => Mat::from_fn(m, n, |i, j| f64::from(j == i || j == i + 1).into()),
         }
     }
 
@@ -416,23 +419,50 @@ fn singular_vectors_are_orthonormal() {
     }
 }
 
+#[track_caller]
+fn check_eigenvectors(case: Case, a: &Matrix) {
+    let [values, left, right] = apply(Linalg::Eig { left: true, right: true }, &[case.operand(a)]);
+    let d = diagonal(&case.unscaled(&values), case.n, case.n);
+    let [left, right] = [left, right].map(|vectors| read(&vectors));
+    // Balancing, which protects the eigenvalues, costs the vectors of a graded matrix some digits.
+    let lenient =
+        if case.kind == Graded { Case { element: ElementType::F32, ..case } } else { case };
+    lenient.assert_close("A V", &(a * &right), &(&right * &d));
+    lenient.assert_close("U* A", &(left.adjoint() * a), &(&d * left.adjoint()));
+    let lengths = Mat::from_fn(2, case.n, |side, j| [&left, &right][side].col(j).norm_l2().into());
+    case.assert_close("a length", &lengths, &Mat::ones(2, case.n));
+}
+
 #[test]
 fn eigenvectors_have_length_one_on_both_sides() {
     for case in cases(&SQUARES, [40, 40]) {
-        let a = case.matrix();
-        let [values, left, right] =
-            apply(Linalg::Eig { left: true, right: true }, &[case.operand(&a)]);
-        let d = diagonal(&case.unscaled(&values), case.n, case.n);
-        let [left, right] = [left, right].map(|vectors| read(&vectors));
-        // Balancing, which protects the eigenvalues, costs the vectors of a graded matrix some digits.
-        let lenient =
-            if case.kind == Graded { Case { element: ElementType::F32, ..case } } else { case };
-        lenient.assert_close("A V", &(&a * &right), &(&right * &d));
-        lenient.assert_close("U* A", &(left.adjoint() * &a), &(&d * left.adjoint()));
-        let lengths =
-            Mat::from_fn(2, case.n, |side, j| [&left, &right][side].col(j).norm_l2().into());
-        case.assert_close("a length", &lengths, &Mat::ones(2, case.n));
+        check_eigenvectors(case, &case.matrix());
     }
+}
+
+/// The matrix is in Schur form already: a few ordinary blocks, and then one rotation many times.
+#[test]
+fn eigenvectors_stay_finite_when_a_complex_pair_is_defective() {
+    for element in ELEMENTS {
+        let case = Case { element, kind: Defective, m: 55, n: 55 };
+        let mut a = keep(&case.random(55, 55), |i, j| i <= j);
+        for first in (1..55).step_by(2) {
+            let turn = if first < 6 { first as f64 } else { 0.5 };
+            a[(first, first)] = Complex64::ONE;
+            a[(first, first + 1)] = turn.into();
+            a[(first + 1, first)] = (-turn).into();
+            a[(first + 1, first + 1)] = Complex64::ONE;
+        }
+        check_eigenvectors(case, &a);
+    }
+}
+
+#[test]
+fn eigenvectors_keep_their_digits_when_rows_and_columns_are_steeply_graded() {
+    let case = Case { element: ElementType::C128, kind: Random, m: 30, n: 30 };
+    let random = case.matrix();
+    let graded = |i, j| random[(i, j)] * 1e-4f64.powi((i + j) as i32);
+    check_eigenvectors(case, &Mat::from_fn(30, 30, graded));
 }
 
 #[test]

@@ -199,6 +199,8 @@ pub(super) fn sort(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> R
 }
 
 pub(super) fn top_k(op: &Operation) -> Result<Op> {
+    let largest = op.attributes.get("largest").is_none() || op.attributes.flag("largest")?;
+    ensure!(largest, Unsupported, "taking the smallest is not supported");
     Ok(Op::TopK { k: op.attributes.index("k")? })
 }
 

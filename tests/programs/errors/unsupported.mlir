@@ -103,3 +103,37 @@ func.func @main(%x: tensor<f32>, %root: tensor<1xi32>) {
   %0 = "stablehlo.collective_broadcast"(%x, %root) {has_dynamic_root, replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<f32>, tensor<1xi32>) -> tensor<f32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) {
+  // error: taking the smallest is not supported
+  %least:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 2 : i64, largest = false}} : (tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>)
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<2x2xf32>) {
+  // error: @lapack_sgees_ffi: sorting the eigenvalues is not supported
+  %s:6 = stablehlo.custom_call @lapack_sgees_ffi(%a) {mhlo.backend_config = {mode = 86 : ui8, sort = 83 : ui8}} : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<i32>, tensor<i32>)
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<3x3xf32>) {
+  // error: @lapack_sgehrd_ffi: only a whole matrix can be reduced
+  %h:3 = stablehlo.custom_call @lapack_sgehrd_ffi(%a) {mhlo.backend_config = {low = 2 : i32, high = 3 : i32}} : (tensor<3x3xf32>) -> (tensor<3x3xf32>, tensor<2xf32>, tensor<i32>)
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<2x2xf32>) {
+  // error: unsupported custom call @cusolver_getrf_ffi
+  %lu:3 = stablehlo.custom_call @cusolver_getrf_ffi(%a) : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2xi32>, tensor<i32>)
+  // error: unsupported custom call @lapack_spotrf
+  %l:2 = stablehlo.custom_call @lapack_spotrf(%a) : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<i32>)
+  return
+}

@@ -66,3 +66,16 @@ func.func @batch_norm_in_f16() {
   // expect %g#1 = dense<0.0> : tensor<1xf16>
   return
 }
+
+// Added one by one, these come to 1000.0000000001588.
+func.func @sums_in_f64() {
+  %steps = stablehlo.constant dense<0.1> : tensor<10000xf64>
+  %zero = stablehlo.constant dense<0.0> : tensor<f64>
+  %sum = stablehlo.reduce(%steps init: %zero) applies stablehlo.add across dimensions = [0] : (tensor<10000xf64>, tensor<f64>) -> tensor<f64>
+  // expect %sum = dense<1000.0> : tensor<f64>
+  %terms = stablehlo.constant dense<[[1.0, 0x7FF0000000000000, 1.0], [-0.0, -0.0, -0.0]]> : tensor<2x3xf64>
+  %nothing = stablehlo.constant dense<-0.0> : tensor<f64>
+  %special = stablehlo.reduce(%terms init: %nothing) applies stablehlo.add across dimensions = [1] : (tensor<2x3xf64>, tensor<f64>) -> tensor<2xf64>
+  // expect %special = dense<[0x7FF0000000000000, -0.0]> : tensor<2xf64>
+  return
+}

@@ -26,6 +26,10 @@ inline double complex_imag(Wide z) { return z.im; }
 inline Wide complex_negate(Wide z) { return {-z.re, -z.im}; }
 inline Wide complex_sign(Wide z) { return is_zero(z) ? z : unscaled(z, complex_abs(z)); }
 inline Wide complex_add(Wide a, Wide b) { return {a.re + b.re, a.im + b.im}; }
+inline void add_compensated(Wide& total, Wide& excess, Wide term) {
+    add_compensated(total.re, excess.re, term.re);
+    add_compensated(total.im, excess.im, term.im);
+}
 inline Wide complex_subtract(Wide a, Wide b) { return {a.re - b.re, a.im - b.im}; }
 inline Wide complex_multiply(Wide a, Wide b) {
     return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
@@ -74,9 +78,13 @@ inline Wide complex_logistic(Wide z) {
     return complex_divide({1, 0}, complex_add({1, 0}, complex_exponential(complex_negate(z))));
 }
 inline Wide complex_power(Wide a, Wide b) {
-    if (is_zero(b)) return {1, 0};
-    if (is_zero(a) && b.re > 0) return {0, 0};
-    return complex_exponential(complex_multiply(b, complex_log(a)));
+    if (is_zero(b) || a == Wide{1, 0}) return {1, 0};
+    const bool is_infinity = a == Wide{infinity(), 0} && b.im == 0;
+    if ((is_zero(a) && b.re > 0) || (is_infinity && b.re < 0)) return {0, 0};
+    if (is_infinity && b.re > 0) return {infinity(), 0};
+    const Wide exponent = complex_multiply(b, complex_log(a));
+    if (float_is_finite(exponent.im)) return complex_exponential(exponent);
+    return {exponent.im - exponent.im, exponent.im - exponent.im};
 }
 
 inline Wide complex_sine(Wide z) { return {sin(z.re) * cosh(z.im), cos(z.re) * sinh(z.im)}; }

@@ -3,6 +3,7 @@
 //! Neighbouring threads always take neighbouring indices. A thread past the end repeats the last
 //! index and discards what it gets, so that loads need no branch and every thread meets the barriers.
 
+use super::total::Total;
 use super::writer::{Writer, emit, position};
 use super::{BLOCK, Generator, scalar};
 use crate::compile::kernel::{Expr, ExprKind, Fold, Fusion};
@@ -122,13 +123,14 @@ impl Generator {
         let partial = (parts > 1).then(|| self.scratch(element, &[parts, results]));
 
         let mut w = Writer::new(blocks * parts, fusion.count);
-        let (tile, total) = (width * height, fusion.exprs.len());
+        let tile = width * height;
         let result = w.pointer(partial.as_ref().map_or(fold.result, |view| view.place), element);
         emit!(w, "const I part = block / {blocks}, y = thread % {tile} / {width};");
         let in_block = format!("thread / {tile} * {width} + thread % {width}");
         emit!(w, "const I o = block % {blocks} * {per_block} + {in_block};");
-        begin_total(&mut w, total, op, element);
         let step = parts * height;
+        let total = Total::new("total", op, element, reduced.div_ceil(step));
+        total.begin(&mut w, element, &scalar::constant(&identity(op, element)));
         emit!(
             w,
             "if (o < {results}) for (I r = part * {height} + y; r < {reduced}; r += {step}) {{"
@@ -139,9 +141,10 @@ impl Generator {
             let to = w.view(&store.view).at("i");
             emit!(w, "{to} = v{};", store.expr);
         }
-        emit!(w, "v{total} = op{total}(v{total}, v{expr});\n}}");
-        emit!(w, "v{total} = combine<{width}, {height}>(v{total}, op{total});");
-        emit!(w, "if (o < {results} && y == 0) {result}[part * {results} + o] = v{total};");
+        total.add(&mut w, element, &format!("v{expr}"));
+        emit!(w, "}}\nconst auto op = {};", scalar::combiner(op, element));
+        emit!(w, "const auto all = combine<{width}, {height}>({}, op);", total.value(element));
+        emit!(w, "if (o < {results} && y == 0) {result}[part * {results} + o] = all;");
         self.launch(w);
 
         if let Some(partial) = partial {

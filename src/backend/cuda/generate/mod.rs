@@ -12,6 +12,7 @@ mod product;
 mod reduction;
 mod scalar;
 mod sort;
+mod total;
 mod writer;
 
 use std::fmt::Write;

@@ -167,6 +167,14 @@ FLOAT_OP float_minimum(T x, T y) { return x != x ? x : y != y || total_key(y) < 
 template <class T> inline bool float_is_finite(T x) { return float_abs(x) < (T)infinity(); }
 template <class T> inline Complex<T> float_complex(T x, T y) { return {x, y}; }
 
+// Adds a term, less the excess that earlier roundings left in the total, and finds the new excess.
+template <class T> inline void add_compensated(T& total, T& excess, T term) {
+    const T before = total, due = term - excess;
+    total = before + due;
+    const T taken = total - before, error = (taken - due) + ((total - taken) - before);
+    excess = float_is_finite(error) ? error : 0;
+}
+
 // Rounds away the low `dropped` bits of a magnitude, to even.
 template <class T> inline T drop_bits(T bits, int dropped) {
     return ((u64)bits + (1ull << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped;

@@ -85,7 +85,7 @@ pub(super) fn constant(literal: &Literal) -> String {
     format!("{}{{{}, {}}}", storage(element), real(element.real(), re), real(element.real(), im))
 }
 
-/// An elementwise op on `operands`, which are names, and of which the last is an `element`.
+/// An elementwise op on `operands`, which need no brackets, and of which the last is an `element`.
 pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> String {
     let wide: Vec<_> = operands.iter().map(|x| widen(element, x)).collect();
     let call = |name: &str| {
