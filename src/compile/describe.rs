@@ -63,6 +63,11 @@ impl fmt::Display for Kernel {
                     (&convolution.input.shape, convolution.weights.layout.dims());
                 write!(f, "convolution {input} with {weights:?} -> {}", convolution.result.shape)
             }
+            Self::Looped(looped) => {
+                let operands = looped.operands.iter().map(|operand| operand.shape.to_string());
+                let operands = operands.collect::<Vec<_>>().join(", ");
+                write!(f, "{} ({operands}) -> ({})", looped.op.name(), shapes(&looped.results))
+            }
             Self::Op { op, operands, results } => {
                 write!(f, "{} ({}) -> ({})", op.name(), shapes(operands), shapes(results))
             }

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::plan::{Place, Slot};
 use super::view::{Layout, View};
-use crate::ir::{self, BinaryOp, Op};
-use crate::tensor::{ElementType, Literal};
+use crate::ir::{self, BinaryOp, Graph, Op, Window};
+use crate::tensor::{ElementType, Literal, Shape};
 
 #[derive(Debug)]
 pub(crate) enum Kernel {
@@ -18,8 +18,10 @@ pub(crate) enum Kernel {
     },
     Product(Box<Product>),
     Convolution(Box<Convolution>),
-    /// Any other op, on dense tensors, of which some may be empty. A back end that has no kernel
-    /// for it uses the reference evaluator. A scatter's results are the very slots of its inputs.
+    Looped(Box<Looped>),
+    /// Any other op, on dense tensors, of which some may be empty: sorts, transforms and
+    /// factorisations, and the few that no nest can spell. A scatter's results are the very slots
+    /// of its inputs.
     Op {
         op: Op,
         operands: Vec<Slot>,
@@ -41,6 +43,9 @@ impl Kernel {
             Self::Convolution(convolution) => {
                 convolution.result.shape.element_count().saturating_mul(convolution.depth())
             }
+            Self::Looped(looped) => looped.work(),
+            // A body that has a loop may never end.
+            Self::Op { op, .. } if op.computations().into_iter().any(has_loop) => usize::MAX,
             // The work of a general op can be quadratic in its sizes.
             Self::Op { operands, results, .. } => {
                 let counts = operands.iter().chain(results).map(|slot| slot.shape.element_count());
@@ -49,6 +54,68 @@ impl Kernel {
         };
         work.saturating_add(START_NS) as u64
     }
+}
+
+fn has_loop(body: &Graph) -> bool {
+    body.nodes()
+        .any(|node| node.op == Op::While || node.op.computations().into_iter().any(has_loop))
+}
+
+/// A reduction, window, gather, scatter, convolution or special function, as a loop nest.
+///
+/// The results of a scatter start out as its inputs, which are not among the operands. That of a
+/// select-and-scatter starts out as its initial value.
+#[derive(Debug)]
+pub(crate) struct Looped {
+    pub op: Op,
+    pub operands: Vec<Operand>,
+    pub results: Vec<Slot>,
+}
+
+impl Looped {
+    /// The results that are also the op's first operands.
+    pub(crate) fn updated(&self) -> &[Slot] {
+        if matches!(self.op, Op::Scatter { .. }) { &self.results } else { &[] }
+    }
+
+    fn work(&self) -> usize {
+        let count = |at: usize| self.operands[at].shape.element_count();
+        let results = self.results[0].shape.element_count();
+        let taps = |window: &[Window]| window.iter().map(|w| w.size).fold(1, usize::saturating_mul);
+        let points = match &self.op {
+            Op::Reduce { .. } => count(0),
+            Op::ReduceWindow { window, .. } => {
+                match Window::cumulative(window, self.operands[0].shape.dims()) {
+                    Some(_) => results,
+                    None => results.saturating_mul(taps(window)),
+                }
+            }
+            Op::SelectAndScatter { window, .. } => count(1).saturating_mul(taps(window)),
+            Op::Scatter { .. } => count(1),
+            Op::Convolution(_) => results.saturating_mul(count(1)),
+            Op::Special(_) => results.saturating_mul(100),
+            _ => results,
+        };
+        let bodies: usize = self.op.computations().iter().map(|body| body.node_count()).sum();
+        points.saturating_mul(4 + bodies)
+    }
+}
+
+/// A tensor that need not be dense, nor in memory at all.
+#[derive(Debug)]
+pub(crate) struct Operand {
+    /// The values are converted to its element type.
+    pub shape: Shape,
+    pub values: Values,
+}
+
+#[derive(Debug)]
+pub(crate) enum Values {
+    Memory(View),
+    /// The same everywhere.
+    Scalar(Literal),
+    /// The layout's positions themselves.
+    Positions(Layout),
 }
 
 /// Elementwise ops and reductions that share one pass over the indices `0..count`.

@@ -1,18 +1,21 @@
 //! From a verified module to a plan that any back end can run.
 //!
 //! [`optimise`] rewrites the graph. [`plan`] then fuses its ops into kernels over draft buffers,
-//! removes the copies that in-place updates make needless, and gives each buffer its memory.
+//! removes the copies that in-place updates make needless, gives each buffer its memory, and
+//! verifies the outcome.
 
 mod buffers;
 mod copier;
 mod describe;
 pub(crate) mod kernel;
 mod lower;
+pub(crate) mod nest;
 mod passes;
 pub(crate) mod patterns;
 pub(crate) mod plan;
 mod sink;
 mod stored;
+pub(crate) mod verify;
 pub(crate) mod view;
 pub(crate) mod windows;
 
@@ -41,7 +44,7 @@ pub(crate) fn plan(module: &Module) -> Result<Plan> {
     let mut draft = lower::lower(module)?;
     let arena_bytes = buffers::assign(&mut draft)?;
     let (graph, main) = (&module.graph, module.graph.main());
-    Ok(Plan {
+    let plan = Plan {
         cost_ns: plan::cost_ns(&draft.steps),
         steps: draft.steps,
         origins: draft.origins,
@@ -50,5 +53,7 @@ pub(crate) fn plan(module: &Module) -> Result<Plan> {
         aliases: module.aliases.clone(),
         constants: draft.constants,
         arena_bytes,
-    })
+    };
+    verify::verify(&plan)?;
+    Ok(plan)
 }

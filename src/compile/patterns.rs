@@ -20,14 +20,6 @@ pub(crate) fn combiner(body: &Graph) -> Option<BinaryOp> {
     }
 }
 
-/// The op of a body that only compares its two parameters.
-pub(super) fn comparison(body: &Graph) -> Option<Op> {
-    let node = body.producer(*body.main().results.first()?)?;
-    let compares =
-        matches!(node.op, Op::Compare { .. }) && node.operands[..] == body.main().parameters;
-    compares.then(|| node.op.clone())
-}
-
 /// Whether a scatter's body replaces the old value with the update.
 pub(crate) fn overwrites(body: &Graph) -> bool {
     let main = body.main();

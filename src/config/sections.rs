@@ -50,6 +50,8 @@ section! {
         pub batch_products: bool,
         /// Whether 3 × 3 convolutions may use Winograd's algorithm, which is faster and less accurate.
         pub winograd: bool,
+        /// Whether kernels become machine code. Otherwise they are interpreted, with the same results.
+        pub machine_code: bool,
     }
 }
 

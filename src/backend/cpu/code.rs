@@ -1,41 +1,42 @@
 //! A plan's kernels prepared for this processor, and one execution of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{self, Poll};
 
+use smallvec::SmallVec;
+
 use super::batch::{Batcher, Key, Member, Ticket};
+use super::choice::routine_for;
 use super::context::{Context, Routine};
-use super::convolution::Convolving;
-use super::copy::Copying;
-use super::fusion::Fused;
-use super::indexing::Gathering;
+use super::generate::Bases;
+use super::generated::{Generated, Pace, Part};
 use super::isa::Level;
-use super::product::{Matrix, Products, Shareable, multiply_together};
-use super::reference::Reference;
-use super::scan::Scanning;
-use super::scatter::Scattering;
+use super::machine::Target;
+use super::product::{Matrix, Shareable, multiply_together};
 use super::scratch::Workspace;
-use super::sort::Sorting;
 use crate::backend::{Code, Frame, Run};
-use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Place, Plan, Step};
 use crate::config::CpuConfig;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, err};
 use crate::pool::{self, Pool, Task};
 
 /// Small kernels and jumps run back to back for about this long before the scheduler gets a say.
-const STRETCH_NS: u64 = 50_000;
+const STRETCH_NS: i64 = 50_000;
 
 pub(super) struct CpuCode {
     plan: Arc<Plan>,
-    level: Level,
+    target: Target,
     pool: Pool,
-    /// One for each step.
-    steps: Vec<Prepared>,
+    /// For each step, its routine if it has one.
+    routines: Vec<Option<Prepared>>,
+    /// The other kernels, and the jumps.
+    generated: Generated,
+    /// The same kernels one by one, made when an execution first asks for that.
+    generated_singly: OnceLock<Generated>,
     /// Present if the program has products that executions can share.
     batcher: Option<Batcher<Share>>,
-    /// The most that any kernel asks for.
-    scratch_bytes: usize,
+    /// The most that any routine asks for.
+    routine_bytes: usize,
 }
 
 /// One execution's part in a shared product.
@@ -46,109 +47,141 @@ struct Share {
     _frame: Arc<Frame>,
 }
 
-#[derive(Default)]
 struct Prepared {
-    routine: Option<Box<dyn Routine>>,
-    cost_ns: u64,
+    routine: Box<dyn Routine>,
+    cost_ns: i64,
     shareable: Option<Box<Shareable>>,
 }
 
 impl CpuCode {
-    pub(super) fn new(plan: &Arc<Plan>, level: Level, config: &CpuConfig, pool: &Pool) -> Self {
-        let prepared = |step: &Step| match step {
-            Step::Kernel(kernel) => Prepared {
-                routine: Some(prepare(kernel, level, config)),
-                cost_ns: kernel.cost_ns(),
-                shareable: Shareable::new(kernel, level)
-                    .filter(|_| config.batch_products)
-                    .map(Box::new),
-            },
-            _ => Prepared { cost_ns: 5, ..Prepared::default() },
+    pub(super) fn new(
+        plan: &Arc<Plan>,
+        level: Level,
+        config: &CpuConfig,
+        pool: &Pool,
+    ) -> Result<Self> {
+        let target = Target::new(level, config.machine_code);
+        let prepare = |step: &Step| {
+            let Step::Kernel(kernel) = step else { return Ok(None) };
+            let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
+            let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
+            let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
+            Ok(Some(Prepared { routine, cost_ns, shareable: shareable.map(Box::new) }))
         };
-        let steps: Vec<Prepared> = plan.steps.iter().map(prepared).collect();
-        let shareable = steps.iter().filter(|step| step.shareable.is_some()).count();
-        let batcher = (shareable > 0).then(|| Batcher::new(shareable));
-        let routines = steps.iter().filter_map(|step| step.routine.as_deref());
-        let most = routines.map(|routine| routine.scratch_bytes(pool.threads())).max();
-        let scratch_bytes = Workspace::size_bytes(most.unwrap_or(0));
-        Self { plan: Arc::clone(plan), level, pool: pool.clone(), steps, batcher, scratch_bytes }
+        let routines = plan.steps.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
+        let prepared = routines.iter().flatten();
+        let shareable = prepared.clone().filter(|each| each.shareable.is_some()).count();
+        let most_bytes = prepared.map(|each| each.routine.scratch_bytes(pool.threads())).max();
+        Ok(Self {
+            plan: Arc::clone(plan),
+            target,
+            pool: pool.clone(),
+            routines,
+            generated,
+            generated_singly: OnceLock::new(),
+            batcher: (shareable > 0).then(|| Batcher::new(shareable)),
+            routine_bytes: Workspace::size_bytes(most_bytes.unwrap_or(0)),
+        })
     }
 
-    /// Runs the kernel at `step`, and whatever small steps follow; gives the step to go on with.
+    fn generated_singly(&self) -> Result<&Generated> {
+        if let Some(generated) = self.generated_singly.get() {
+            return Ok(generated);
+        }
+        let has_routine = |at: usize| self.routines[at].is_some();
+        let generated = Generated::new(&self.plan, self.target, Pace::Singly, has_routine)?;
+        ensure!(
+            generated.arena_bytes == self.generated.arena_bytes,
+            Internal,
+            "the kernels need other memory when they run one by one"
+        );
+        Ok(self.generated_singly.get_or_init(|| generated))
+    }
+
+    /// Runs the kernel at `step` alone, unless it is a small one among others.
     ///
     /// # Safety
-    /// As for [`Routine::run`].
-    unsafe fn run_from(&self, mut step: usize, context: &Context) -> Result<usize> {
-        let mut spent_ns = 0;
-        while let Some(Prepared { routine, cost_ns, .. }) = self.steps.get(step) {
-            if spent_ns > 0 && cost_ns.saturating_add(spent_ns) > STRETCH_NS {
+    /// As for [`Routine::run`]; the arena must have the scratch space too, and `bases` be the
+    /// frame's table.
+    unsafe fn run_one(
+        &self,
+        generated: &Generated,
+        step: usize,
+        bases: &[usize],
+        context: &Context,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (&self.routines[step], generated.part(step)) {
+                (Some(prepared), _) => prepared.routine.run(context),
+                (_, Some(Part::Large(nests))) => {
+                    nests.iter().try_for_each(|nest| generated.run_large(nest, bases, context))
+                }
+                _ => Err(err!(Internal, "step {step} has no code of its own")),
+            }
+        }
+    }
+
+    /// Runs the kernel at `first`, and whatever small steps follow; gives the step to go on with.
+    ///
+    /// # Safety
+    /// As for [`Self::run_one`].
+    unsafe fn run_from(&self, first: usize, bases: &[usize], context: &Context) -> Result<usize> {
+        let generated = &self.generated;
+        let mut locals = None;
+        let mut budget_ns = STRETCH_NS;
+        let mut step = first;
+        let mut is_first = true;
+        while let Some(part) = generated.part(step).filter(|_| budget_ns >= 0) {
+            let cost_ns = match (&self.routines[step], part) {
+                (_, &Part::Small(entry)) => {
+                    let locals = locals.get_or_insert_with(|| generated.locals());
+                    // SAFETY: the caller's promise.
+                    step = unsafe { generated.run_small(entry, bases, locals, &mut budget_ns) };
+                    is_first = false;
+                    continue;
+                }
+                (Some(prepared), _) => prepared.cost_ns,
+                (_, Part::Large(nests)) => {
+                    let cost_ns =
+                        nests.iter().map(|nest| nest.cost_ns).fold(0, usize::saturating_add);
+                    cost_ns.min(STRETCH_NS as usize + 1) as i64
+                }
+                (_, Part::Absent) => i64::MAX,
+            };
+            if !is_first && cost_ns > budget_ns {
                 break;
             }
-            spent_ns += cost_ns;
             // SAFETY: the caller's promise.
-            unsafe {
-                step = match (routine, &self.plan.steps[step]) {
-                    (Some(routine), _) => routine.run(context).map(|()| step + 1)?,
-                    (_, &Step::Jump { to }) => to,
-                    (_, &Step::JumpUnless { condition, to }) => {
-                        if context.address(condition).get::<u8>().read() == 0 {
-                            to
-                        } else {
-                            step + 1
-                        }
-                    }
-                    _ => break,
-                };
-            }
+            unsafe { self.run_one(generated, step, bases, context)? };
+            budget_ns -= cost_ns;
+            step += 1;
+            is_first = false;
         }
         Ok(step)
     }
 }
 
-fn prepare(kernel: &Kernel, level: Level, config: &CpuConfig) -> Box<dyn Routine> {
-    fn boxed(routine: impl Routine + 'static) -> Box<dyn Routine> {
-        Box::new(routine)
-    }
-    match kernel {
-        Kernel::Fusion(fusion) => boxed(Fused::new(fusion, level)),
-        Kernel::Copy { from, to } => boxed(Copying::new(from, to, level)),
-        Kernel::Product(product) => boxed(Products::new(product, level)),
-        Kernel::Convolution(convolution) => boxed(Convolving::new(convolution, level, config)),
-        Kernel::Op { op, operands, results } => {
-            if let Some(routine) = super::linalg::prepare(op, operands, results) {
-                return routine;
-            }
-            let general =
-                Reference { op: op.clone(), operands: operands.clone(), results: results.clone() };
-            if operands.iter().chain(results).any(|slot| slot.shape.element_count() == 0) {
-                return boxed(general);
-            }
-            (Gathering::new(&general).map(boxed))
-                .or_else(|| Scattering::new(&general, level).map(boxed))
-                .or_else(|| Sorting::new(&general, level).map(boxed))
-                .or_else(|| Scanning::new(&general, level).map(boxed))
-                .or_else(|| super::fft::prepare(&general))
-                .unwrap_or_else(|| boxed(general))
-        }
-    }
-}
-
 impl Code for CpuCode {
     fn size_bytes(&self) -> usize {
-        let routines =
-            self.steps.iter().filter_map(|step| step.routine.as_deref()).map(size_of_val);
-        routines.sum::<usize>() + size_of_val(&self.plan.steps[..])
+        let routines = self.routines.iter().flatten().map(|each| size_of_val(&*each.routine));
+        routines.sum::<usize>() + self.generated.size_bytes() + size_of_val(&self.plan.steps[..])
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
+        let partial_bytes = self.generated.arena_bytes - self.plan.arena_bytes;
+        partial_bytes.saturating_add(self.routine_bytes)
     }
 
     fn start(self: Arc<Self>, _ordinal: usize, frame: Frame) -> Result<Box<dyn Run>> {
-        ensure!(frame.fits(&self.plan), Internal, "an execution's memory does not fit its plan");
+        let arena_bytes = self.generated.arena_bytes;
+        let fits = frame.fits(&self.plan) && frame.arena.size_bytes() >= arena_bytes;
+        ensure!(fits, Internal, "an execution's memory does not fit its plan");
         let ticket = self.batcher.as_ref().map(Batcher::enter);
         Ok(Box::new(CpuRun {
-            workspace: Workspace::new(&frame.arena, self.plan.arena_bytes),
+            workspace: Workspace::new(&frame.arena, arena_bytes),
+            bases: Bases::of(&self.plan).table(&frame).collect(),
             code: self,
             frame: Arc::new(frame),
             ticket,
@@ -161,6 +194,8 @@ impl Code for CpuCode {
 struct CpuRun {
     code: Arc<CpuCode>,
     frame: Arc<Frame>,
+    /// The frame's addresses, as generated code takes them.
+    bases: SmallVec<[usize; 8]>,
     workspace: Arc<Workspace>,
     ticket: Option<Ticket<Share>>,
     singly: bool,
@@ -181,24 +216,27 @@ impl CpuRun {
 
 impl Run for CpuRun {
     fn poll_kernel(&mut self, cx: &mut task::Context<'_>, step: usize) -> Poll<Result<usize>> {
-        let (code, frame) = (&*self.code, &self.frame);
+        let (code, frame, bases) = (&*self.code, &self.frame, &self.bases[..]);
         let context = Context { frame, pool: &code.pool };
         // SAFETY: `start` checked the frame against the plan, and `self` is borrowed mutably. While
         // another thread does this execution's product, the execution does nothing else.
         pool::with_workspace(&self.workspace, || unsafe {
-            if let (true, Some(routine)) = (self.singly, &code.steps[step].routine) {
-                return Poll::Ready(routine.run(&context).map(|()| step + 1));
+            if self.singly {
+                let outcome = code.run_one(code.generated_singly()?, step, bases, &context);
+                return Poll::Ready(outcome.map(|()| step + 1));
             }
             let Some(ticket) = self.ticket.as_mut().and_then(Ticket::in_company) else {
-                return Poll::Ready(code.run_from(step, &context));
+                return Poll::Ready(code.run_from(step, bases, &context));
             };
-            let Some(product) = &code.steps[step].shareable else {
-                return Poll::Ready(ticket.travel(|| code.run_from(step, &context)));
+            let Some(Prepared { shareable: Some(product), .. }) = &code.routines[step] else {
+                return Poll::Ready(ticket.travel(|| code.run_from(step, bases, &context)));
             };
             let multiply = |task: &Arc<dyn Task>, members: &[Member<Share>]| {
                 self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
                 let matrices = members.iter().map(|member| member.work.matrices);
-                pool::on_behalf_of(task, || multiply_together(code.level, &code.pool, matrices))
+                pool::on_behalf_of(task, || {
+                    multiply_together(code.target.level, &code.pool, matrices)
+                })
             };
             let matrices = product.matrices(&context);
             let key = Key { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
@@ -220,6 +258,8 @@ impl Run for CpuRun {
     }
 
     fn step_singly(&mut self) {
+        // Made now, so that it is not timed as a step. A failure comes up again at the first one.
+        _ = self.code.generated_singly();
         self.singly = true;
         self.ticket = None;
     }

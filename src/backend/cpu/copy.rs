@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use super::context::{Address, Context, Routine, chunks, split, with_word};
-use super::fusion::copy_run;
 use super::isa::{Isa, Level, vectorized, with_isa};
 use crate::compile::view::{Axis, Layout, View};
 use crate::error::Result;
@@ -127,6 +126,29 @@ pub(super) unsafe fn copy_grid(level: Level, size: usize, from: Grid, to: Grid, 
     }
 }
 
+/// Copies without calling `memcpy`, which costs more than a short run does.
+#[inline(always)]
+unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
+    #[inline(always)]
+    unsafe fn blocks<T: Copy, const N: usize>(from: *const T, to: *mut T, len: usize) {
+        // SAFETY: `len >= N`, and the last block overlaps the one before rather than the end.
+        unsafe {
+            for at in (0..len).step_by(N).map(|at| at.min(len - N)) {
+                to.add(at).cast::<[T; N]>().write(from.add(at).cast::<[T; N]>().read());
+            }
+        }
+    }
+    // SAFETY: the caller's pointers are valid for `len` elements, and do not overlap.
+    unsafe {
+        match len {
+            1024.. => from.copy_to_nonoverlapping(to, len),
+            16.. => blocks::<T, 16>(from, to, len),
+            4.. => blocks::<T, 4>(from, to, len),
+            _ => blocks::<T, 1>(from, to, len),
+        }
+    }
+}
+
 unsafe fn by_rows<I: Isa, T: Copy>(from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
     // SAFETY: see `copy_grid`.
     unsafe {
@@ -140,10 +162,6 @@ unsafe fn by_rows<I: Isa, T: Copy>(from: Grid, to: Grid, [rows, columns]: [usize
                     (0, 1) => {
                         let value = source.read();
                         (0..columns).for_each(|column| target.add(column).write(value));
-                    }
-                    // Channels of pixels: with the stride known, the loop is vectorised.
-                    (3, 1) => {
-                        (0..columns).for_each(|at| target.add(at).write(source.add(3 * at).read()))
                     }
                     (read, write) => {
                         for column in 0..columns as isize {

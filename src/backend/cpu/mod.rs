@@ -1,22 +1,20 @@
 //! The CPU back end.
 
 mod batch;
+mod choice;
 mod code;
 mod context;
 mod convolution;
 mod copy;
 mod device;
 mod fft;
-mod fusion;
-mod indexing;
+mod generate;
+mod generated;
 mod isa;
 mod linalg;
-mod math;
-mod math64;
+mod machine;
 mod product;
 mod reference;
-mod scan;
-mod scatter;
 mod scratch;
 mod sort;
 
@@ -32,7 +30,7 @@ use isa::Level;
 
 /// Prepares a plan's kernels for this processor.
 pub(crate) fn compile(plan: &Arc<Plan>, config: &CpuConfig, pool: &Pool) -> Result<Arc<dyn Code>> {
-    Ok(Arc::new(code::CpuCode::new(plan, Level::detect(config.simd)?, config, pool)))
+    Ok(Arc::new(code::CpuCode::new(plan, Level::detect(config.simd)?, config, pool)?))
 }
 
 /// The name of the instruction set that `config` selects. Fails if the processor lacks it.

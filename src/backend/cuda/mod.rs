@@ -9,6 +9,7 @@ mod clear;
 mod code;
 mod collective;
 mod disk;
+mod download;
 mod driver;
 mod exit;
 mod generate;

@@ -5,13 +5,14 @@ use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use super::code::{CudaCode, Instance};
+use super::download::{download, download_operands};
 use super::graph::Graph;
 use super::looping::{self, Batches};
 use super::replay::Replays;
 use super::stream::Mark;
 use crate::backend::{Frame, Run};
 use crate::compile::kernel::Kernel;
-use crate::compile::plan::{Place, Slot, Step};
+use crate::compile::plan::{Place, Step};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval;
 use crate::tensor::Literal;
@@ -79,11 +80,16 @@ impl CudaRun {
     /// Computes a step with the reference evaluator. The run must be idle.
     fn evaluate_on_host(&mut self, step: usize) -> Result<()> {
         let plan = self.instance.code.plan.clone();
-        let Step::Kernel(Kernel::Op { op, operands, results }) = &plan.steps[step] else {
-            return Err(err!(Internal, "step {step} has no commands"));
+        let (op, operands, results) = match &plan.steps[step] {
+            Step::Kernel(Kernel::Op { op, operands, results }) => {
+                (op, operands.iter().map(|slot| download(self, slot)).collect(), results)
+            }
+            Step::Kernel(Kernel::Looped(looped)) => {
+                (&looped.op, download_operands(self, looped), &looped.results)
+            }
+            _ => return Err(err!(Internal, "step {step} has no commands")),
         };
-        let read = |slot: &Slot| Literal::build(slot.shape.clone(), |to| self.read(slot.place, to));
-        let operands = operands.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let operands: Vec<Literal> = operands?;
         let shapes: Vec<_> = results.iter().map(|slot| slot.shape.clone()).collect();
         let mut pairs = results.iter().zip(eval::apply(op, &operands, &shapes)?);
         pairs.try_for_each(|(slot, result)| self.write(slot.place, result.as_bytes()))

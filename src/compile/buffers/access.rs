@@ -1,6 +1,6 @@
 //! What memory a step touches.
 
-use crate::compile::kernel::{ExprKind, Kernel};
+use crate::compile::kernel::{ExprKind, Kernel, Values};
 use crate::compile::plan::{Place, Slot, Step};
 use crate::compile::view::View;
 
@@ -79,6 +79,14 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
             visitor(&mut convolution.input.place, READ);
             visit_view(&mut convolution.weights, READ, visitor);
             visitor(&mut convolution.result.place, WRITE);
+        }
+        Kernel::Looped(looped) => {
+            for operand in &mut looped.operands {
+                if let Values::Memory(view) = &mut operand.values {
+                    visit_view(view, READ, visitor);
+                }
+            }
+            visit_slots(&mut [], &mut looped.results, visitor);
         }
         Kernel::Op { operands, results, .. } => visit_slots(operands, results, visitor),
     }

@@ -9,6 +9,7 @@ mod collective;
 mod control;
 mod draft;
 mod fusion;
+mod looped;
 mod movement;
 mod product;
 mod reduction;
@@ -181,6 +182,7 @@ impl<'a> Lowerer<'a> {
             Op::Scatter { .. } => self.scatter(id),
             _ => match self.lazy(id)? {
                 Some(tensor) => self.bind(node.results[0], tensor),
+                None if self.looped(node) => {}
                 None => {
                     let (operands, results) =
                         (self.slots(&node.operands), self.define(&node.results));
@@ -209,7 +211,10 @@ impl<'a> Lowerer<'a> {
             }
             op if op.is_elementwise() => Some(self.elementwise(node, element)),
             &Op::Concatenate { axis } => Some(self.concatenate(node, axis)),
-            Op::Pad(padding) => Some(self.pad(node, padding)),
+            Op::Pad(padding) => {
+                let operands = [0, 1].map(|at| self.tensor(node.operands[at]));
+                Some(self.pad(operands, padding, shape))
+            }
             Op::DynamicUpdateSlice => Some(self.update_slice(id)),
             _ if node.operands.iter().any(|&operand| self.is_empty(operand)) => None,
             Op::Reduce { axes, body } => self.reduce(node, axes, body),

@@ -6,6 +6,7 @@ use crate::compile::patterns::is_lookup;
 use crate::compile::plan::Slot;
 use crate::compile::view::{Shift, View};
 use crate::ir::{Indexing, Node, NodeId, Op, Padding, ValueId};
+use crate::tensor::Shape;
 
 impl Lowerer<'_> {
     /// The result of an op that only changes a layout.
@@ -70,10 +71,14 @@ impl Lowerer<'_> {
         (&result).into()
     }
 
-    pub(super) fn pad(&mut self, node: &Node, padding: &[Padding]) -> Tensor {
-        let shape = self.graph.shape(node.results[0]);
+    pub(super) fn pad(
+        &mut self,
+        [mut kept, fill]: [Tensor; 2],
+        padding: &[Padding],
+        shape: &Shape,
+    ) -> Tensor {
         let result = self.draft.buffer(shape.clone());
-        let (mut kept, mut inside) = (self.tensor(node.operands[0]), View::from(&result));
+        let mut inside = View::from(&result);
         let mut borders = Vec::new();
         for (axis, (pad, &size)) in padding.iter().zip(shape.dims()).enumerate() {
             // Element `i` lands at `low + i * step`; negative edges cut some off.
@@ -101,9 +106,8 @@ impl Lowerer<'_> {
             borders = vec![View::from(&result)];
         }
         for border in borders {
-            let fill = self.tensor(node.operands[1]);
             let layout = fill.layout.broadcast(&border.layout.dims(), &[]);
-            self.write(fill.with_layout(layout), border);
+            self.write(fill.clone().with_layout(layout), border);
         }
         self.write(kept, inside);
         (&result).into()
@@ -133,8 +137,12 @@ impl Lowerer<'_> {
         let node = self.graph.node(id);
         let (inputs, rest) = node.operands.split_at(node.results.len());
         let results: Vec<Slot> = inputs.iter().map(|&input| self.updatable(id, input)).collect();
-        let operands = [results.clone(), self.slots(rest)].concat();
         self.bind_slots(&node.results, &results);
+        if self.fits_a_nest(node) {
+            let operands = rest.iter().map(|&value| self.tensor(value)).collect();
+            return self.push_looped(node.op.clone(), operands, results);
+        }
+        let operands = [results.clone(), self.slots(rest)].concat();
         self.draft.kernel(Kernel::Op { op: node.op.clone(), operands, results });
     }
 

@@ -112,7 +112,7 @@ fn accumulator(operand: ElementType, result: ElementType) -> Option<ElementType>
         _ if operand.is_float() && result.is_float() => {
             Some(if operand == F64 || result == F64 { F64 } else { F32 })
         }
-        _ if operand.is_integer() && result.is_integer() && operand.bits() <= result.bits() => {
+        _ if operand.is_integer() && result.is_integer() => {
             Some(if result.bits() > 32 { I64 } else { I32 })
         }
         _ => (operand == result && operand.is_complex()).then_some(result),
@@ -122,6 +122,7 @@ fn accumulator(operand: ElementType, result: ElementType) -> Option<ElementType>
 /// A float type in which a product of bytes is exact, and much faster than in integers.
 fn exact_float(operand: ElementType, result: ElementType, depth: usize) -> Option<ElementType> {
     let largest_term: usize = match (operand, result) {
+        (ElementType::Bool, ElementType::Bool) => 1,
         (ElementType::I8, ElementType::I32) => 128 * 128,
         (ElementType::U8, ElementType::I32) => 255 * 255,
         _ => return None,

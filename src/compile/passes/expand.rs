@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::emitter::Emitter;
-use crate::compile::patterns::{arg_extreme, combiner, comparison, identity};
+use crate::compile::patterns::{arg_extreme, identity};
 use crate::error::Result;
 use crate::ir::{
     BinaryOp, Computation, Convolution, Direction, Op, Padding, ValueId, Values, Window, lower,
@@ -20,18 +20,6 @@ impl Emitter {
             (_, [first, ..]) if self.shape(*first).element_count() == 0 => Ok(None),
             (Op::Reduce { axes, body }, &[values, indices, first_value, first_index]) => {
                 self.arg_extreme(axes, body, [values, indices], [first_value, first_index])
-            }
-            (Op::ReduceWindow { window, body }, &[x, initial]) => match combiner(body) {
-                Some(op) if is_small(window) => self.pool(op, window, x, initial).map(one),
-                _ => Ok(None),
-            },
-            (Op::SelectAndScatter { window, select, scatter }, &[x, source, initial]) => {
-                match (comparison(select), combiner(scatter)) {
-                    (Some(keeps), Some(BinaryOp::Add)) if is_small(window) => {
-                        self.unpool(keeps, window, [x, source, initial]).map(one)
-                    }
-                    _ => Ok(None),
-                }
             }
             (Op::Gather { indexing, slice_sizes }, &[operand, indices]) => {
                 self.as_lookup(indexing, slice_sizes, [operand, indices]).map(one)
@@ -120,58 +108,6 @@ impl Emitter {
             );
         }
         Ok(Some(taps))
-    }
-
-    fn pool(
-        &mut self,
-        op: BinaryOp,
-        window: &[Window],
-        x: ValueId,
-        initial: ValueId,
-    ) -> Result<Option<ValueId>> {
-        let Some(taps) = self.taps(window, x, initial)? else { return Ok(None) };
-        let initial = self.broadcast(initial, &self.dims(taps[0]), &[])?;
-        taps.into_iter().try_fold(initial, |total, tap| self.binary(op, total, tap)).map(Some)
-    }
-
-    /// The gradient of pooling: finds the position that each window chooses, then adds up, for each
-    /// position, the source of the windows that chose it.
-    fn unpool(
-        &mut self,
-        keeps: Op,
-        window: &[Window],
-        [x, source, initial]: [ValueId; 3],
-    ) -> Result<Option<ValueId>> {
-        if window.iter().any(|w| (w.pad_low, w.pad_high, w.base_dilation) != (0, 0, 1)) {
-            return Ok(None);
-        }
-        let Some(taps) = self.taps(window, x, initial)? else { return Ok(None) };
-        let (dims, places) = (self.dims(x), self.dims(source));
-        let numbers = (0..taps.len() as i32).map(|tap| self.splat(tap.into(), &places));
-        let numbers = numbers.collect::<Result<Vec<_>>>()?;
-        let (mut best, mut chosen) = (taps[0], numbers[0]);
-        for (&tap, &number) in taps.iter().zip(&numbers).skip(1) {
-            let stays = self.value(keeps.clone(), &[best, tap])?;
-            best = self.value(Op::Select, &[stays, best, tap])?;
-            chosen = self.value(Op::Select, &[stays, chosen, number])?;
-        }
-        let zero = self.splat(identity(BinaryOp::Add, self.shape(source).element_type()), &[])?;
-        let (zeros, mut total) =
-            (self.broadcast(zero, &places, &[])?, self.broadcast(initial, &dims, &[])?);
-        for (tap, number) in numbers.into_iter().enumerate() {
-            let equal = Op::Compare { direction: Direction::Eq, total_order: false };
-            let is_chosen = self.value(equal, &[chosen, number])?;
-            let share = self.value(Op::Select, &[is_chosen, source, zeros])?;
-            let pad = |(axis, start): (usize, usize)| {
-                let stride = window[axis].stride;
-                let end = start + (places[axis] - 1) * stride + 1;
-                Padding { low: start as i64, high: (dims[axis] - end) as i64, interior: stride - 1 }
-            };
-            let padding = tap_offsets(window, tap).into_iter().enumerate().map(pad).collect();
-            let spread = self.value(Op::Pad(padding), &[share, zero])?;
-            total = self.binary(BinaryOp::Add, total, spread)?;
-        }
-        Ok(Some(total))
     }
 
     /// A convolution of each channel alone, as a weighted sum of shifted copies of the input.

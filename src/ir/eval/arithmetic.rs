@@ -10,7 +10,7 @@ use crate::tensor::ElementType;
 
 /// The result of an elementwise op, not yet rounded. `element` is the last operand's type.
 #[inline]
-pub(super) fn compute(op: &Op, element: ElementType, [a, b, c]: &[Scalar; 3]) -> Scalar {
+pub(crate) fn compute(op: &Op, element: ElementType, [a, b, c]: &[Scalar; 3]) -> Scalar {
     match (op, *a) {
         (Op::Unary(op), Scalar::Int(x)) => Scalar::Int(integer_unary(*op, element, x)),
         (Op::Unary(UnaryOp::IsFinite), _) => Scalar::Int(a.float().is_finite().into()),

@@ -19,6 +19,7 @@ mod special;
 mod storage;
 mod window;
 
+pub(crate) use arithmetic::compute as compute_scalar;
 pub(crate) use scalar::Scalar;
 
 use super::{Block, Graph, Node, Op, ValueId};

@@ -7,7 +7,6 @@ use half::{bf16, f16};
 use crate::backend::cpu::context::Address;
 use crate::backend::cpu::copy::{Grid, copy_grid};
 use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
-use crate::backend::cpu::math;
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy)]
@@ -95,14 +94,22 @@ impl Stored for f32 {
 impl Stored for bf16 {
     #[inline(always)]
     fn widen(self) -> f32 {
-        math::from_bf16(self.to_bits())
+        f32::from_bits(u32::from(self.to_bits()) << 16)
     }
 }
 
 impl Stored for f16 {
+    /// Without branches, so that loops of it are vectorised.
     #[inline(always)]
     fn widen(self) -> f32 {
-        math::from_f16(self.to_bits())
+        const LEAST_SUBNORMAL: f32 = 1.0 / (1 << 24) as f32;
+        /// The difference between the two types' exponent biases, in place in an `f32`.
+        const REBIAS: u32 = (127 - 15) << 23;
+        let size = u32::from(self.to_bits() & 0x7fff);
+        let rebias = if size >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+        let subnormal = size as i32 as f32 * LEAST_SUBNORMAL;
+        let magnitude = if size < 0x400 { subnormal.to_bits() } else { (size << 13) + rebias };
+        f32::from_bits(magnitude | u32::from(self.to_bits() & 0x8000) << 16)
     }
 }
 
@@ -173,5 +180,18 @@ unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
                 }
             }
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_f16_is_widened_exactly() {
+        for half in (0..=u16::MAX).map(f16::from_bits) {
+            let (got, want) = (half.widen(), half.to_f32());
+            assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{half}");
+        }
     }
 }

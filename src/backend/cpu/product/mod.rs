@@ -98,15 +98,14 @@ fn slowness(element: ElementType) -> usize {
         ElementType::F32 => 1,
         ElementType::F64 => 2,
         ElementType::C64 => 4,
-        ElementType::C128 => 8,
-        _ => 16,
+        _ => 8,
     }
 }
 
 /// Sets `c` to `a × b`, on the pool's threads if it is given.
 ///
 /// # Safety
-/// The matrices must be valid and have the types that a [`Product`] allows, and `c` must overlap
+/// The matrices must be valid and have the float or complex types that a [`Product`] allows, and `c` must overlap
 /// neither of the others.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     let (given, flipped) = ([a, b, c], [b, a, c].map(Matrix::transposed));

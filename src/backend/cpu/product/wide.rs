@@ -1,13 +1,10 @@
-//! Products of `f64`, complex and integer matrices.
-
-use std::num::Wrapping;
-use std::ops::{AddAssign, Mul};
+//! Products of `f64` and complex matrices.
 
 use faer::linalg::matmul::matmul;
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::{Complex32, Complex64};
-use num_traits::{One, Zero};
+use num_traits::One;
 
 use super::matrix::Matrix;
 use super::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
@@ -42,9 +39,7 @@ pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
                 match c.element {
                     ElementType::F64 => with_faer::<f64>(part, adds),
                     ElementType::C64 => with_faer::<Complex32>(part, adds),
-                    ElementType::C128 => with_faer::<Complex64>(part, adds),
-                    ElementType::I32 => plainly::<Wrapping<i32>>(part, adds),
-                    _ => plainly::<Wrapping<i64>>(part, adds),
+                    _ => with_faer::<Complex64>(part, adds),
                 }
             }
         });
@@ -72,38 +67,5 @@ unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3], adds: bool) {
             grid.strides[1],
         );
         matmul(c, if adds { Accum::Add } else { Accum::Replace }, a, b, T::one(), Par::Seq);
-    }
-}
-
-/// Runs along whichever of the rows or the columns of `b` are contiguous.
-unsafe fn plainly<T: Copy + Zero + AddAssign + Mul<Output = T>>(
-    [a, b, c]: [Matrix; 3],
-    adds: bool,
-) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
-    let cell = |matrix: Matrix, row, column| {
-        matrix.grid.at(row, column, size_of::<T>()).address.get::<T>()
-    };
-    // SAFETY: see `multiply`.
-    unsafe {
-        for row in 0..m {
-            if b.grid.strides[1] == 1 && c.grid.strides[1] == 1 {
-                if !adds {
-                    cell(c, row, 0).write_bytes(0, n);
-                }
-                let sums = std::slice::from_raw_parts_mut(cell(c, row, 0), n);
-                for at in 0..k {
-                    let (factor, terms) =
-                        (cell(a, row, at).read(), std::slice::from_raw_parts(cell(b, at, 0), n));
-                    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += factor * term);
-                }
-                continue;
-            }
-            for column in 0..n {
-                let terms = (0..k).map(|at| cell(a, row, at).read() * cell(b, at, column).read());
-                let start = if adds { cell(c, row, column).read() } else { T::zero() };
-                cell(c, row, column).write(terms.fold(start, |sum, term| sum + term));
-            }
-        }
     }
 }

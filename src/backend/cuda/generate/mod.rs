@@ -7,6 +7,7 @@ mod convolution;
 mod copy;
 mod fusion;
 mod indexing;
+mod looped;
 mod loops;
 mod product;
 mod reduction;
@@ -118,13 +119,14 @@ struct Generator {
 }
 
 impl Generator {
-    /// Adds the commands for a kernel, or gives `None` and adds nothing.
+    /// Adds the commands for a kernel, or gives `None` if the host must do it.
     fn kernel(&mut self, kernel: &Kernel) -> Option<()> {
         match kernel {
             Kernel::Fusion(fusion) => self.fusion(fusion),
             Kernel::Copy { from, to } => self.copy(from, to),
             Kernel::Product(product) => self.product(product),
             Kernel::Convolution(convolution) => self.convolution(convolution),
+            Kernel::Looped(looped) => self.looped(looped)?,
             Kernel::Op { op, operands, results } => self.op(op, operands, results)?,
         }
         Some(())

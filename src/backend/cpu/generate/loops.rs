@@ -1,0 +1,132 @@
+//! The loops over a nest's parallel and ordered axes.
+
+use super::memory::Bases;
+use super::point::{Coordinate, Generator, Point};
+use super::schedule::{Blocks, Scheduled};
+use crate::backend::cpu::machine::{Builder, Entry, Linker, Parameter, Value};
+use crate::compile::nest::Role;
+
+/// Adds a function that does the nest's blocks from [`Parameter::Start`] to [`Parameter::End`].
+pub(in crate::backend::cpu) fn function_of(
+    linker: &mut Linker,
+    bases: Bases,
+    Scheduled { nest, schedule }: &Scheduled,
+) -> Entry {
+    let builder = Builder::new(linker.target);
+    let entry = builder.label();
+    builder.place(entry);
+    let generator = Generator { builder: &builder, bases, nest, schedule };
+    match schedule.blocks(nest) {
+        Some(blocks) => {
+            let range = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
+            builder.repeat(range, 1, |block| generator.block(blocks, block));
+        }
+        None => generator.whole(),
+    }
+    builder.leave(0);
+    linker.add(builder.finish(), vec![entry])[0]
+}
+
+/// The indices of one axis that a block has, but for the ragged end of the last.
+#[derive(Clone, Copy)]
+struct Chunk {
+    axis: usize,
+    range: [Value; 2],
+}
+
+impl<'a> Generator<'a> {
+    pub(super) fn whole(&self) {
+        self.builder.begin_kernel();
+        self.walk(&self.schedule.outer, None, vec![self.origin()]);
+    }
+
+    fn block(&self, Blocks { position, chunk, chunks, .. }: Blocks, block: Value) {
+        let (builder, axes) = (self.builder, &self.schedule.outer);
+        let (mut rest, number) = builder.divide(block, chunks);
+        let mut point = self.origin();
+        let is_fixed = |at: usize| at < position && self.nest.axes[axes[at]].role == Role::Parallel;
+        for at in (0..position).rev().filter(|&at| is_fixed(at)) {
+            let index;
+            (rest, index) = builder.divide(rest, self.nest.axes[axes[at]].size);
+            point.at[axes[at]].counter = Some(index);
+        }
+        let axis = axes[position];
+        let start = builder.scale(number, chunk as i64);
+        let end = builder.sum(start, builder.number(chunk as i64));
+        let end = builder.least(end, builder.number(self.even_end(axis) as i64));
+        let walked: Vec<usize> =
+            (0..axes.len()).filter(|&at| !is_fixed(at)).map(|at| axes[at]).collect();
+        self.walk(&walked, Some(Chunk { axis, range: [start, end] }), vec![point]);
+    }
+
+    /// How many indices of an axis one turn of its loop does.
+    pub(super) fn step(&self, axis: usize) -> usize {
+        self.schedule.span(axis) * self.schedule.abreast[axis]
+    }
+
+    /// Where the last whole turn of an axis's loop ends.
+    pub(super) fn even_end(&self, axis: usize) -> usize {
+        self.nest.axes[axis].size / self.step(axis) * self.step(axis)
+    }
+
+    /// For each of some points, those of one turn of an axis's loop, which has `count` indices.
+    pub(super) fn spread(
+        &self,
+        points: &[Point<'a>],
+        axis: usize,
+        first: Coordinate,
+        count: usize,
+    ) -> Vec<Point<'a>> {
+        let span = self.schedule.span(axis);
+        let mut spread = Vec::new();
+        for point in points {
+            for skipped in (0..count).step_by(span) {
+                let mut point = point.clone();
+                point.at[axis] = Coordinate { offset: first.offset + skipped, ..first };
+                if self.schedule.lane_axis == Some(axis) {
+                    point.active = span.min(count - skipped);
+                }
+                spread.push(point);
+            }
+        }
+        spread
+    }
+
+    /// Whether an axis has no loop, but its turns one after another.
+    pub(super) fn is_unrolled(&self, axis: usize) -> bool {
+        self.schedule.unrolled >> axis & 1 == 1 || self.even_end(axis) <= self.step(axis)
+    }
+
+    fn walk(&self, axes: &[usize], chunk: Option<Chunk>, mut points: Vec<Point<'a>>) {
+        let Some((&axis, inner)) = axes.split_first() else {
+            self.reduce(&mut points);
+            return points.iter_mut().for_each(|point| self.store_all(point, false));
+        };
+        let builder = self.builder;
+        let (size, step, even_end) =
+            (self.nest.axes[axis].size, self.step(axis), self.even_end(axis));
+        let turn = |counter: Option<Value>, offset: usize| {
+            let count = step.min(size - offset);
+            self.walk(
+                inner,
+                chunk,
+                self.spread(&points, axis, Coordinate { counter, offset }, count),
+            );
+        };
+        let ragged_end = || (even_end < size).then(|| turn(None, even_end)).unwrap_or(());
+        let last = builder.number(even_end as i64);
+        match chunk.filter(|chunk| chunk.axis == axis) {
+            Some(Chunk { range, .. }) => {
+                builder.repeat(range, step, |counter| turn(Some(counter), 0));
+                if even_end < size {
+                    builder.when_equal([range[1], last], ragged_end);
+                }
+            }
+            None if self.is_unrolled(axis) => (0..size).step_by(step).for_each(|at| turn(None, at)),
+            None => {
+                builder.repeat([builder.number(0), last], step, |counter| turn(Some(counter), 0));
+                ragged_end();
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A nest's loads and stores.
+
+use std::sync::Arc;
+
+use super::point::{Generator, Point, Sum};
+use super::scalar::{Number, decode, encode, kind_of};
+use crate::backend::Frame;
+use crate::backend::cpu::machine::{Builder, Extent, Kind, Lanes, Memory, Storage};
+use crate::compile::nest::{Access, Offset, Output};
+use crate::compile::plan::{Base, Place, Plan};
+use crate::memory::Allocation;
+use crate::tensor::ElementType;
+
+/// The order of the table of addresses that generated code is run with: the arena, the results,
+/// the arguments and the constants.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Bases {
+    pub results: usize,
+    pub arguments: usize,
+}
+
+impl Bases {
+    pub(in crate::backend::cpu) fn of(plan: &Plan) -> Self {
+        Self { results: plan.results.len(), arguments: plan.arguments.len() }
+    }
+
+    fn index(self, base: Base) -> u32 {
+        (match base {
+            Base::Arena | Base::Draft(_) => 0,
+            Base::Result(index) => 1 + index,
+            Base::Argument(index) => 1 + self.results + index,
+            Base::Constant(index) => 1 + self.results + self.arguments + index,
+        }) as u32
+    }
+
+    pub(in crate::backend::cpu) fn table(self, frame: &Frame) -> impl Iterator<Item = usize> {
+        let address = |allocation: &Arc<Allocation>| allocation.address();
+        let arguments =
+            (0..self.arguments).map(move |at| frame.arguments.get(at).map_or(0, address));
+        std::iter::once(frame.arena.address())
+            .chain(frame.results[..self.results].iter().map(address))
+            .chain(arguments)
+            .chain(frame.constants.iter().map(address))
+    }
+
+    /// The same element in every lane.
+    fn memory(self, builder: &Builder, place: Place, element: ElementType) -> Memory {
+        Memory {
+            base: builder.base(self.index(place.base)),
+            index: None,
+            offset: place.offset_bytes as i64,
+            stride: 0,
+            storage: storage_of(element),
+            is_changing: false,
+        }
+    }
+
+    /// The integer or boolean at a place, as it is stored.
+    pub(super) fn load_integer(
+        self,
+        builder: &Builder,
+        place: Place,
+        element: ElementType,
+    ) -> Lanes<'_> {
+        builder.load(kind_of(element), self.memory(builder, place, element))
+    }
+}
+
+/// How an element, or each of its parts, is stored.
+fn storage_of(element: ElementType) -> Storage {
+    match (element.real().size_bytes(), element.is_signed()) {
+        (1, true) => Storage::I8,
+        (1, false) => Storage::U8,
+        (2, true) => Storage::I16,
+        (2, false) => Storage::U16,
+        (4, _) => Storage::Bits32,
+        _ => Storage::Bits64,
+    }
+}
+
+/// Where the imaginary parts are.
+fn second_part(memory: Memory) -> Memory {
+    Memory { offset: memory.offset + memory.storage.size_bytes() as i64, ..memory }
+}
+
+impl<'a> Generator<'a> {
+    fn clamped(&self, Offset { term, most }: Offset, point: &Point<'a>) -> Lanes<'a> {
+        point.value(term).real.int_min(most as i64, false)
+    }
+
+    /// Where an access is, with its offset as one lane has it, or without its offset.
+    fn memory(&self, access: &Access, point: &Point<'a>, offset_lane: Option<usize>) -> Memory {
+        let builder = self.builder;
+        let Sum { mut constant, mut parts } = self.locate(&access.position, point);
+        for shift in &access.shifts {
+            let mut index = self.bases.load_integer(builder, shift.index, shift.element);
+            if i32::try_from(shift.most).is_err() {
+                index = index.widen(shift.element.is_signed());
+            }
+            if shift.element.is_signed() {
+                index = index.int_max(0, true);
+            }
+            parts.push((index.int_min(shift.most as i64, false).lane(0), shift.stride as i64));
+        }
+        if let Some((offset, lane)) = access.offset.zip(offset_lane) {
+            let value = self.clamped(offset, point).lane(lane);
+            match builder.known_number(value) {
+                Some(number) => constant += number,
+                None => parts.push((value, 1)),
+            }
+        }
+        let bytes = access.element.size_bytes() as i64;
+        parts.iter_mut().for_each(|(_, factor)| *factor *= bytes);
+        parts.sort_by_key(|&(value, _)| builder.depth_of(value));
+        let start = self.bases.memory(builder, access.place, access.element);
+        Memory {
+            index: parts.pop(),
+            base: self.add_up(start.base, &mut parts),
+            offset: start.offset + constant * bytes,
+            stride: self.lane_stride(&access.position) * bytes,
+            is_changing: self.nest.stores.iter().any(|store| store.access.place == access.place),
+            ..start
+        }
+    }
+
+    pub(super) fn load(&self, access: &Access, point: &Point<'a>) -> Number<'a> {
+        let (builder, element) = (self.builder, access.element);
+        let kind = kind_of(element).int();
+        let scattered = access
+            .offset
+            .filter(|offset| point.active > 1 && self.varies_across_lanes(offset.term));
+        let mut memory = self.memory(access, point, scattered.is_none().then_some(0));
+        let gathered = scattered.map(|offset| {
+            if let Some(index) = memory.index.take() {
+                memory.base = self.add_up(memory.base, &mut [index]);
+            }
+            let mut indices = self.clamped(offset, point).narrow();
+            if let stride @ (..=-1 | 1..) = self.lane_stride(&access.position) {
+                // The lanes that do not matter must stay in bounds too.
+                let lanes = builder.ramp(Kind::I32, 1).int_min(point.active as i64 - 1, true);
+                indices = indices + lanes * stride;
+            }
+            let scale = element.size_bytes().min(8);
+            (indices * (element.size_bytes() / scale) as i64, scale)
+        });
+        let part = |memory: Memory| {
+            let bits = match gathered {
+                Some((indices, scale)) => builder.gather(kind, memory, indices, scale),
+                None => builder.load(kind, memory),
+            };
+            decode(bits, element.real())
+        };
+        Number {
+            real: part(memory),
+            imaginary: element.is_complex().then(|| part(second_part(memory))),
+        }
+    }
+
+    pub(super) fn store(&self, Output { term, access, guard, .. }: &Output, point: &Point<'a>) {
+        let bits = point.value(*term).map(|part| encode(part, access.element.real()));
+        let guard_at = |lane| guard.map(|guard| point.value(guard).real.lane(lane));
+        let byte = |position: i128| {
+            access.place.offset_bytes + position as usize * access.element.size_bytes()
+        };
+        let [first, last] = self.nest.reach(access);
+        let extent = Extent {
+            base: self.bases.index(access.place.base),
+            bytes: byte(first)..byte(last + 1),
+        };
+
+        let mut conditions = guard.iter().copied().chain(access.offset.map(|offset| offset.term));
+        if !conditions.any(|term| self.varies_across_lanes(term)) {
+            let to = self.memory(access, point, Some(0));
+            return match bits.imaginary {
+                Some(imaginary) => bits.real.store_pairs(imaginary, to, guard_at(0), &extent),
+                None => bits.real.store(to, guard_at(0), &extent),
+            };
+        }
+        for lane in 0..point.active {
+            let mut to = self.memory(access, point, Some(lane));
+            to.offset += lane as i64 * to.stride;
+            bits.real.store_lane(lane, to, guard_at(lane), &extent);
+            if let Some(imaginary) = bits.imaginary {
+                imaginary.store_lane(lane, second_part(to), guard_at(lane), &extent);
+            }
+        }
+    }
+}

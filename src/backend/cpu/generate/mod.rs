@@ -1,0 +1,16 @@
+//! From plans and loop nests to functions of the [`machine`](super::machine).
+
+mod loops;
+mod memory;
+mod parts;
+mod point;
+mod reduction;
+mod scalar;
+mod schedule;
+mod steps;
+
+pub(super) use loops::function_of;
+pub(super) use memory::Bases;
+pub(super) use parts::in_parts;
+pub(super) use schedule::Scheduled;
+pub(super) use steps::function_of_steps;

@@ -1,0 +1,156 @@
+//! A plan's loop nests and jumps as one piece of generated code.
+//!
+//! Small nests and the jumps between them form one function. Each large nest is a function of its
+//! own, whose blocks the threads share.
+
+use super::context::{Context, MOST_PIECE_NS, share, split};
+use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
+use super::machine::{Entry, Executable, Linker, Locals, Parameter, Target};
+use crate::compile::nest::Nest;
+use crate::compile::plan::{Base, Place, Plan, Step};
+use crate::compile::verify::verify_nest;
+use crate::error::Result;
+use crate::pool;
+
+/// A kernel that takes less than this is not worth sharing among threads.
+const MOST_SMALL_NS: usize = 6000;
+
+/// How far one call of the code may go.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pace {
+    /// Through jumps and from kernel to kernel.
+    Freely,
+    Singly,
+}
+
+pub(super) struct Generated {
+    executable: Executable,
+    /// One for each step.
+    parts: Vec<Part>,
+    /// The plan's arena, and after it the partial totals of long reductions.
+    pub arena_bytes: usize,
+}
+
+pub(super) enum Part {
+    /// A step that has no code, or that is only reached from the code of another.
+    Absent,
+    /// From here the code goes on to further steps by itself.
+    Small(Entry),
+    Large(Vec<Large>),
+}
+
+pub(super) struct Large {
+    entry: Entry,
+    blocks: usize,
+    is_parallel: bool,
+    pub cost_ns: usize,
+}
+
+impl Generated {
+    /// Generates the kernels that are not `done_elsewhere`, by the number of their step.
+    pub(super) fn new(
+        plan: &Plan,
+        target: Target,
+        pace: Pace,
+        done_elsewhere: impl Fn(usize) -> bool,
+    ) -> Result<Self> {
+        let bases = Bases::of(plan);
+        let partials =
+            Place { base: Base::Arena, offset_bytes: plan.arena_bytes.next_multiple_of(64) };
+        let mut linker = Linker::new(target);
+        let mut arena_bytes = plan.arena_bytes;
+        let mut parts: Vec<Part> = plan.steps.iter().map(|_| Part::Absent).collect();
+        let mut small: Vec<Option<Scheduled>> = plan.steps.iter().map(|_| None).collect();
+        for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
+            pool::check()?;
+            let Step::Kernel(kernel) = step else { continue };
+            let Some(nest) = Nest::of(kernel) else { continue };
+            let whole = Scheduled::new(nest, target);
+            let is_small = whole.cost_ns() <= MOST_SMALL_NS;
+            if is_small && pace == Pace::Freely {
+                verify_nest(plan, plan.arena_bytes, &whole.nest)?;
+                small[at] = Some(whole);
+                continue;
+            }
+            let (nests, partial_bytes) =
+                if is_small { (vec![whole], 0) } else { in_parts(whole, partials, target) };
+            if partial_bytes > 0 {
+                arena_bytes = arena_bytes.max(partials.offset_bytes + partial_bytes);
+            }
+            let add = |scheduled: &Scheduled| {
+                verify_nest(plan, arena_bytes, &scheduled.nest)?;
+                let (blocks, is_parallel) = scheduled.block_count();
+                let entry = function_of(&mut linker, bases, scheduled);
+                Ok(Large { entry, blocks, is_parallel, cost_ns: scheduled.cost_ns() })
+            };
+            parts[at] = Part::Large(nests.iter().map(add).collect::<Result<_>>()?);
+        }
+        if pace == Pace::Freely {
+            for (at, entry) in function_of_steps(&mut linker, bases, plan, &small)? {
+                parts[at] = Part::Small(entry);
+            }
+        }
+        Ok(Self { executable: linker.finish()?, parts, arena_bytes })
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.executable.size_bytes() + size_of_val(&self.parts[..])
+    }
+
+    /// `None` past the last step.
+    pub(super) fn part(&self, step: usize) -> Option<&Part> {
+        self.parts.get(step)
+    }
+
+    pub(super) fn locals(&self) -> Locals {
+        self.executable.locals()
+    }
+
+    /// Runs small steps until `budget_ns` is spent or another kind of step comes, and gives that
+    /// step.
+    ///
+    /// # Safety
+    /// The entry and the locals must be this code's, and `bases` the table of a frame for which
+    /// [`super::context::Routine::run`] would be safe, with an arena of `arena_bytes`.
+    #[inline]
+    pub(super) unsafe fn run_small(
+        &self,
+        entry: Entry,
+        bases: &[usize],
+        locals: &mut Locals,
+        budget_ns: &mut i64,
+    ) -> usize {
+        locals.set(Parameter::Budget, *budget_ns);
+        // SAFETY: the verifier has kept every access within such a frame.
+        let next = unsafe { self.executable.run(entry, bases, locals) };
+        *budget_ns = locals.get(Parameter::Budget);
+        next
+    }
+
+    /// # Safety
+    /// As for [`Self::run_small`].
+    pub(super) unsafe fn run_large(
+        &self,
+        large: &Large,
+        bases: &[usize],
+        context: &Context,
+    ) -> Result<()> {
+        let run = |blocks: std::ops::Range<usize>| {
+            let mut locals = self.locals();
+            locals.set(Parameter::Start, blocks.start as i64);
+            locals.set(Parameter::End, blocks.end as i64);
+            // SAFETY: as in `run_small`; blocks that run at once write different memory.
+            unsafe { self.executable.run(large.entry, bases, &mut locals) };
+        };
+        if large.is_parallel {
+            split(context.pool, large.blocks, large.cost_ns, run);
+            return Ok(());
+        }
+        let pieces = large.cost_ns.div_ceil(MOST_PIECE_NS).min(large.blocks);
+        for piece in 0..pieces {
+            context.check()?;
+            run(share(large.blocks, pieces, piece));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,378 @@
+//! Builds a function in which equal computations are shared and invariant ones leave their loops.
+//!
+//! An instruction without effects goes into the outermost open loop that has its arguments. Every
+//! loop runs at least once and every load stays in bounds, so running one early is always safe.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Target;
+use super::callout::Callout;
+use super::function::{
+    Class, Condition, Extent, Function, Instruction, Label, Op, Origin, Parameter, Storage,
+    Transfer, Type, Value,
+};
+
+/// The workspace's first cache line holds the parameters.
+const PARAMETER_BYTES: usize = 64;
+
+/// The vectors that are being built.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Width {
+    /// A power of two, at least 2.
+    pub lanes: usize,
+    /// How many of them matter.
+    pub active: usize,
+}
+
+impl Width {
+    pub(in crate::backend::cpu) const SCALAR: Self = Self { lanes: 2, active: 1 };
+}
+
+/// The address `base + index * scale + offset`, and the bytes from one lane to the next.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Memory {
+    pub base: Value,
+    pub index: Option<(Value, i64)>,
+    pub offset: i64,
+    pub stride: i64,
+    pub storage: Storage,
+    /// Whether a load must stay where it is, because the kernel itself stores there.
+    pub is_changing: bool,
+}
+
+pub(in crate::backend::cpu) struct Builder {
+    pub(in crate::backend::cpu) target: Target,
+    width: Cell<Width>,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    function: Function,
+    facts: Vec<Facts>,
+    /// The function's own code, and then that of each open loop or branch.
+    scopes: Vec<Scope>,
+    /// The values that need no instruction.
+    ambient: FxHashMap<(Origin, Class), Value>,
+    /// The results of instructions, each with the number of the kernel if it is a load.
+    known: FxHashMap<(Instruction, u32), Value>,
+    callouts: FxHashMap<Arc<Callout>, u32>,
+    kernel: u32,
+    buffers_end: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Facts {
+    /// The scope in which the value is defined.
+    depth: usize,
+    /// Whether its lanes are known to be equal.
+    is_uniform: bool,
+}
+
+#[derive(Default)]
+struct Scope {
+    code: Vec<Instruction>,
+    /// Its entries in `known`.
+    learned: Vec<(Instruction, u32)>,
+}
+
+impl State {
+    fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    fn define(&mut self, origin: Origin, ty: Type, facts: Facts) -> Value {
+        self.facts.push(facts);
+        self.function.define(origin, ty)
+    }
+
+    fn forget(&mut self, depth: usize) {
+        for key in self.scopes[depth].learned.drain(..) {
+            self.known.remove(&key);
+        }
+    }
+}
+
+impl Builder {
+    pub(in crate::backend::cpu) fn new(target: Target) -> Self {
+        let mut state = State { buffers_end: PARAMETER_BYTES, ..State::default() };
+        state.scopes.push(Scope::default());
+        state.function.reserved_bytes = PARAMETER_BYTES;
+        Self { target, width: Cell::new(Width::SCALAR), state: RefCell::new(state) }
+    }
+
+    pub(in crate::backend::cpu) fn finish(self) -> Function {
+        let State { mut function, mut scopes, .. } = self.state.into_inner();
+        function.code = scopes.swap_remove(0).code;
+        function
+    }
+
+    pub(in crate::backend::cpu) fn width(&self) -> Width {
+        self.width.get()
+    }
+
+    pub(in crate::backend::cpu) fn set_width(&self, width: Width) {
+        self.width.set(width);
+    }
+
+    /// Says that memory may have changed since the earlier loads, and frees the buffers.
+    pub(in crate::backend::cpu) fn begin_kernel(&self) {
+        let mut state = self.state.borrow_mut();
+        state.kernel += 1;
+        state.buffers_end = PARAMETER_BYTES;
+    }
+
+    /// The offset in the workspace of memory that lasts to the end of the kernel.
+    pub(in crate::backend::cpu) fn buffer(&self, bytes: usize) -> usize {
+        let state = &mut *self.state.borrow_mut();
+        let offset = state.buffers_end;
+        state.buffers_end += bytes.next_multiple_of(64);
+        state.function.reserved_bytes = state.function.reserved_bytes.max(state.buffers_end);
+        offset
+    }
+
+    pub(super) fn ambient(&self, origin: Origin, class: Class) -> Value {
+        let mut state = self.state.borrow_mut();
+        if let Some(&value) = state.ambient.get(&(origin, class)) {
+            return value;
+        }
+        let ty = match class {
+            Class::Address => Type::ADDRESS,
+            Class::Narrow => Type { class, lanes: (self.target.vector_bytes / 4) as u8 },
+            Class::Wide => Type { class, lanes: (self.target.vector_bytes / 8) as u8 },
+        };
+        let facts = Facts { depth: 0, is_uniform: !matches!(origin, Origin::Ramp(_)) };
+        let value = state.define(origin, ty, facts);
+        state.ambient.insert((origin, class), value);
+        value
+    }
+
+    pub(super) fn constant_bits(&self, value: Value) -> Option<u64> {
+        match self.state.borrow().function.origin(value) {
+            Origin::Constant(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_uniform(&self, value: Value) -> bool {
+        self.state.borrow().facts[value.index()].is_uniform
+    }
+
+    pub(super) fn declare_uniform(&self, value: Value) {
+        self.state.borrow_mut().facts[value.index()].is_uniform = true;
+    }
+
+    /// The result of an instruction that has no effects.
+    pub(super) fn compute(&self, op: Op, ty: Type, arguments: &[Value]) -> Value {
+        let state = &mut *self.state.borrow_mut();
+        let mut instruction = Instruction::new(op, ty, Value::NONE, arguments);
+        let is_load = matches!(op, Op::Load(_) | Op::Gather(_));
+        let key = (instruction, if is_load { state.kernel } else { 0 });
+        if let Some(&value) = state.known.get(&key) {
+            return value;
+        }
+        let facts = instruction.reads().map(|value| state.facts[value.index()]);
+        let (depth, all_uniform) = facts.fold((0, true), |(depth, uniform), facts| {
+            (facts.depth.max(depth), uniform && facts.is_uniform)
+        });
+        let is_uniform = match op {
+            Op::Load(transfer) => transfer.stride == 0,
+            Op::Zip { .. } | Op::JoinHalves => all_uniform && arguments[0] == arguments[1],
+            _ => all_uniform || ty == Type::ADDRESS,
+        };
+        instruction.result = state.define(Origin::Computed, ty, Facts { depth, is_uniform });
+        state.scopes[depth].code.push(instruction);
+        state.scopes[depth].learned.push(key);
+        state.known.insert(key, instruction.result);
+        instruction.result
+    }
+
+    /// A new value, set by an instruction that stays where it is.
+    pub(super) fn here(&self, op: Op, ty: Type, arguments: &[Value], is_uniform: bool) -> Value {
+        let origin = if op == Op::Assign { Origin::Variable } else { Origin::Computed };
+        let mut state = self.state.borrow_mut();
+        let facts = Facts { depth: state.depth(), is_uniform };
+        let result = state.define(origin, ty, facts);
+        drop(state);
+        self.push(Instruction::new(op, ty, result, arguments));
+        result
+    }
+
+    pub(super) fn push(&self, instruction: Instruction) {
+        let mut state = self.state.borrow_mut();
+        let depth = state.depth();
+        state.scopes[depth].code.push(instruction);
+    }
+
+    fn control(&self, op: Op, arguments: &[Value]) {
+        self.push(Instruction::new(op, Type::ADDRESS, Value::NONE, arguments));
+    }
+
+    pub(super) fn callout(&self, callout: Callout) -> u32 {
+        let state = &mut *self.state.borrow_mut();
+        *state.callouts.entry(Arc::new(callout)).or_insert_with_key(|callout| {
+            state.function.callouts.push(Arc::clone(callout));
+            state.function.callouts.len() as u32 - 1
+        })
+    }
+
+    pub(super) fn extent(&self, extent: &Extent) -> u32 {
+        let extents = &mut self.state.borrow_mut().function.extents;
+        extents.push(extent.clone());
+        extents.len() as u32 - 1
+    }
+
+    /// The base, the index and the rest of an access to `count` lanes, in the ranges that
+    /// instructions allow. All its lanes must lie within a gigabyte.
+    pub(super) fn transfer(&self, memory: Memory, count: usize) -> (Value, Value, Transfer) {
+        let Memory { mut base, mut offset, .. } = memory;
+        if offset.abs() >= 1 << 30 {
+            base = self.sum(base, self.number(std::mem::take(&mut offset)));
+        }
+        let (index, scale) = match memory.index {
+            None => (Value::NONE, 1),
+            Some((index, scale @ (1 | 2 | 4 | 8))) => (index, scale as u8),
+            Some((index, scale)) => (self.scale(index, scale), 1),
+        };
+        let transfer = Transfer {
+            storage: memory.storage,
+            count: count as u8,
+            scale,
+            offset: offset as i32,
+            stride: memory.stride as i32,
+        };
+        (base, index, transfer)
+    }
+}
+
+/// Addresses.
+impl Builder {
+    pub(in crate::backend::cpu) fn number(&self, number: i64) -> Value {
+        self.ambient(Origin::Constant(number as u64), Class::Address)
+    }
+
+    pub(in crate::backend::cpu) fn base(&self, index: u32) -> Value {
+        self.ambient(Origin::Base(index), Class::Address)
+    }
+
+    pub(in crate::backend::cpu) fn workspace(&self) -> Value {
+        self.ambient(Origin::Workspace, Class::Address)
+    }
+
+    pub(in crate::backend::cpu) fn parameter(&self, parameter: Parameter) -> Value {
+        self.compute(Op::Parameter(parameter), Type::ADDRESS, &[])
+    }
+
+    /// The number that an address is known to be.
+    pub(in crate::backend::cpu) fn known_number(&self, value: Value) -> Option<i64> {
+        self.constant_bits(value).map(|bits| bits as i64)
+    }
+
+    /// How many loops lie around a value's definition.
+    pub(in crate::backend::cpu) fn depth_of(&self, value: Value) -> usize {
+        self.state.borrow().facts[value.index()].depth
+    }
+
+    pub(in crate::backend::cpu) fn sum(&self, a: Value, b: Value) -> Value {
+        match (self.known_number(a), self.known_number(b)) {
+            (Some(a), Some(b)) => self.number(a.wrapping_add(b)),
+            (Some(0), _) => b,
+            (_, Some(0)) => a,
+            (Some(_), None) => self.compute(Op::Sum, Type::ADDRESS, &[b, a]),
+            _ => self.compute(Op::Sum, Type::ADDRESS, &[a, b]),
+        }
+    }
+
+    pub(in crate::backend::cpu) fn scale(&self, a: Value, factor: i64) -> Value {
+        match self.known_number(a) {
+            Some(a) => self.number(a.wrapping_mul(factor)),
+            None if factor == 1 => a,
+            None => self.compute(Op::Scale(factor), Type::ADDRESS, &[a]),
+        }
+    }
+
+    /// The quotient and the remainder of an address that is not negative.
+    pub(in crate::backend::cpu) fn divide(&self, a: Value, divisor: usize) -> (Value, Value) {
+        if divisor == 1 {
+            return (a, self.number(0));
+        }
+        let quotient = self.compute(Op::Quotient(divisor as u64), Type::ADDRESS, &[a]);
+        (quotient, self.sum(a, self.scale(quotient, -(divisor as i64))))
+    }
+
+    pub(in crate::backend::cpu) fn least(&self, a: Value, b: Value) -> Value {
+        self.compute(Op::Least, Type::ADDRESS, &[a, b])
+    }
+}
+
+/// Control flow.
+impl Builder {
+    /// Runs `body` for `start`, `start + step` and so on below `end`, which must be above `start`.
+    pub(in crate::backend::cpu) fn repeat(
+        &self,
+        [start, end]: [Value; 2],
+        step: usize,
+        body: impl FnOnce(Value),
+    ) {
+        let counter = self.here(Op::Assign, Type::ADDRESS, &[start], true);
+        let top = self.label();
+        self.scope(|| {
+            self.state.borrow_mut().facts[counter.index()].depth += 1;
+            self.control(Op::Label(top), &[]);
+            body(counter);
+            let next = self.sum(counter, self.number(step as i64));
+            self.push(Instruction::new(Op::Assign, Type::ADDRESS, counter, &[next]));
+            self.control(Op::Branch(Condition::Less, top), &[counter, end]);
+        });
+    }
+
+    pub(in crate::backend::cpu) fn when_equal(&self, pair: [Value; 2], body: impl FnOnce()) {
+        let end = self.label();
+        self.scope(|| {
+            self.control(Op::Branch(Condition::NotEqual, end), &pair);
+            body();
+            self.control(Op::Label(end), &[]);
+        });
+    }
+
+    fn scope(&self, body: impl FnOnce()) {
+        self.state.borrow_mut().scopes.push(Scope::default());
+        body();
+        let state = &mut *self.state.borrow_mut();
+        let depth = state.depth();
+        state.forget(depth);
+        let mut code = state.scopes.swap_remove(depth).code;
+        state.scopes[depth - 1].code.append(&mut code);
+    }
+
+    pub(in crate::backend::cpu) fn label(&self) -> Label {
+        self.state.borrow_mut().function.label()
+    }
+
+    /// Puts a label outside all loops. No earlier value may be used after it.
+    pub(in crate::backend::cpu) fn place(&self, label: Label) {
+        self.state.borrow_mut().forget(0);
+        self.control(Op::Label(label), &[]);
+    }
+
+    pub(in crate::backend::cpu) fn jump(&self, to: Label) {
+        self.control(Op::Jump(to), &[]);
+    }
+
+    pub(in crate::backend::cpu) fn branch(&self, condition: Condition, of: [Value; 2], to: Label) {
+        self.control(Op::Branch(condition, to), &of);
+    }
+
+    pub(in crate::backend::cpu) fn leave(&self, number: usize) {
+        self.control(Op::Return(number as u32), &[]);
+    }
+
+    /// Takes from the budget, and leaves with `number` once it is used up.
+    pub(in crate::backend::cpu) fn spend(&self, cost_ns: u64, number: usize) {
+        let cost_ns = cost_ns.clamp(1, 1 << 30) as u32;
+        self.control(Op::Spend { cost_ns, number: number as u32 }, &[]);
+    }
+}

@@ -1,0 +1,160 @@
+//! Gathers functions into one piece of code, and runs them.
+
+use std::sync::Arc;
+
+use super::callout::Callout;
+use super::function::{Function, Label, Parameter};
+use super::interpret::Interpreted;
+use super::native::{self, Native};
+use super::promote::promote;
+use crate::backend::cpu::context::{Address, Scratch};
+use crate::backend::cpu::isa::Level;
+use crate::error::Result;
+
+/// What functions are built for.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Target {
+    pub level: Level,
+    pub vector_bytes: usize,
+    /// Whether the processor has a fused multiply-add.
+    pub fuses: bool,
+    /// Whether functions may become machine code. Their results are the same either way.
+    pub machine_code: bool,
+}
+
+impl Target {
+    /// Code that is only ever interpreted has long vectors, to spread the cost of each instruction.
+    const INTERPRETED_VECTOR_BYTES: usize = 256;
+
+    pub(in crate::backend::cpu) fn new(level: Level, machine_code: bool) -> Self {
+        Self {
+            level,
+            machine_code,
+            vector_bytes: native::vector_bytes(level).unwrap_or(Self::INTERPRETED_VECTOR_BYTES),
+            fuses: !matches!(level, Level::Portable(_)),
+        }
+    }
+}
+
+/// A place at which an [`Executable`] can be entered.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::backend::cpu) struct Entry {
+    pub(super) function: usize,
+    /// Among that function's entries.
+    pub(super) index: usize,
+}
+
+pub(in crate::backend::cpu) struct Linker {
+    pub target: Target,
+    functions: Vec<(Function, Vec<Label>)>,
+}
+
+impl Linker {
+    pub(in crate::backend::cpu) fn new(target: Target) -> Self {
+        Self { target, functions: Vec::new() }
+    }
+
+    /// Adds a function, and gives an entry for each of `labels`.
+    pub(in crate::backend::cpu) fn add(
+        &mut self,
+        mut function: Function,
+        labels: Vec<Label>,
+    ) -> Vec<Entry> {
+        promote(&mut function);
+        let entry = |index| Entry { function: self.functions.len(), index };
+        let entries = (0..labels.len()).map(entry).collect();
+        self.functions.push((function, labels));
+        entries
+    }
+
+    /// Machine code if that is wanted and the system allows it; otherwise interpreted functions.
+    pub(in crate::backend::cpu) fn finish(mut self) -> Result<Executable> {
+        let callouts = self.functions.iter().flat_map(|(function, _)| &function.callouts);
+        let callouts = callouts.cloned().collect();
+        let level = self.target.level;
+        if self.target.machine_code
+            && let Some(native) = Native::new(level, &mut self.functions)?
+        {
+            let workspace_bytes = native.workspace_bytes;
+            return Ok(Executable {
+                form: Form::Native(native),
+                workspace_bytes,
+                _callouts: callouts,
+            });
+        }
+        let interpreted = |(function, labels): (Function, Vec<Label>)| {
+            Interpreted::new(self.target, function, &labels)
+        };
+        let functions: Vec<_> = self.functions.into_iter().map(interpreted).collect();
+        let workspace_bytes = functions.iter().map(|each| each.workspace_bytes).max().unwrap_or(0);
+        Ok(Executable { form: Form::Interpreted(functions), workspace_bytes, _callouts: callouts })
+    }
+}
+
+pub(in crate::backend::cpu) struct Executable {
+    form: Form,
+    workspace_bytes: usize,
+    /// Machine code holds their addresses.
+    _callouts: Vec<Arc<Callout>>,
+}
+
+enum Form {
+    Native(Native),
+    Interpreted(Vec<Interpreted>),
+}
+
+/// The workspace: the memory in which one thread's functions keep their parameters, buffers and spare values.
+pub(in crate::backend::cpu) struct Locals {
+    address: Address,
+    _memory: Scratch,
+}
+
+impl Locals {
+    pub(in crate::backend::cpu) fn set(&mut self, parameter: Parameter, value: i64) {
+        // SAFETY: every function reserves the first words of the workspace for the parameters.
+        unsafe { self.address.get::<i64>().add(parameter as usize).write(value) };
+    }
+
+    /// What a parameter that was set has become.
+    pub(in crate::backend::cpu) fn get(&self, parameter: Parameter) -> i64 {
+        // SAFETY: as in `set`.
+        unsafe { self.address.get::<i64>().add(parameter as usize).read() }
+    }
+}
+
+impl Executable {
+    pub(in crate::backend::cpu) fn size_bytes(&self) -> usize {
+        match &self.form {
+            Form::Native(native) => native.size_bytes(),
+            Form::Interpreted(functions) => functions.iter().map(Interpreted::size_bytes).sum(),
+        }
+    }
+
+    pub(in crate::backend::cpu) fn locals(&self) -> Locals {
+        let mut memory = Scratch::new(self.workspace_bytes.max(64));
+        Locals { address: memory.address(), _memory: memory }
+    }
+
+    /// Runs from `entry`, and gives the number that the function returns.
+    ///
+    /// # Safety
+    /// The entry and the locals must be this executable's, with the parameters set that the
+    /// function reads. `bases` must have every base that it uses, valid for its loads and stores,
+    /// and no other thread may write what it reads or touch what it writes.
+    #[inline]
+    pub(in crate::backend::cpu) unsafe fn run(
+        &self,
+        entry: Entry,
+        bases: &[usize],
+        locals: &mut Locals,
+    ) -> usize {
+        let memory = locals.address.get::<u8>();
+        // SAFETY: both forms ask just what this function does.
+        unsafe {
+            match &self.form {
+                Form::Native(native) => native.run(entry, bases, memory),
+                Form::Interpreted(all) => all[entry.function].run(entry.index, bases, memory),
+            }
+        }
+    }
+}

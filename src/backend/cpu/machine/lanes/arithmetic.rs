@@ -1,0 +1,391 @@
+//! Arithmetic on vectors. What some processor has no instruction for is spelled with others here.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
+
+use super::{Kind, Lanes, Operand};
+use crate::backend::cpu::machine::function::{Op, Rounding};
+
+impl<'a> Lanes<'a> {
+    fn unary(self, op: Op, kind: Kind) -> Self {
+        self.builder.apply(op, kind, &[self])
+    }
+
+    fn binary(self, op: Op, other: impl Operand<'a>) -> Self {
+        self.builder.apply(op, self.kind, &[self, other.like(self)])
+    }
+
+    /// A constant second can be read from memory by the instruction itself.
+    fn commutative(self, op: Op, other: impl Operand<'a>) -> Self {
+        match self.known_bits() {
+            Some(_) => other.like(self).cast(self.kind).binary(op, self),
+            None => self.binary(op, other),
+        }
+    }
+
+    fn comparison(self, op: Op, other: impl Operand<'a>) -> Self {
+        self.binary(op, other).to_bits()
+    }
+
+    pub(in crate::backend::cpu) fn to_bits(self) -> Self {
+        self.cast(self.kind.int())
+    }
+
+    pub(in crate::backend::cpu) fn as_float(self) -> Self {
+        self.cast(self.kind.float())
+    }
+
+    /// A constant of the same kind.
+    pub(in crate::backend::cpu) fn with(self, constant: impl Operand<'a>) -> Self {
+        constant.like(self)
+    }
+
+    /// The highest bit of a lane, as a constant's bits.
+    pub(in crate::backend::cpu) fn sign_bit(self) -> i64 {
+        1 << (self.kind.bits() - 1)
+    }
+
+    pub(in crate::backend::cpu) fn sqrt(self) -> Self {
+        self.unary(Op::Sqrt, self.kind)
+    }
+
+    pub(in crate::backend::cpu) fn round(self, rounding: Rounding) -> Self {
+        self.unary(Op::Round(rounding), self.kind)
+    }
+
+    /// `self * b + c`, rounded once where the processor can do that.
+    pub(in crate::backend::cpu) fn madd(self, b: impl Operand<'a>, c: impl Operand<'a>) -> Self {
+        if !self.builder.target.fuses || !self.kind.is_float() {
+            return self * b + c;
+        }
+        self.builder.apply(Op::MultiplyAdd, self.kind, &[self, b.like(self), c.like(self)])
+    }
+
+    pub(in crate::backend::cpu) fn abs(self) -> Self {
+        match self.kind.is_float() {
+            true => self & !self.sign_bit(),
+            false => {
+                let sign = self.shift_signed_by(self.kind.bits() - 1);
+                (self ^ sign) - sign
+            }
+        }
+    }
+
+    pub(in crate::backend::cpu) fn copysign(self, sign: Self) -> Self {
+        self.abs() | (sign & sign.sign_bit())
+    }
+
+    /// The float, lowered to `bound` if it is above. A NaN stays.
+    pub(in crate::backend::cpu) fn at_most(self, bound: impl Operand<'a>) -> Self {
+        bound.like(self).binary(Op::Lesser, self)
+    }
+
+    pub(in crate::backend::cpu) fn at_least(self, bound: impl Operand<'a>) -> Self {
+        bound.like(self).binary(Op::Greater, self)
+    }
+
+    pub(in crate::backend::cpu) fn is_nan(self) -> Self {
+        self.unordered(self)
+    }
+
+    pub(in crate::backend::cpu) fn unordered(self, other: Self) -> Self {
+        self.comparison(Op::IsUnordered, other)
+    }
+
+    pub(in crate::backend::cpu) fn eq(self, other: impl Operand<'a>) -> Self {
+        self.comparison(if self.kind.is_float() { Op::IsEqual } else { Op::IntIsEqual }, other)
+    }
+
+    pub(in crate::backend::cpu) fn ne(self, other: impl Operand<'a>) -> Self {
+        if self.kind.is_float() { self.comparison(Op::IsNotEqual, other) } else { !self.eq(other) }
+    }
+
+    /// Here and in the other three orderings, integers are signed.
+    pub(in crate::backend::cpu) fn lt(self, other: impl Operand<'a>) -> Self {
+        match self.kind.is_float() {
+            true => self.comparison(Op::IsLess, other),
+            false => other.like(self).comparison(Op::IntIsGreater, self),
+        }
+    }
+
+    pub(in crate::backend::cpu) fn le(self, other: impl Operand<'a>) -> Self {
+        match self.kind.is_float() {
+            true => self.comparison(Op::IsLessOrEqual, other),
+            false => !self.gt(other),
+        }
+    }
+
+    pub(in crate::backend::cpu) fn gt(self, other: impl Operand<'a>) -> Self {
+        other.like(self).lt(self)
+    }
+
+    pub(in crate::backend::cpu) fn ge(self, other: impl Operand<'a>) -> Self {
+        other.like(self).le(self)
+    }
+
+    /// Unsigned integers as signed ones in the same order.
+    pub(in crate::backend::cpu) fn biased(self) -> Self {
+        self ^ self.sign_bit()
+    }
+
+    pub(in crate::backend::cpu) fn int_min(self, other: impl Operand<'a>, signed: bool) -> Self {
+        let other = other.like(self);
+        if !self.kind.is_wide() {
+            return self.commutative(Op::IntMinimum { signed }, other);
+        }
+        let is_less = if signed { self.lt(other) } else { self.biased().lt(other.biased()) };
+        is_less.select(self, other)
+    }
+
+    pub(in crate::backend::cpu) fn int_max(self, other: impl Operand<'a>, signed: bool) -> Self {
+        let other = other.like(self);
+        if !self.kind.is_wide() {
+            return self.commutative(Op::IntMaximum { signed }, other);
+        }
+        let is_less = if signed { self.lt(other) } else { self.biased().lt(other.biased()) };
+        is_less.select(other, self)
+    }
+
+    /// This mask, for lanes of a kind's width.
+    pub(in crate::backend::cpu) fn mask_for(self, kind: Kind) -> Self {
+        match (self.kind.is_wide(), kind.is_wide()) {
+            (false, true) => self.widen(true),
+            (true, false) => self.narrow(),
+            _ => self,
+        }
+    }
+
+    /// `yes` in the lanes of this mask, and `no` in the others.
+    pub(in crate::backend::cpu) fn select(self, yes: Self, no: impl Operand<'a>) -> Self {
+        let no = no.like(yes).cast(yes.kind);
+        if let Some(bits) = self.known_bits() {
+            return if bits == 0 { no } else { yes };
+        }
+        let mask = self.mask_for(yes.kind).cast(yes.kind);
+        match (yes.known_bits(), no.known_bits()) {
+            (_, Some(0)) => mask & yes,
+            (Some(0), _) => mask.binary(Op::AndNot, no),
+            _ => self.builder.apply(Op::Select, yes.kind, &[mask, yes, no]),
+        }
+    }
+
+    /// By any unsigned amount; too much gives zero.
+    pub(in crate::backend::cpu) fn shift_left(self, amount: Self) -> Self {
+        match amount.known_bits() {
+            Some(amount) if amount < self.kind.bits().into() => self << amount as u32,
+            _ => self.binary(Op::ShiftLeft, amount),
+        }
+    }
+
+    pub(in crate::backend::cpu) fn shift_right(self, amount: Self) -> Self {
+        match amount.known_bits() {
+            Some(amount) if amount < self.kind.bits().into() => self >> amount as u32,
+            _ => self.binary(Op::ShiftRight, amount),
+        }
+    }
+
+    /// Shifts right, copying the sign.
+    pub(in crate::backend::cpu) fn shift_signed(self, amount: Self) -> Self {
+        if let Some(amount) = amount.known_bits() {
+            return self.shift_signed_by(amount.min((self.kind.bits() - 1).into()) as u32);
+        }
+        if !self.kind.is_wide() {
+            return self.binary(Op::ShiftSigned, amount);
+        }
+        let sign = self.lt(0);
+        (self ^ sign).shift_right(amount) ^ sign
+    }
+
+    pub(in crate::backend::cpu) fn shift_signed_by(self, amount: u32) -> Self {
+        if !self.kind.is_wide() {
+            return self.unary(Op::ShiftSignedBy(amount as u8), self.kind);
+        }
+        let sign = self.lt(0);
+        if amount == 63 { sign } else { ((self ^ sign) >> amount) ^ sign }
+    }
+
+    /// The upper half of the product of unsigned integers.
+    pub(in crate::backend::cpu) fn multiply_high(self, other: impl Operand<'a>) -> Self {
+        let other = other.like(self);
+        if !self.kind.is_wide() {
+            return self.binary(Op::MultiplyHigh, other);
+        }
+        let times = |a: Self, b: Self| a.binary(Op::MultiplyHalves, b);
+        let first = times(self >> 32, other) + (times(self, other) >> 32);
+        let second = times(self, other >> 32) + (first & 0xffff_ffff);
+        times(self >> 32, other >> 32) + (first >> 32) + (second >> 32)
+    }
+
+    /// Narrow lanes as wide ones of the same value. `signed` matters only to integers.
+    pub(in crate::backend::cpu) fn widen(self, signed: bool) -> Self {
+        match (self.kind, self.known_bits()) {
+            (Kind::F32, _) => match self.known_float() {
+                Some(x) => self.builder.float(Kind::F64, x),
+                None => self.unary(Op::WidenFloat, Kind::F64),
+            },
+            (Kind::I32, Some(bits)) if signed => {
+                self.builder.constant(Kind::I64, bits as i32 as u64)
+            }
+            (Kind::I32, Some(bits)) => self.builder.constant(Kind::I64, bits),
+            (Kind::I32, None) => self.unary(Op::WidenInt { signed }, Kind::I64),
+            _ => self,
+        }
+    }
+
+    /// Wide lanes rounded or wrapped to narrow ones.
+    pub(in crate::backend::cpu) fn narrow(self) -> Self {
+        match (self.kind, self.known_bits()) {
+            (Kind::F64, _) => self.unary(Op::NarrowFloat, Kind::F32),
+            (Kind::I64, Some(bits)) => self.builder.constant(Kind::I32, bits),
+            (Kind::I64, None) => self.unary(Op::NarrowInt, Kind::I32),
+            _ => self,
+        }
+    }
+
+    /// Narrow signed integers as floats.
+    pub(in crate::backend::cpu) fn to_float(self, kind: Kind) -> Self {
+        self.unary(Op::IntToFloat, kind)
+    }
+
+    /// Floats cut to narrow signed integers. A lane that is out of range gives any number.
+    pub(in crate::backend::cpu) fn to_int(self) -> Self {
+        self.unary(Op::FloatToInt(self.kind.class()), Kind::I32)
+    }
+
+    pub(in crate::backend::cpu) fn half_to_float(self) -> Self {
+        self.unary(Op::HalfToFloat, Kind::F32)
+    }
+
+    pub(in crate::backend::cpu) fn float_to_half(self) -> Self {
+        self.unary(Op::FloatToHalf, Kind::I32)
+    }
+
+    /// An integer or bitwise op for which the order of the operands is immaterial, and which
+    /// `neutral` leaves the other unchanged by.
+    fn folding(self, op: Op, other: Self, neutral: i64, fold: fn(u64, u64) -> u64) -> Self {
+        let neutral = self.with(neutral).known_bits();
+        match (self.known_bits(), other.known_bits()) {
+            (Some(a), Some(b)) => self.builder.constant(self.kind, fold(a, b)),
+            (_, b) if b == neutral => self,
+            (a, _) if a == neutral => other.cast(self.kind),
+            _ => self.commutative(op, other),
+        }
+    }
+}
+
+impl<'a, T: Operand<'a>> Add<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn add(self, other: T) -> Self {
+        match self.kind.is_float() {
+            true => self.commutative(Op::Add, other),
+            false => self.folding(Op::IntAdd, other.like(self), 0, u64::wrapping_add),
+        }
+    }
+}
+
+impl<'a, T: Operand<'a>> Sub<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn sub(self, other: T) -> Self {
+        self.binary(if self.kind.is_float() { Op::Subtract } else { Op::IntSubtract }, other)
+    }
+}
+
+impl<'a, T: Operand<'a>> Mul<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn mul(self, other: T) -> Self {
+        let other = other.like(self);
+        if self.kind.is_float() {
+            return self.commutative(Op::Multiply, other);
+        }
+        match (self.known_bits(), other.known_bits()) {
+            (Some(a), Some(b)) => self.builder.constant(self.kind, a.wrapping_mul(b)),
+            (Some(_), None) => other.mul(self),
+            (_, Some(factor)) if factor.is_power_of_two() => self.shl(factor.ilog2()),
+            _ if self.kind == Kind::I32 => self.binary(Op::IntMultiply, other),
+            (_, factor) => {
+                let times = |a: Self, b: Self| a.binary(Op::MultiplyHalves, b);
+                let mut cross = times(self.shr(32), other);
+                if factor.is_none_or(|factor| factor > u32::MAX.into()) {
+                    cross = cross.add(times(self, other.shr(32)));
+                }
+                times(self, other).add(cross.shl(32))
+            }
+        }
+    }
+}
+
+impl<'a, T: Operand<'a>> Div<T> for Lanes<'a> {
+    type Output = Self;
+
+    /// Of floats.
+    fn div(self, other: T) -> Self {
+        self.binary(Op::Divide, other)
+    }
+}
+
+impl<'a, T: Operand<'a>> BitAnd<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn bitand(self, other: T) -> Self {
+        self.folding(Op::And, other.like(self), -1, u64::bitand)
+    }
+}
+
+impl<'a, T: Operand<'a>> BitOr<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn bitor(self, other: T) -> Self {
+        self.folding(Op::Or, other.like(self), 0, u64::bitor)
+    }
+}
+
+impl<'a, T: Operand<'a>> BitXor<T> for Lanes<'a> {
+    type Output = Self;
+
+    fn bitxor(self, other: T) -> Self {
+        self.folding(Op::Xor, other.like(self), 0, u64::bitxor)
+    }
+}
+
+impl Neg for Lanes<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        if self.kind.is_float() { self.bitxor(self.sign_bit()) } else { self.with(0).sub(self) }
+    }
+}
+
+impl Not for Lanes<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.bitxor(-1)
+    }
+}
+
+impl Shl<u32> for Lanes<'_> {
+    type Output = Self;
+
+    fn shl(self, amount: u32) -> Self {
+        match self.known_bits() {
+            Some(bits) => self.builder.constant(self.kind, bits << amount),
+            None if amount == 0 => self,
+            None => self.unary(Op::ShiftLeftBy(amount as u8), self.kind),
+        }
+    }
+}
+
+impl Shr<u32> for Lanes<'_> {
+    type Output = Self;
+
+    /// Shifts zeros in.
+    fn shr(self, amount: u32) -> Self {
+        match self.known_bits() {
+            Some(bits) => self.builder.constant(self.kind, bits >> amount),
+            None if amount == 0 => self,
+            None => self.unary(Op::ShiftRightBy(amount as u8), self.kind),
+        }
+    }
+}

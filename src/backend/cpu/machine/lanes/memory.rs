@@ -1,0 +1,127 @@
+//! Loads and stores of vectors.
+
+use super::{Kind, Lanes};
+use crate::backend::cpu::machine::builder::{Builder, Memory};
+use crate::backend::cpu::machine::function::{Extent, Instruction, Op, Transfer, Value};
+
+impl Builder {
+    /// The part of some memory that one half of a vector has.
+    fn half_of(&self, memory: Memory, kind: Kind, half: usize) -> Memory {
+        let skipped = half as i64 * i64::from(self.type_of(kind).lanes);
+        Memory { offset: memory.offset + skipped * memory.stride, ..memory }
+    }
+
+    pub(in crate::backend::cpu) fn load(&self, kind: Kind, memory: Memory) -> Lanes<'_> {
+        let ty = self.type_of(kind);
+        self.by_halves(kind, |half| {
+            // A half in which nothing matters repeats the first, since it must stay in bounds.
+            let half = if self.active_in(kind, half) == 0 { 0 } else { half };
+            let count = if memory.stride == 0 { 1 } else { self.active_in(kind, half) };
+            let mut part = self.half_of(memory, kind, half);
+            if count == 1 {
+                part.stride = 0;
+            }
+            let (base, index, transfer) = self.transfer(part, count);
+            match memory.is_changing {
+                true => self.here(Op::Load(transfer), ty, &[base, index], count == 1),
+                false => self.compute(Op::Load(transfer), ty, &[base, index]),
+            }
+        })
+    }
+
+    /// Loads each lane from `indices` times `scale` bytes past the memory's address, which has no
+    /// index of its own. Every lane must be in bounds, and `scale` be 1, 2, 4 or 8.
+    pub(in crate::backend::cpu) fn gather<'a>(
+        &'a self,
+        kind: Kind,
+        memory: Memory,
+        indices: Lanes<'a>,
+        scale: usize,
+    ) -> Lanes<'a> {
+        let ty = self.type_of(kind);
+        let (base, _, transfer) = self.transfer(memory, ty.lanes.into());
+        let op = Op::Gather(Transfer { scale: scale as u8, ..transfer });
+        self.by_halves(kind, |half| match memory.is_changing {
+            true => self.here(op, ty, &[base, indices.half(half)], false),
+            false => self.compute(op, ty, &[base, indices.half(half)]),
+        })
+    }
+}
+
+impl Lanes<'_> {
+    /// Stores the lanes that matter, or just one if the stride is zero; but nothing if `guard` is
+    /// given and is zero.
+    pub(in crate::backend::cpu) fn store(self, to: Memory, guard: Option<Value>, extent: &Extent) {
+        let builder = self.builder;
+        if to.stride == 0 || builder.width().active == 1 {
+            return self.store_lane(0, to, guard, extent);
+        }
+        for half in 0..=usize::from(builder.halves(self.kind)) {
+            let count = builder.active_in(self.kind, half);
+            if count > 0 {
+                let part = builder.half_of(to, self.kind, half);
+                self.push_store((self.halves[half], 0), count, part, guard, extent);
+            }
+        }
+    }
+
+    pub(in crate::backend::cpu) fn store_lane(
+        self,
+        lane: usize,
+        to: Memory,
+        guard: Option<Value>,
+        extent: &Extent,
+    ) {
+        // A stride of zero tells a later load of this place that it can have the whole vector.
+        let stride = if self.is_uniform() { 0 } else { to.storage.size_bytes() as i64 };
+        let lane = if self.is_uniform() { 0 } else { lane };
+        self.push_store(self.find(lane), 1, Memory { stride, ..to }, guard, extent);
+    }
+
+    /// Stores this vector's lanes, each followed by that of `second`.
+    pub(in crate::backend::cpu) fn store_pairs(
+        self,
+        second: Self,
+        to: Memory,
+        guard: Option<Value>,
+        extent: &Extent,
+    ) {
+        let builder = self.builder;
+        let ty = builder.type_of(self.kind);
+        let size = to.storage.size_bytes() as i64;
+        let is_full = builder.width().active == builder.width().lanes && ty.size_bytes() >= 16;
+        if to.stride != 2 * size || !is_full {
+            self.store(to, guard, extent);
+            return second.store(Memory { offset: to.offset + size, ..to }, guard, extent);
+        }
+        let mut next = Memory { stride: size, ..to };
+        for half in 0..=usize::from(builder.halves(self.kind)) {
+            for upper in [false, true] {
+                let pair = [self.halves[half], second.halves[half]];
+                let zipped = builder.compute(Op::Zip { upper }, ty, &pair);
+                self.push_store((zipped, 0), ty.lanes.into(), next, guard, extent);
+                next.offset += ty.size_bytes() as i64;
+            }
+        }
+    }
+
+    fn push_store(
+        self,
+        (value, first): (Value, u8),
+        count: usize,
+        to: Memory,
+        guard: Option<Value>,
+        extent: &Extent,
+    ) {
+        let builder = self.builder;
+        let guard = match guard.map(|guard| (guard, builder.known_number(guard))) {
+            Some((_, Some(0))) => return,
+            Some((guard, None)) => guard,
+            _ => Value::NONE,
+        };
+        let (base, index, transfer) = builder.transfer(to, count);
+        let op = Op::Store { transfer, first, extent: builder.extent(extent) };
+        let ty = builder.type_of(self.kind);
+        builder.push(Instruction::new(op, ty, Value::NONE, &[base, index, value, guard]));
+    }
+}

@@ -1,0 +1,27 @@
+//! A small instruction set of vectors, and the two ways to run it: as machine code, or interpreted.
+//!
+//! Every number lives in a lane of a vector, 32 or 64 bits wide. A scalar is a vector whose lanes
+//! are all equal, so there is one set of arithmetic, not two. Addresses and loop counters have
+//! registers of their own. Each instruction's result is defined exactly, which is why machine code
+//! and the interpreter give the same bits.
+
+#[cfg(target_arch = "x86_64")]
+mod allocate;
+mod builder;
+mod callout;
+#[cfg(target_arch = "x86_64")]
+mod coalesce;
+mod executable;
+mod function;
+mod interpret;
+mod lanes;
+mod lifetimes;
+mod native;
+mod promote;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub(super) use builder::{Builder, Memory, Width};
+pub(super) use executable::{Entry, Executable, Linker, Locals, Target};
+pub(super) use function::{Condition, Extent, Label, Parameter, Rounding, Storage, Value};
+pub(super) use lanes::{Kind, Lanes};

@@ -1,0 +1,151 @@
+//! Keeps what small kernels pass to one another in registers.
+//!
+//! A load from a fixed place takes its value from the store before it. In a loop without branches
+//! inside, it takes it from the turn before. The stores all stay, so memory is up to date wherever
+//! the function returns.
+
+use std::ops::Range;
+
+use super::function::{Extent, Function, Instruction, Op, Origin, Transfer, Type, Value};
+use super::lifetimes::{Loop, innermost, loops};
+
+/// Looking through more would make this quadratic, and they would not stay in registers anyway.
+const MOST_REMEMBERED: usize = 96;
+/// Longer loops are not held up by the latency of one load.
+const LONGEST_LOOP: usize = 400;
+
+/// A vector at a fixed place.
+#[derive(Clone, Copy, PartialEq)]
+struct Cell {
+    base: u32,
+    transfer: Transfer,
+    ty: Type,
+}
+
+impl Cell {
+    /// The cell that a load reads, or that a store is sure to write.
+    fn of(function: &Function, instruction: &Instruction) -> Option<Self> {
+        let (Op::Load(transfer) | Op::Store { transfer, first: 0, .. }) = instruction.op else {
+            return None;
+        };
+        let [base, index, _, guard] = instruction.arguments;
+        let Origin::Base(base) = function.origin(base) else { return None };
+        (!index.is_some() && !guard.is_some()).then_some(Self {
+            base,
+            transfer,
+            ty: instruction.ty,
+        })
+    }
+
+    fn bytes(self) -> Range<usize> {
+        let Transfer { offset, stride, count, storage, .. } = self.transfer;
+        let reach = i64::from(stride) * (i64::from(count) - 1);
+        let first = i64::from(offset) + reach.min(0);
+        first as usize..(first + reach.abs()) as usize + storage.size_bytes()
+    }
+
+    fn overlaps(self, extent: &Extent) -> bool {
+        let bytes = self.bytes();
+        self.base == extent.base && bytes.start < extent.bytes.end && extent.bytes.start < bytes.end
+    }
+}
+
+/// What a store may change.
+fn changed(function: &Function, instruction: &Instruction) -> Option<Extent> {
+    let Op::Store { extent, .. } = instruction.op else { return None };
+    Some(match Cell::of(function, instruction) {
+        Some(cell) => Extent { base: cell.base, bytes: cell.bytes() },
+        None => function.extents[extent as usize].clone(),
+    })
+}
+
+pub(super) fn promote(function: &mut Function) {
+    forward(function);
+    function.remove_dead_code();
+    let old = std::mem::take(&mut function.code);
+    function.code.clone_from(&old);
+    let found: Vec<Loop> = innermost(&loops(function)).collect();
+    function.code.clear();
+    let mut done = 0;
+    for Loop { top, end } in found {
+        let is_label = |instruction: &Instruction| matches!(instruction.op, Op::Label(_));
+        let is_plain = matches!(old[end].op, Op::Jump(_))
+            && end - top <= LONGEST_LOOP
+            && !old[top + 1..end].iter().any(is_label);
+        if is_plain {
+            // The old label stays before the first loads, for those who enter the loop.
+            function.code.extend(&old[done..=top]);
+            carry(function, &old[top + 1..end]);
+            done = end + 1;
+        }
+    }
+    function.code.extend(&old[done..]);
+}
+
+/// Replaces each load of a cell whose value is known.
+fn forward(function: &mut Function) {
+    let mut renamed: Vec<Value> = (0..function.values.len() as u32).map(Value).collect();
+    let mut known: Vec<(Cell, Value)> = Vec::new();
+    for at in 0..function.code.len() {
+        for argument in function.code[at].arguments.iter_mut().filter(|value| value.is_some()) {
+            *argument = renamed[argument.index()];
+        }
+        let instruction = function.code[at];
+        if matches!(instruction.op, Op::Label(_)) {
+            known.clear();
+        }
+        if let Some(extent) = changed(function, &instruction) {
+            known.retain(|(cell, _)| !cell.overlaps(&extent));
+        }
+        let Some(cell) = Cell::of(function, &instruction) else { continue };
+        if !instruction.result.is_some() {
+            known.push((cell, instruction.arguments[2]));
+        } else if let Some(&(_, value)) = known.iter().rfind(|(other, _)| *other == cell) {
+            renamed[instruction.result.index()] = value;
+        } else {
+            known.push((cell, instruction.result));
+        }
+        if known.len() > MOST_REMEMBERED {
+            known.drain(..MOST_REMEMBERED / 3);
+        }
+    }
+}
+
+/// Appends a loop over `body` in which the cells that go from turn to turn are variables.
+fn carry(function: &mut Function, body: &[Instruction]) {
+    let stores: Vec<(usize, Extent)> = (body.iter().enumerate())
+        .filter_map(|(at, instruction)| Some((at, changed(function, instruction)?)))
+        .collect();
+    let mut turn = Vec::with_capacity(body.len());
+    let mut updates = Vec::new();
+    for (at, &instruction) in body.iter().enumerate() {
+        let loaded = Cell::of(function, &instruction).filter(|_| instruction.result.is_some());
+        let Some(cell) = loaded else {
+            turn.push(instruction);
+            continue;
+        };
+        let mut writers = stores.iter().filter(|(_, extent)| cell.overlaps(extent));
+        let Some(&(first, _)) = writers.next() else {
+            function.code.push(instruction);
+            continue;
+        };
+        let last = body[writers.next_back().map_or(first, |&(last, _)| last)];
+        if first < at || Cell::of(function, &last) != Some(cell) {
+            turn.push(instruction);
+            continue;
+        }
+        let ty = instruction.ty;
+        let initial = function.define(Origin::Computed, ty);
+        let variable = function.define(Origin::Variable, ty);
+        function.code.push(Instruction { result: initial, ..instruction });
+        function.code.push(Instruction::new(Op::Assign, ty, variable, &[initial]));
+        turn.push(Instruction::new(Op::Copy, ty, instruction.result, &[variable]));
+        updates.push(Instruction::new(Op::Assign, ty, variable, &[last.arguments[2]]));
+    }
+    let top = function.label();
+    let control = |op| Instruction::new(op, Type::ADDRESS, Value::NONE, &[]);
+    function.code.push(control(Op::Label(top)));
+    function.code.extend(turn);
+    function.code.extend(updates);
+    function.code.push(control(Op::Jump(top)));
+}

@@ -1,0 +1,240 @@
+//! Entering and leaving, jumps, addresses, and calls to libraries.
+
+use std::sync::Arc;
+
+use iced_x86::Code::*;
+use iced_x86::Register::{self, EAX, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
+
+use super::encode::{Mark, Operand, Size, When, Writer, at, general, number};
+use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
+use crate::backend::cpu::machine::allocate::{Location, Registers};
+use crate::backend::cpu::machine::callout::Callout;
+use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter};
+
+/// What the System V convention, which is used on every system, has a function preserve.
+const PRESERVED: [Register; 6] = [RBX, RBP, R12, R13, BASES, WORKSPACE];
+
+/// Writes the way in, and gives the way out, which returns `rax`.
+pub(super) fn gate(writer: &mut Writer) -> Mark {
+    PRESERVED.into_iter().for_each(|register| writer.put(Push_r64, &[register.into()]));
+    // Calls need the stack aligned to 16 bytes.
+    writer.put(Sub_rm64_imm32, &[RSP.into(), Operand::Number(8)]);
+    writer.put(Mov_r64_rm64, &[BASES.into(), RSI.into()]);
+    writer.put(Mov_r64_rm64, &[WORKSPACE.into(), RDX.into()]);
+    writer.put(Jmp_rm64, &[RDI.into()]);
+
+    let exit = writer.mark();
+    writer.place(exit);
+    writer.put(VEX_Vzeroupper, &[]);
+    writer.put(Add_rm64_imm32, &[RSP.into(), Operand::Number(8)]);
+    PRESERVED.into_iter().rev().for_each(|register| writer.put(Pop_r64, &[register.into()]));
+    writer.put(Retnq, &[]);
+    exit
+}
+
+/// # Safety
+/// `area` must hold the callout's arguments, a full vector apart. The result replaces the first.
+unsafe extern "sysv64" fn run_callout(callout: &Callout, area: *mut u8) {
+    let arguments = std::array::from_fn(|at| area.wrapping_add(at * VECTOR_BYTES).cast_const());
+    // SAFETY: each argument has a full vector, which has room for the result.
+    unsafe { callout.run(arguments, area) }
+}
+
+fn parameter(parameter: Parameter) -> Operand {
+    at(WORKSPACE, parameter as i64 * 8)
+}
+
+impl Emitter<'_> {
+    pub(super) fn load_address(&mut self, to: Register, from: Location) {
+        match self.address(from) {
+            Operand::Number(number) => self.set(to, number.into()),
+            other => self.writer.put(Mov_r64_rm64, &[to.into(), other]),
+        }
+    }
+
+    fn set(&mut self, to: Register, number: i64) {
+        match i32::try_from(number) {
+            Ok(small) => self.writer.put(Mov_rm64_imm32, &[to.into(), Operand::Number(small)]),
+            Err(_) => self.writer.put(Mov_r64_imm64, &[to.into(), Operand::Long(number as u64)]),
+        }
+    }
+
+    /// An address as an operand. A large number goes to `rax`.
+    fn address(&mut self, location: Location) -> Operand {
+        match location {
+            Location::Spilled(offset) => at(WORKSPACE, offset.into()),
+            Location::Ambient(Origin::Base(index), _) => at(BASES, i64::from(index) * 8),
+            Location::Ambient(Origin::Constant(bits), _) => match i32::try_from(bits as i64) {
+                Ok(small) => Operand::Number(small),
+                Err(_) => {
+                    self.set(RAX, bits as i64);
+                    RAX.into()
+                }
+            },
+            other => general(number(other)).into(),
+        }
+    }
+
+    /// An instruction whose result, if it has one, is an address.
+    pub(super) fn control(&mut self, op: Op, result: u8, [a, b, ..]: [Location; 4]) {
+        let to = general(result);
+        let first = || general(number(a));
+        match op {
+            Op::Parameter(which) => self.writer.put(Mov_r64_rm64, &[to.into(), parameter(which)]),
+            Op::Sum => {
+                let sum = match self.address(b) {
+                    Operand::Number(number) => at(first(), number.into()),
+                    Operand::Register(index) => {
+                        Operand::Memory { base: first(), index, scale: 1, offset: 0 }
+                    }
+                    memory => {
+                        self.writer.put(Mov_r64_rm64, &[RAX.into(), memory]);
+                        Operand::Memory { base: first(), index: RAX, scale: 1, offset: 0 }
+                    }
+                };
+                self.writer.put(Lea_r64_m, &[to.into(), sum]);
+            }
+            Op::Scale(factor) => match i32::try_from(factor) {
+                Ok(small) => {
+                    let operands = [to.into(), first().into(), Operand::Number(small)];
+                    self.writer.put(Imul_r64_rm64_imm32, &operands);
+                }
+                Err(_) => {
+                    self.set(RAX, factor);
+                    self.writer.put(Imul_r64_rm64, &[RAX.into(), first().into()]);
+                    self.writer.put(Mov_r64_rm64, &[to.into(), RAX.into()]);
+                }
+            },
+            Op::Quotient(divisor) => {
+                let divisor = self.writer.constant(8, |_| divisor);
+                self.writer.put(Mov_r64_rm64, &[RAX.into(), first().into()]);
+                self.set(RDX, 0);
+                self.writer.put(Div_rm64, &[divisor]);
+                self.writer.put(Mov_r64_rm64, &[to.into(), RAX.into()]);
+            }
+            Op::Least => {
+                let second = general(number(b));
+                let (kept, other) =
+                    if to == second { (second, first()) } else { (first(), second) };
+                self.writer.put(Mov_r64_rm64, &[to.into(), kept.into()]);
+                self.writer.put(Cmp_r64_rm64, &[to.into(), other.into()]);
+                self.writer.put(Cmovg_r64_rm64, &[to.into(), other.into()]);
+            }
+            Op::Lane(ty, lane) => {
+                let (vector, lane) = self.group_of(ty, number(a), lane.into());
+                self.lane_to_general(ty.class, to, vector, lane);
+            }
+            Op::Label(label) => self.writer.place(self.places[label.0 as usize]),
+            Op::Jump(label) => self.writer.jump(None, self.places[label.0 as usize]),
+            Op::Branch(condition, label) => {
+                match self.address(b) {
+                    small @ Operand::Number(_) => {
+                        self.writer.put(Cmp_rm64_imm32, &[first().into(), small]);
+                    }
+                    other => self.writer.put(Cmp_r64_rm64, &[first().into(), other]),
+                }
+                let when = match condition {
+                    Condition::Equal => When::Zero,
+                    Condition::NotEqual => When::NotZero,
+                    Condition::Less => When::Less,
+                };
+                self.writer.jump(Some(when), self.places[label.0 as usize]);
+            }
+            Op::Return(number) => self.leave(number),
+            Op::Spend { cost_ns, number } => {
+                let goes_on = self.writer.mark();
+                let operands = [parameter(Parameter::Budget), Operand::Number(cost_ns as i32)];
+                self.writer.put(Sub_rm64_imm32, &operands);
+                self.writer.jump(Some(When::NotNegative), goes_on);
+                self.leave(number);
+                self.writer.place(goes_on);
+            }
+            _ => unreachable!("{op:?} does not give an address"),
+        }
+    }
+
+    fn leave(&mut self, number: u32) {
+        self.set(RAX, number.into());
+        self.writer.jump(None, self.exit);
+    }
+
+    /// The 128-bit register that has a lane, and the lane's number there.
+    pub(super) fn group_of(
+        &mut self,
+        ty: crate::backend::cpu::machine::function::Type,
+        vector: u8,
+        lane: usize,
+    ) -> (u8, u8) {
+        let per_group = 16 / ty.lane_bytes();
+        if lane < per_group {
+            return (vector, lane as u8);
+        }
+        self.upper_half(FIRST, vector);
+        (FIRST, (lane - per_group) as u8)
+    }
+
+    /// Extends a narrow lane with its sign.
+    pub(super) fn lane_to_general(&mut self, class: Class, to: Register, vector: u8, lane: u8) {
+        let from = Size::Xmm.register(vector);
+        match (class, lane) {
+            (Class::Narrow, 0) => self.writer.put(VEX_Vmovd_rm32_xmm, &[EAX.into(), from]),
+            (Class::Narrow, _) => {
+                self.writer
+                    .put(VEX_Vpextrd_rm32_xmm_imm8, &[EAX.into(), from, Operand::Byte(lane)]);
+            }
+            (_, 0) => self.writer.put(VEX_Vmovq_rm64_xmm, &[to.into(), from]),
+            _ => {
+                self.writer.put(VEX_Vpextrq_rm64_xmm_imm8, &[to.into(), from, Operand::Byte(lane)])
+            }
+        }
+        if class == Class::Narrow {
+            self.writer.put(Movsxd_r64_rm32, &[to.into(), EAX.into()]);
+        }
+    }
+
+    pub(super) fn call(&mut self, index: u32, result: u8, from: [Location; 4], busy: Registers) {
+        let callout = &self.function.callouts[index as usize];
+        let (size, done) = (Size::of(callout.ty), self.writer.mark());
+        if callout.is_guarded {
+            let needed = self.writer.mark();
+            let bytes = callout.count * callout.ty.lane_bytes();
+            let lanes = self.writer.constant(1, |byte| if byte < bytes { 0xff } else { 0 });
+            let mask = size.register(number(from[callout.operands + 1]));
+            self.put(size, [VEX_Vptest_xmm_xmmm128, VEX_Vptest_ymm_ymmm256], &[mask, lanes]);
+            self.writer.jump(Some(When::NotZero), needed);
+            self.load_vector(callout.ty, result, from[callout.operands]);
+            self.writer.jump(None, done);
+            self.writer.place(needed);
+        }
+        let area = at(WORKSPACE, self.function.reserved_bytes as i64);
+        let vector_at = |index: usize| area.moved((index * VECTOR_BYTES) as i64);
+        for (index, &argument) in from.iter().enumerate().filter(|(_, at)| **at != Location::None) {
+            self.store_vector(size, vector_at(index), number(argument));
+        }
+        let members = |set: u32| (0..16u8).filter(move |number| set >> number & 1 == 1);
+        let vectors = members(busy[1]).map(|number| (number, vector_at(4 + usize::from(number))));
+        let addresses = members(busy[0])
+            .filter(|&number| !PRESERVED.contains(&general(number)))
+            .map(|number| (general(number), vector_at(20).moved(i64::from(number) * 8)));
+
+        for (number, place) in vectors.clone() {
+            self.store_vector(Size::Ymm, place, number);
+        }
+        for (register, place) in addresses.clone() {
+            self.writer.put(Mov_rm64_r64, &[place, register.into()]);
+        }
+        self.writer.put(VEX_Vzeroupper, &[]);
+        self.set(RDI, Arc::as_ptr(callout).expose_provenance() as i64);
+        self.writer.put(Lea_r64_m, &[RSI.into(), area]);
+        self.set(RAX, (run_callout as *const ()).expose_provenance() as i64);
+        self.writer.put(Call_rm64, &[RAX.into()]);
+        for (number, place) in vectors {
+            self.move_vector(Size::Ymm, number, place);
+        }
+        for (register, place) in addresses {
+            self.writer.put(Mov_r64_rm64, &[register.into(), place]);
+        }
+        self.move_vector(size, result, area);
+        self.writer.place(done);
+    }
+}
