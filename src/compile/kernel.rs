@@ -170,16 +170,6 @@ pub(crate) enum ExprKind {
 }
 
 impl ExprKind {
-    pub(crate) fn operands(&self) -> &[usize] {
-        match self {
-            Self::Apply(_, operands) => operands,
-            Self::Reduce(_, operand)
-            | Self::Spread(operand)
-            | Self::Lookup { index: operand, .. } => std::slice::from_ref(operand),
-            Self::Load(_) | Self::Constant(_) | Self::Position(_) => &[],
-        }
-    }
-
     pub(super) fn operands_mut(&mut self) -> &mut [usize] {
         match self {
             Self::Apply(_, operands) => operands,

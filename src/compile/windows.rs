@@ -66,7 +66,6 @@ pub(crate) struct Windows {
     /// The operand, the windows and the indices.
     pub places: [Place; 3],
     pub index_type: ElementType,
-    pub size: usize,
     pub batch: Nest,
     pub window: Nest,
     pub components: Vec<Component>,
@@ -111,7 +110,6 @@ impl Windows {
         Self {
             places: slots.map(|slot| slot.place),
             index_type: slots[2].shape.element_type(),
-            size: slots[0].shape.element_type().size_bytes(),
             batch: Nest::new(batch),
             window,
             components: (0..).zip(&indexing.indexed_axes).map(component).collect(),

@@ -89,8 +89,6 @@ pub(super) trait Isa: Simd {
     const NAME: &'static str;
     /// `f32`s in a vector.
     const LANES: usize = size_of::<Self::f32s>() / size_of::<f32>();
-    /// Whether `f32::mul_add` is one instruction.
-    const FUSES: bool = true;
     /// The vectors across a matrix tile, six rows of which must fit in the registers.
     const TILE_VECTORS: usize;
 
@@ -107,12 +105,6 @@ pub(super) trait Isa: Simd {
             *lane = from[index % 2 * Self::LANES + index / 2];
         }
         zipped
-    }
-
-    /// `a * b + c`, rounded once where that is cheap.
-    #[inline(always)]
-    fn madd(a: f32, b: f32, c: f32) -> f32 {
-        if Self::FUSES { a.mul_add(b, c) } else { a * b + c }
     }
 }
 
@@ -173,7 +165,6 @@ impl Isa for pulp::aarch64::Neon {
 
 impl Isa for pulp::Scalar128b {
     const NAME: &'static str = "portable";
-    const FUSES: bool = false;
     const TILE_VECTORS: usize = 2;
 
     #[inline(always)]

@@ -80,7 +80,7 @@ impl InputOptions {
         if let Some(subtree) = &file.subtree {
             checkpoint = checkpoint.under(subtree);
         }
-        for renaming in self.rename.iter().cloned() {
+        for renaming in self.rename.clone() {
             checkpoint = checkpoint.rename(move |key| renaming.apply(key));
         }
         if self.narrow { checkpoint.allow_narrowing() } else { checkpoint }

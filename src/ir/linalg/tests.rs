@@ -253,7 +253,7 @@ fn tridiagonal_solves_swap_rows_and_perturb_only_when_asked() {
         let solve = |a: &Matrix, b: &Matrix, perturb| {
             let band = |offset: usize| {
                 let entry = |i: usize, _| a[(i, (i + offset + 8) % 9)];
-                case.operand(&Mat::from_fn(9, 1, entry)).reshape(&[9]).unwrap()
+                case.operand(&Mat::from_fn(9, 1, entry)).reshape([9]).unwrap()
             };
             let operands = [band(0), band(1), band(2), case.operand(b)];
             read(&apply::<1>(Linalg::TridiagonalSolve { perturb }, &operands)[0])

@@ -29,7 +29,7 @@ enum Encoding {
     Complex,
     Function,
     Tensor,
-    TensorWithEncoding,
+    EncodedTensor,
     Token,
     Tuple,
 }
@@ -39,7 +39,7 @@ fn vhlo_encoding(code: u64) -> Option<Encoding> {
         1 => return Some(Encoding::Complex),
         8 => return Some(Encoding::Function),
         20 => return Some(Encoding::Tensor),
-        21 => return Some(Encoding::TensorWithEncoding),
+        21 => return Some(Encoding::EncodedTensor),
         22 => return Some(Encoding::Token),
         // A future is, like a tuple, the values that it will give.
         23 | 42 => return Some(Encoding::Tuple),
@@ -94,7 +94,7 @@ fn builtin_encoding(code: u64) -> Option<Encoding> {
         6 => Encoding::Named("f64"),
         9 => Encoding::Complex,
         13 => Encoding::Tensor,
-        14 => Encoding::TensorWithEncoding,
+        14 => Encoding::EncodedTensor,
         15 => Encoding::Tuple,
         18 => Encoding::Named("tensor<*>"),
         22 => Encoding::Named("f8E5M2"),
@@ -165,7 +165,7 @@ impl<'b> Reader<'b> {
             Some(Encoding::Function) => self.function_type(data),
             Some(Encoding::Tensor) => self.tensor_type(data),
             // The encoding only gives bounds for symbolic sizes.
-            Some(Encoding::TensorWithEncoding) => data.index().and_then(|_| self.tensor_type(data)),
+            Some(Encoding::EncodedTensor) => data.index().and_then(|_| self.tensor_type(data)),
             Some(Encoding::Token) => Ok(AnyType::Value(Type::Tuple(Vec::new()))),
             Some(Encoding::Tuple) => self.tuple_type(data),
         }

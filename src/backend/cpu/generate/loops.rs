@@ -113,7 +113,11 @@ impl<'a> Generator<'a> {
                 self.spread(&points, axis, Coordinate { counter, offset }, count),
             );
         };
-        let ragged_end = || (even_end < size).then(|| turn(None, even_end)).unwrap_or(());
+        let ragged_end = || {
+            if even_end < size {
+                turn(None, even_end);
+            }
+        };
         let last = builder.number(even_end as i64);
         match chunk.filter(|chunk| chunk.axis == axis) {
             Some(Chunk { range, .. }) => {
