@@ -37,6 +37,7 @@ impl<'a> Generator<'a> {
         let ways: usize =
             self.schedule.reduced.iter().map(|&axis| self.schedule.abreast[axis]).product();
         for pass in self.passes() {
+            self.focus(&points[0]);
             let initial = |point: &mut Point<'a>| {
                 let of_fold = |&fold: &TermId| match self.nest.terms[fold].kind {
                     TermKind::Carried { initial, .. } => {
