@@ -315,16 +315,15 @@ fn read_file(path: &Path, limit_bytes: usize) -> Result<Vec<u8>> {
 
 /// Compiles `program` on a blocking thread, unless the cache has it.
 pub(super) async fn through_cache(state: &Arc<State>, program: Program) -> Result<Form> {
-    let own_state = state.clone();
+    let state = state.clone();
     let span = tracing::Span::current();
-    let read = offload(move || {
+    let started = offload(move || {
         let _span = span.enter();
         let mut compilation = Compilation::default();
-        let key = compilation.read(&own_state, program)?;
-        Ok((compilation, key))
+        let key = compilation.read(&state, program)?;
+        Ok(start(&state, key, compilation))
     });
-    let (compilation, key) = read.await?;
-    start(state, key, compilation).wait().await
+    started.await?.wait().await
 }
 
 /// Queues the rest of `compilation`, unless the cache has `key` or is waiting for it.

@@ -41,7 +41,7 @@ def run(runner: str, record: Record) -> list[np.ndarray]:
         program.write_bytes(record["mlir_module_serialized"])
         np.savez(inputs, *record["inputs"])
         command = [runner, "run", str(program), "--input", str(inputs), "--output", str(output)]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, check=False, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         with np.load(output) as file:
             return [file[f"out{n}"] for n in range(len(file))]

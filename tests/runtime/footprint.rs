@@ -54,6 +54,24 @@ fn an_op_that_the_evaluator_runs_takes_no_more_than_is_counted() {
 }
 
 #[test]
+fn a_sort_takes_no_more_than_is_counted_and_is_refused_if_that_is_too_much() {
+    alone(async || {
+        // The result takes 16 MiB.
+        let kernel = Kernel::sort(4 << 20);
+        let program = kernel.load(&cpu_client("memory.limit_bytes = '24 MiB'")).await?;
+        fails(program.call().discard_outfeed().await, ErrorKind::OutOfMemory, &["limit"]);
+
+        let client = cpu_client("");
+        let program = kernel.load(&client).await?;
+        let growth = growth_bytes(async { Ok(program.call().discard_outfeed().await.map(drop)?) });
+        let growth = growth.await?;
+        let counted = client.statistics().devices[0].memory.unwrap().peak_bytes;
+        assert!(growth < counted + OVERHEAD_BYTES, "{growth} of {counted}");
+        Ok(())
+    });
+}
+
+#[test]
 fn folding_stops_making_constants_when_it_has_made_many() {
     alone(async || {
         // Folding it all would make 80 MiB, though a run needs only one vector at a time.

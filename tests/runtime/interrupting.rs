@@ -19,6 +19,7 @@ fn long_kernels() -> Vec<Kernel> {
         Kernel::product(ElementType::I32, 4096),
         Kernel::products(8, 2048),
         Kernel::convolution(192),
+        Kernel::sort(50_000_000),
         Kernel::endless_reduction(),
     ]
 }
@@ -133,7 +134,7 @@ scenarios! {
              }}",
             endless_reduction("%zeros", "%zero")
         );
-        let program = compile(&cpu_client("scheduler.inline_cost_ns = 0"), text).await?;
+        let program = compile(&cpu_client(""), text).await?;
         fails(program.call().timeout(Duration::from_millis(5)).await, DeadlineExceeded, &[]);
     }
 }

@@ -43,6 +43,17 @@ impl Kernel {
         Self::new("convolution", shape.clone(), shape, op)
     }
 
+    pub fn sort(length: usize) -> Self {
+        let op = r#""stablehlo.sort"(%x) ({
+            ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+              %less = stablehlo.compare LT, %a, %b, TOTALORDER
+                : (tensor<f32>, tensor<f32>) -> tensor<i1>
+              stablehlo.return %less : tensor<i1>
+            }) {dimension = 0 : i64} : (X) -> Y"#;
+        let shape = Shape::new(ElementType::F32, [length]);
+        Self::new("sort", shape.clone(), shape, op)
+    }
+
     /// From complex to real, which needs a copy of the operand as scratch space.
     pub fn fft(lines: usize, length: usize) -> Self {
         let operand = Shape::new(ElementType::C64, [lines, length / 2 + 1]);

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod accumulation;
 mod admission;
 mod batching;
 mod callbacks;

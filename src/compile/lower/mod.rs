@@ -26,6 +26,7 @@ use super::plan::{Base, Place, Slot, Step};
 use super::view::Layout;
 use crate::error::Result;
 use crate::ir::{Block, Graph, Module, Node, NodeId, Op, ValueId};
+use crate::pool;
 use crate::tensor::ElementType;
 
 /// `module` must have been through dead-code removal, which numbers its nodes in program order.
@@ -155,6 +156,7 @@ impl<'a> Lowerer<'a> {
     }
 
     fn node(&mut self, id: NodeId) -> Result<()> {
+        pool::check()?;
         let node = self.graph.node(id);
         self.draft.origin = node.origin.clone();
         match &node.op {
