@@ -269,3 +269,56 @@ fn has_distinct_positions(layout: &Layout) -> bool {
         clears
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::Shape;
+
+    /// Ten `f32`s at a place.
+    fn ten(base: Base, offset_bytes: usize) -> View {
+        let place = Place { base, offset_bytes };
+        (&Slot { place, shape: Shape::new(ElementType::F32, [10]) }).into()
+    }
+
+    /// What the verifier says of a copy, in a plan whose arena has 80 bytes.
+    fn verdict(from: View, to: View) -> Result<()> {
+        let shapes = vec![Shape::new(ElementType::F32, [10])];
+        verify(&Plan {
+            steps: vec![Step::Kernel(Kernel::Copy { from, to })],
+            origins: vec![Default::default()],
+            arguments: shapes.clone(),
+            results: shapes,
+            aliases: Vec::new(),
+            constants: Vec::new(),
+            arena_bytes: 80,
+            cost_ns: None,
+        })
+    }
+
+    #[test]
+    fn each_misuse_of_memory_is_an_error() {
+        let (argument, arena) = (ten(Base::Argument(0), 0), |offset| ten(Base::Arena, offset));
+        verdict(argument.clone(), arena(40)).unwrap();
+        verdict(arena(0), arena(40)).unwrap();
+
+        let with_stride = |stride| {
+            let mut view = arena(0);
+            view.layout.axes[0].stride = stride;
+            view
+        };
+        let misuses = [
+            (argument.clone(), arena(44), "are not among its 80"),
+            (with_stride(-1), arena(40), "bytes -36 to 4"),
+            (argument.clone(), arena(2), "is not aligned"),
+            (arena(0), argument.clone(), "is not writable"),
+            (ten(Base::Argument(1), 0), arena(0), "has no memory"),
+            (arena(0), arena(36), "uses that for something else"),
+            (argument, with_stride(0), "twice"),
+        ];
+        for (from, to, expected) in misuses {
+            let message = verdict(from, to).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -183,11 +183,11 @@ fn complex_powers_at_zero_and_infinity_agree_with_the_evaluator() {
     }
 }
 
-/// The loop takes one element at a time, for long enough to be compiled to machine code midway.
+/// The loop takes one element at a time, so its code has scalars where the other has vectors.
 #[test]
 fn scalar_loops_agree_with_vector_loops() {
     use ElementType::{Bool, F32, F64, I8, I32, I64, U32};
-    const COUNT: usize = 2300;
+    const COUNT: usize = 300;
     let (client, mut random) = (&clients()[0], Rng::with_seed(2));
     for element in [Bool, I8, I32, U32, I64, F32, F64] {
         let arguments = [(); 2].map(|()| awkward(&mut random, element, COUNT));

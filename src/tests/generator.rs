@@ -17,17 +17,30 @@ pub(super) struct Generator {
     random: Rng,
     builder: GraphBuilder,
     element: ElementType,
+    /// Whether values are kept small and whole.
+    is_tame: bool,
     /// The values that are visible at this point.
     values: Vec<ValueId>,
 }
 
 impl Generator {
     pub(super) fn program(seed: u64) -> Result<Graph> {
+        Self::generate(seed, true)
+    }
+
+    /// A program of floats that keeps their fractions, and so does depend on the order of sums.
+    pub(super) fn untamed(seed: u64) -> Result<Graph> {
+        Self::generate(seed, false)
+    }
+
+    fn generate(seed: u64, is_tame: bool) -> Result<Graph> {
         let mut random = Rng::with_seed(seed);
         let element = random
             .choice([ElementType::F32, ElementType::F32, ElementType::I32, ElementType::F64])
             .unwrap();
-        let mut this = Self { random, builder: GraphBuilder::new(), element, values: Vec::new() };
+        let element = if is_tame || element.is_float() { element } else { ElementType::F32 };
+        let mut this =
+            Self { random, builder: GraphBuilder::new(), element, is_tame, values: Vec::new() };
         for _ in 0..3 {
             let shape = Shape::new(element, this.some_dims());
             this.values.push(this.builder.parameter(shape));
@@ -66,6 +79,9 @@ impl Generator {
 
     /// Brings a value back to within ±6.
     fn tame(&mut self, x: ValueId) -> Result<ValueId> {
+        if !self.is_tame {
+            return self.builder.value(Op::Unary(UnaryOp::Tanh), &[x]);
+        }
         let whole = self.builder.convert(x, ElementType::I32)?;
         let seven = self.number(7, ElementType::I32, &self.builder.dims(x))?;
         let small = self.binary(BinaryOp::Remainder, whole, seven)?;

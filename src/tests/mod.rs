@@ -1,6 +1,8 @@
 //! The whole optimised path against the reference evaluator, on seeded random programs, at every
 //! SIMD level that this machine has.
 
+mod accuracy;
+mod bodies;
 mod elementwise;
 mod factorisations;
 mod generator;
@@ -25,13 +27,28 @@ fn clients() -> Vec<Client> {
     if backend != Platform::Cpu {
         return vec![Client::new(Config { backend, ..Config::default() }).unwrap()];
     }
-    let levels = [(Simd::Avx512, 2), (Simd::Avx2, 3), (Simd::Neon, 2), (Simd::Portable, 1)];
-    let client = |(simd, threads)| {
-        let mut config = Config { threads: Some(threads), ..Config::default() };
-        config.cpu.simd = simd;
-        Client::new(config).ok()
-    };
-    levels.into_iter().filter_map(client).collect()
+    let ways = [
+        (Simd::Avx512, 2, true),
+        (Simd::Avx2, 3, true),
+        (Simd::Neon, 2, true),
+        (Simd::Auto, 2, false),
+        (Simd::Portable, 1, false),
+    ];
+    let client = |(simd, threads, machine_code)| cpu_client(simd, threads, machine_code);
+    ways.into_iter().filter_map(client).collect()
+}
+
+/// `None` if the processor lacks the instructions.
+fn cpu_client(simd: Simd, threads: usize, machine_code: bool) -> Option<Client> {
+    let mut config = Config { threads: Some(threads), ..Config::default() };
+    config.cpu.simd = simd;
+    config.cpu.machine_code = machine_code;
+    Client::new(config).ok()
+}
+
+/// How many random programs a test tries.
+fn program_count() -> u64 {
+    std::env::var("HLOSTREAM_TEST_PROGRAMS").map_or(200, |count| count.parse().unwrap())
 }
 
 fn module(graph: Graph) -> Module {

@@ -66,6 +66,7 @@ pub(super) struct Schedule {
     pub(super) weights: Vec<usize>,
     /// The estimated time on one core.
     cost_ns: usize,
+    has_masks: bool,
 }
 
 /// How a nest is cut: each block has a chunk of one axis, and one index of the parallel ones
@@ -126,6 +127,7 @@ impl Schedule {
             outer,
             reduced,
             cost_ns: 0,
+            has_masks: target.vector_bytes >= 64,
         };
         let work = schedule.choose_lanes(nest, target);
         schedule.cost_ns =
@@ -231,12 +233,15 @@ impl Schedule {
         {
             return None;
         }
-        let is_whole = active == lanes && lanes * bytes.max(4) >= 16;
+        // The longest vectors have masks, with which a part costs little more than the whole.
+        let vector_bytes = lanes * bytes.clamp(4, 8);
+        let has_masks = self.has_masks && vector_bytes >= 64;
+        let is_whole = has_masks || active == lanes && vector_bytes >= 16;
         Some(match stride {
             _ if scattered.is_some() => 2 * lanes + if is_store { 2 * active } else { 0 },
             0 => 1,
             1 if is_whole && access.position.stride(axis) == 1 => 1,
-            ..=4 if is_whole && !is_store && bytes >= 4 => 2 * stride + 1,
+            ..=4 if is_whole && !is_store && (has_masks || bytes >= 4) => 2 * stride + 1,
             // Each lane is then in a cache line of its own.
             _ if stride * bytes >= 64 => 2 * active,
             _ => active + active / 2,

@@ -23,10 +23,11 @@ pub(super) enum Location {
 pub(super) type Registers = [u32; 2];
 
 pub(super) trait Assembler {
-    /// Those that values may have.
-    const FREE: Registers;
     /// The register that always holds the workspace's address.
     const WORKSPACE: u8;
+
+    /// Those that values may have.
+    fn free(&self) -> Registers;
 
     /// Whether an instruction can have this argument outside a register.
     fn takes_any(instruction: &Instruction, position: usize) -> bool;
@@ -219,7 +220,7 @@ impl<A: Assembler> Allocator<'_, A> {
     /// Gives a value a register that is none of `locked`, and one of `preferred` if that is free.
     fn take_register(&mut self, value: Value, locked: Registers, preferred: Option<u8>) -> u8 {
         let bank = bank(self.ty(value));
-        let free = A::FREE[bank] & !self.busy[bank];
+        let free = self.assembler.free()[bank] & !self.busy[bank];
         let preferred = preferred.filter(|&register| free >> register & 1 == 1);
         let register = preferred.or_else(|| members(free).next()).unwrap_or_else(|| {
             let holder = |register: u8| self.holders[bank][usize::from(register)];
@@ -378,7 +379,9 @@ impl<A: Assembler> Allocator<'_, A> {
             let is_variable = self.function.origin(value) == Origin::Variable;
             let kept_free = if is_variable { 0 } else { pressure[bank] + 1 };
             let least_free = WORKING_REGISTERS - u32::from(bank == 0);
-            if (A::FREE[bank] & !self.pinned[bank]).count_ones() > kept_free.max(least_free) {
+            if (self.assembler.free()[bank] & !self.pinned[bank]).count_ones()
+                > kept_free.max(least_free)
+            {
                 self.pinned[bank] |= 1 << self.fetch(value, [0; 2]);
                 self.values[value.index()].is_unsaved |= is_variable;
             }

@@ -11,6 +11,8 @@ mod builder;
 mod callout;
 #[cfg(target_arch = "x86_64")]
 mod coalesce;
+#[cfg(target_arch = "x86_64")]
+mod constants;
 mod executable;
 mod function;
 mod interpret;

@@ -27,7 +27,9 @@ pub(super) struct Image {
 pub(super) fn vector_bytes(level: Level) -> Option<usize> {
     match level {
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512(_) | Level::Avx2(_) if is_x86_feature_detected!("f16c") => Some(32),
+        Level::Avx512(_) => Some(64),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) if is_x86_feature_detected!("f16c") => Some(32),
         _ => None,
     }
 }

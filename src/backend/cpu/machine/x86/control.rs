@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use iced_x86::Code::*;
-use iced_x86::Register::{self, EAX, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
+use iced_x86::Register::{self, EAX, K1, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
 
 use super::encode::{Mark, Operand, Size, When, Writer, at, general, number};
 use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers};
 use crate::backend::cpu::machine::callout::Callout;
-use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter};
+use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter, Type};
 
 /// What the System V convention, which is used on every system, has a function preserve.
 const PRESERVED: [Register; 6] = [RBX, RBP, R12, R13, BASES, WORKSPACE];
@@ -159,12 +159,7 @@ impl Emitter<'_> {
     }
 
     /// The 128-bit register that has a lane, and the lane's number there.
-    pub(super) fn group_of(
-        &mut self,
-        ty: crate::backend::cpu::machine::function::Type,
-        vector: u8,
-        lane: usize,
-    ) -> (u8, u8) {
+    pub(super) fn group_of(&mut self, ty: Type, vector: u8, lane: usize) -> (u8, u8) {
         let per_group = 16 / ty.lane_bytes();
         if lane < per_group {
             return (vector, lane as u8);
@@ -200,7 +195,14 @@ impl Emitter<'_> {
             let bytes = callout.count * callout.ty.lane_bytes();
             let lanes = self.writer.constant(1, |byte| if byte < bytes { 0xff } else { 0 });
             let mask = size.register(number(from[callout.operands + 1]));
-            self.put(size, [VEX_Vptest_xmm_xmmm128, VEX_Vptest_ymm_ymmm256], &[mask, lanes]);
+            if size == Size::Zmm {
+                self.writer.put(EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, &[K1.into(), mask, lanes]);
+                self.writer.put(VEX_Kortestw_kr_kr, &[K1.into(), K1.into()]);
+            } else {
+                self.move_vector(size, FIRST, mask);
+                let forms = [VEX_Vptest_xmm_xmmm128, VEX_Vptest_ymm_ymmm256];
+                self.put(size, forms, &[size.register(FIRST), lanes]);
+            }
             self.writer.jump(Some(When::NotZero), needed);
             self.load_vector(callout.ty, result, from[callout.operands]);
             self.writer.jump(None, done);
@@ -211,14 +213,14 @@ impl Emitter<'_> {
         for (index, &argument) in from.iter().enumerate().filter(|(_, at)| **at != Location::None) {
             self.store_vector(size, vector_at(index), number(argument));
         }
-        let members = |set: u32| (0..16u8).filter(move |number| set >> number & 1 == 1);
+        let members = |set: u32| (0..32u8).filter(move |number| set >> number & 1 == 1);
         let vectors = members(busy[1]).map(|number| (number, vector_at(4 + usize::from(number))));
         let addresses = members(busy[0])
             .filter(|&number| !PRESERVED.contains(&general(number)))
-            .map(|number| (general(number), vector_at(20).moved(i64::from(number) * 8)));
+            .map(|number| (general(number), vector_at(4 + 32).moved(i64::from(number) * 8)));
 
         for (number, place) in vectors.clone() {
-            self.store_vector(Size::Ymm, place, number);
+            self.store_vector(self.sizes[usize::from(number)], place, number);
         }
         for (register, place) in addresses.clone() {
             self.writer.put(Mov_rm64_r64, &[place, register.into()]);
@@ -229,7 +231,7 @@ impl Emitter<'_> {
         self.set(RAX, (run_callout as *const ()).expose_provenance() as i64);
         self.writer.put(Call_rm64, &[RAX.into()]);
         for (number, place) in vectors {
-            self.move_vector(Size::Ymm, number, place);
+            self.move_vector(self.sizes[usize::from(number)], number, place);
         }
         for (register, place) in addresses {
             self.writer.put(Mov_r64_rm64, &[register.into(), place]);

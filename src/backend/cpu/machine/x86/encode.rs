@@ -34,6 +34,14 @@ impl From<Register> for Operand {
 }
 
 impl Operand {
+    /// Whether it is one of the vector registers that only AVX-512 has.
+    pub(super) fn is_high(self) -> bool {
+        let is_among =
+            |register: Register, first: Register| (first..first + 16u32).contains(&register);
+        let firsts = [Register::XMM16, Register::YMM16, Register::ZMM16];
+        matches!(self, Self::Register(register) if firsts.into_iter().any(|first| is_among(register, first)))
+    }
+
     /// Memory some bytes further on.
     pub(super) fn moved(mut self, bytes: i64) -> Self {
         if let Self::Memory { offset, .. } = &mut self {
@@ -64,21 +72,33 @@ pub(super) fn number(location: Location) -> u8 {
 pub(super) enum Size {
     Xmm = 0,
     Ymm = 1,
+    Zmm = 2,
 }
 
 impl Size {
     pub(super) fn of(ty: Type) -> Self {
-        if ty.size_bytes() > 16 { Self::Ymm } else { Self::Xmm }
+        match ty.size_bytes() {
+            ..=16 => Self::Xmm,
+            17..=32 => Self::Ymm,
+            _ => Self::Zmm,
+        }
     }
 
     pub(super) fn register(self, number: u8) -> Operand {
-        let first = if self == Self::Ymm { Register::YMM0 } else { Register::XMM0 };
+        let first = [Register::XMM0, Register::YMM0, Register::ZMM0][self as usize];
         (first + u32::from(number)).into()
     }
 }
 
-/// An instruction for each [`Size`].
+/// An instruction of AVX2 for each [`Size`] that it has.
 pub(super) type Forms = [Code; 2];
+
+/// What becomes of the elements that `k1` leaves out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Masking {
+    Merge,
+    Zero,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Mark(usize);
@@ -115,7 +135,17 @@ impl Writer {
     }
 
     pub(super) fn put(&mut self, code: Code, operands: &[Operand]) {
+        self.encode(Instruction::with(code), operands);
+    }
+
+    pub(super) fn put_masked(&mut self, code: Code, operands: &[Operand], masking: Masking) {
         let mut instruction = Instruction::with(code);
+        instruction.set_op_mask(Register::K1);
+        instruction.set_zeroing_masking(masking == Masking::Zero);
+        self.encode(instruction, operands);
+    }
+
+    fn encode(&mut self, mut instruction: Instruction, operands: &[Operand]) {
         for (position, &operand) in (0..).zip(operands) {
             let kind = match operand {
                 Operand::Register(register) => {

@@ -12,9 +12,9 @@ const XMM: Size = Size::Xmm;
 const YMM: Size = Size::Ymm;
 const BLEND: Forms = [VEX_Vpblendd_xmm_xmm_xmmm128_imm8, VEX_Vpblendd_ymm_ymm_ymmm256_imm8];
 /// Lanes up to this many elements apart are picked out of whole vectors.
-const WIDEST_PICKED_STRIDE: i64 = 4;
+pub(super) const WIDEST_PICKED_STRIDE: i64 = 4;
 
-fn address(transfer: Transfer, [base, index, ..]: [Location; 4]) -> Operand {
+pub(super) fn address(transfer: Transfer, [base, index, ..]: [Location; 4]) -> Operand {
     let index = if index == Location::None { Register::None } else { general(number(index)) };
     let Transfer { scale, offset, .. } = transfer;
     Operand::Memory { base: general(number(base)), index, scale, offset: offset.into() }
@@ -30,7 +30,7 @@ fn extension(storage: Storage) -> Forms {
     }
 }
 
-fn broadcast(bytes: usize) -> Forms {
+pub(super) fn broadcast(bytes: usize) -> Forms {
     match bytes {
         1 => [VEX_Vpbroadcastb_xmm_xmmm8, VEX_Vpbroadcastb_ymm_xmmm8],
         2 => [VEX_Vpbroadcastw_xmm_xmmm16, VEX_Vpbroadcastw_ymm_xmmm16],
@@ -118,15 +118,27 @@ impl Emitter<'_> {
         }
     }
 
-    /// A lane at a time, which on many processors is faster than their own gathers.
-    pub(super) fn gather(&mut self, ty: Type, to: u8, transfer: Transfer, from: [Location; 4]) {
-        let (size, bytes) = (Size::of(ty), transfer.storage.size_bytes());
-        let element = address(transfer, [from[0], Location::Register(0), from[2], from[3]]);
-        // The indices go through memory, where reading one is cheaper than in a register.
+    /// Stores a gather's indices, since reading one from memory is cheaper than from a register.
+    pub(super) fn indices_in_memory(&mut self, ty: Type, indices: Location) -> Operand {
         let area = super::encode::at(super::WORKSPACE, self.function.reserved_bytes as i64);
-        self.store_vector(Size::of(Type { class: Class::Narrow, ..ty }), area, number(from[1]));
+        self.store_vector(Size::of(Type { class: Class::Narrow, ..ty }), area, number(indices));
+        area
+    }
+
+    /// A lane at a time, which on many processors is faster than their own gathers.
+    pub(super) fn gather(
+        &mut self,
+        ty: Type,
+        to: u8,
+        transfer: Transfer,
+        base: Location,
+        indices: Operand,
+    ) {
+        let (size, bytes) = (Size::of(ty), transfer.storage.size_bytes());
+        let in_rax = Location::Register(0);
+        let element = address(transfer, [base, in_rax, Location::None, Location::None]);
         for lane in 0..usize::from(ty.lanes) {
-            self.writer.put(Movsxd_r64_rm32, &[RAX.into(), area.moved(4 * lane as i64)]);
+            self.writer.put(Movsxd_r64_rm32, &[RAX.into(), indices.moved(4 * lane as i64)]);
             match (bytes, lane) {
                 (1 | 2, 0) => self.put(XMM, broadcast(bytes), &[XMM.register(FIRST), element]),
                 (1 | 2, _) => self.insert_small(bytes, lane, element),
@@ -142,6 +154,18 @@ impl Emitter<'_> {
         }
     }
 
+    /// Code that is skipped if there is a guard and it is zero.
+    pub(super) fn guarded(&mut self, guard: Location, code: impl FnOnce(&mut Self)) {
+        if guard == Location::None {
+            return code(self);
+        }
+        let (guard, skip) = (general(number(guard)), self.writer.mark());
+        self.writer.put(Test_rm64_r64, &[guard.into(), guard.into()]);
+        self.writer.jump(Some(When::Zero), skip);
+        code(self);
+        self.writer.place(skip);
+    }
+
     pub(super) fn store_lanes(
         &mut self,
         ty: Type,
@@ -150,12 +174,6 @@ impl Emitter<'_> {
         at: [Location; 4],
     ) {
         let (to, vector) = (address(transfer, at), number(at[2]));
-        let skip = (at[3] != Location::None).then(|| {
-            let (guard, skip) = (general(number(at[3])), self.writer.mark());
-            self.writer.put(Test_rm64_r64, &[guard.into(), guard.into()]);
-            self.writer.jump(Some(When::Zero), skip);
-            skip
-        });
         let bytes = transfer.storage.size_bytes();
         if transfer.count == 1 {
             let (group, lane) = self.group_of(ty, vector, first.into());
@@ -183,7 +201,6 @@ impl Emitter<'_> {
                 self.store_group(transfer, rest, FIRST, count - per_group);
             }
         }
-        skip.into_iter().for_each(|skip| self.writer.place(skip));
     }
 
     /// Stores the first elements of a 128-bit register, in the pieces that a load would read.
@@ -198,7 +215,7 @@ impl Emitter<'_> {
     }
 
     /// Stores one of the parts of `bytes` bytes that a 128-bit register has.
-    fn store_part(&mut self, bytes: usize, to: Operand, from: u8, part: usize) {
+    pub(super) fn store_part(&mut self, bytes: usize, to: Operand, from: u8, part: usize) {
         let operands = [to, XMM.register(from), Operand::Byte(part as u8)];
         let (code, operand_count): (Code, usize) = match (bytes, part) {
             (1, _) => (VEX_Vpextrb_r32m8_xmm_imm8, 3),

@@ -1,8 +1,9 @@
-//! Machine code for x86-64 with AVX2, FMA and F16C.
+//! Machine code for x86-64 with AVX2, FMA and F16C, or with AVX-512.
 //!
-//! `r15` holds the workspace and `r14` the table of bases. `rax`, `rdx` and the last two vector
-//! registers are scratch: any instruction may use them, and it writes its result last.
+//! `r15` holds the workspace and `r14` the table of bases. `rax`, `rdx`, `k1` and vector registers
+//! 14 and 15 are scratch: any instruction may use them, and it writes its result last.
 
+mod avx512;
 mod control;
 mod encode;
 mod memory;
@@ -12,19 +13,21 @@ use iced_x86::Register;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::coalesce::coalesce;
+use super::constants::shorten_constants;
 use super::function::{Class, Function, Instruction, Label, Op, Type};
 use super::native::Image;
 use crate::error::Result;
-use encode::Writer;
+use encode::{Size, Writer};
 
-const VECTOR_BYTES: usize = 32;
+/// Of the longest vectors.
+const VECTOR_BYTES: usize = 64;
 const WORKSPACE: Register = Register::R15;
 const BASES: Register = Register::R14;
 /// The scratch vector registers.
 const FIRST: u8 = 14;
 const SECOND: u8 = 15;
 /// Room for a callout's arguments, and for every register while it runs.
-const CALL_BYTES: usize = (4 + 16) * VECTOR_BYTES + 16 * 8;
+const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
 pub(super) fn emit(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
     let mut writer = Writer::new();
@@ -33,10 +36,19 @@ pub(super) fn emit(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
     let mut workspace_bytes = 0;
     for (function, labels) in functions {
         coalesce(function);
+        shorten_constants(function);
         let places = (0..function.label_count).map(|_| writer.mark()).collect();
-        let mut emitter = Emitter { writer: &mut writer, function, places, exit };
+        let mut emitter = Emitter {
+            writer: &mut writer,
+            function,
+            places,
+            exit,
+            has_512: avx512::is_needed_by(function),
+            sizes: [Size::Xmm; 32],
+        };
+        let slot_bytes = if emitter.has_512 { VECTOR_BYTES } else { VECTOR_BYTES / 2 };
         let first_offset = function.reserved_bytes + CALL_BYTES;
-        let needed = allocate(function, labels, &mut emitter, first_offset, VECTOR_BYTES);
+        let needed = allocate(function, labels, &mut emitter, first_offset, slot_bytes);
         workspace_bytes = needed.max(workspace_bytes);
         let place = |label: &Label| emitter.writer.offset_of(emitter.places[label.0 as usize]);
         entries.push(labels.iter().map(place).collect::<Vec<_>>());
@@ -52,12 +64,41 @@ struct Emitter<'a> {
     /// One for each label.
     places: Vec<encode::Mark>,
     exit: encode::Mark,
+    /// Whether the function has vectors of 512 bits.
+    has_512: bool,
+    /// The size of what each vector register holds.
+    sizes: [Size; 32],
+}
+
+impl Emitter<'_> {
+    fn with_avx2(&mut self, instruction: &Instruction, result: u8, from: [Location; 4]) {
+        let Instruction { op, ty, .. } = *instruction;
+        match op {
+            Op::Load(transfer) => self.load_lanes(ty, result, transfer, from),
+            Op::Gather(transfer) => {
+                let indices = self.indices_in_memory(ty, from[1]);
+                self.gather(ty, result, transfer, from[0], indices);
+            }
+            Op::Store { transfer, first, .. } => {
+                self.guarded(from[3], |this| this.store_lanes(ty, transfer, first, from));
+            }
+            _ if ty.class == Class::Address => self.control(op, result, from),
+            _ => self.vector(op, ty, result, from),
+        }
+    }
 }
 
 impl Assembler for Emitter<'_> {
-    /// All but `rax`, `rdx`, `rsp`, `r14` and `r15`; all but the scratch vectors.
-    const FREE: Registers = [0b0011_1111_1110_1010, (1 << FIRST) - 1];
     const WORKSPACE: u8 = 15;
+
+    fn free(&self) -> Registers {
+        // All but `rax`, `rdx`, `rsp`, `r14` and `r15`.
+        let addresses = 0b0011_1111_1110_1010;
+        match self.has_512 {
+            true => [addresses, 0xffff_0000 | ((1 << avx512::STAND_INS[0]) - 1)],
+            false => [addresses, (1 << FIRST) - 1],
+        }
+    }
 
     fn takes_any(instruction: &Instruction, position: usize) -> bool {
         match instruction.op {
@@ -74,14 +115,15 @@ impl Assembler for Emitter<'_> {
         from: [Location; 4],
         busy: Registers,
     ) {
-        let Instruction { op, ty, .. } = *instruction;
-        match op {
-            Op::Load(transfer) => self.load_lanes(ty, result, transfer, from),
-            Op::Gather(transfer) => self.gather(ty, result, transfer, from),
-            Op::Store { transfer, first, .. } => self.store_lanes(ty, transfer, first, from),
+        match instruction.op {
             Op::Call(callout) => self.call(callout, result, from, busy),
-            _ if ty.class == Class::Address => self.control(op, result, from),
-            _ => self.vector(op, ty, result, from),
+            _ if avx512::largest_size(instruction) == Size::Zmm => {
+                self.with_avx512(instruction, result, from);
+            }
+            _ => self.through_stand_ins(instruction, result, from),
+        }
+        if instruction.result.is_some() && instruction.ty.class != Class::Address {
+            self.sizes[usize::from(result)] = Size::of(instruction.ty);
         }
     }
 
@@ -91,6 +133,9 @@ impl Assembler for Emitter<'_> {
             Class::Address => self.load_address(encode::general(register), from),
             _ => self.load_vector(ty, register, from),
         }
+        if ty.class != Class::Address {
+            self.sizes[usize::from(register)] = Size::of(ty);
+        }
     }
 
     fn spill(&mut self, ty: Type, offset: u32, register: u8) {
@@ -99,7 +144,7 @@ impl Assembler for Emitter<'_> {
             Class::Address => self
                 .writer
                 .put(iced_x86::Code::Mov_rm64_r64, &[to, encode::general(register).into()]),
-            _ => self.store_vector(encode::Size::of(ty), to, register),
+            _ => self.store_vector(Size::of(ty), to, register),
         }
     }
 }

@@ -10,6 +10,18 @@ use crate::backend::cpu::machine::function::{Class, Op, Origin, Type};
 const XMM: Size = Size::Xmm;
 const YMM: Size = Size::Ymm;
 
+/// The immediate byte of a comparison of floats.
+pub(super) fn predicate(op: Op) -> Option<u8> {
+    match op {
+        Op::IsEqual => Some(0x00),
+        Op::IsUnordered => Some(0x03),
+        Op::IsNotEqual => Some(0x04),
+        Op::IsLess => Some(0x11),
+        Op::IsLessOrEqual => Some(0x12),
+        _ => None,
+    }
+}
+
 /// The instruction, with its immediate byte, that does an op of two vectors on its own.
 pub(super) fn plain_binary(op: Op, ty: Type) -> Option<(Forms, Option<u8>)> {
     let by_width = |narrow, wide| if ty.class == Class::Wide { wide } else { narrow };
@@ -17,12 +29,10 @@ pub(super) fn plain_binary(op: Op, ty: Type) -> Option<(Forms, Option<u8>)> {
         [VEX_Vcmpps_xmm_xmm_xmmm128_imm8, VEX_Vcmpps_ymm_ymm_ymmm256_imm8],
         [VEX_Vcmppd_xmm_xmm_xmmm128_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8],
     );
+    if let Some(byte) = predicate(op) {
+        return Some((comparison, Some(byte)));
+    }
     let forms = match op {
-        Op::IsEqual => return Some((comparison, Some(0x00))),
-        Op::IsUnordered => return Some((comparison, Some(0x03))),
-        Op::IsNotEqual => return Some((comparison, Some(0x04))),
-        Op::IsLess => return Some((comparison, Some(0x11))),
-        Op::IsLessOrEqual => return Some((comparison, Some(0x12))),
         Op::Add => by_width(
             [VEX_Vaddps_xmm_xmm_xmmm128, VEX_Vaddps_ymm_ymm_ymmm256],
             [VEX_Vaddpd_xmm_xmm_xmmm128, VEX_Vaddpd_ymm_ymm_ymmm256],
@@ -192,7 +202,7 @@ impl Emitter<'_> {
         self.put(size, forms, &operands[..N + usize::from(byte.is_some())]);
     }
 
-    fn operand(&mut self, size: Size, location: Location) -> Operand {
+    pub(super) fn operand(&mut self, size: Size, location: Location) -> Operand {
         let lane_bytes = |class| Type { class, lanes: 1 }.lane_bytes();
         match location {
             Location::Spilled(offset) => at(WORKSPACE, offset.into()),
@@ -207,18 +217,22 @@ impl Emitter<'_> {
     }
 
     pub(super) fn move_vector(&mut self, size: Size, to: u8, from: Operand) {
-        self.put(
-            size,
-            [VEX_Vmovups_xmm_xmmm128, VEX_Vmovups_ymm_ymmm256],
-            &[size.register(to), from],
-        );
+        let operands = [size.register(to), from];
+        let code = match (size, operands.iter().any(|operand| operand.is_high())) {
+            (XMM, false) => VEX_Vmovups_xmm_xmmm128,
+            (YMM, false) => VEX_Vmovups_ymm_ymmm256,
+            (XMM, true) => EVEX_Vmovups_xmm_k1z_xmmm128,
+            (YMM, true) => EVEX_Vmovups_ymm_k1z_ymmm256,
+            (Size::Zmm, _) => EVEX_Vmovups_zmm_k1z_zmmm512,
+        };
+        self.writer.put(code, &operands);
     }
 
     pub(super) fn load_vector(&mut self, ty: Type, to: u8, from: Location) {
         let size = Size::of(ty);
         match from {
             Location::Register(number) if number == to => {}
-            Location::Ambient(Origin::Constant(0), _) => {
+            Location::Ambient(Origin::Constant(0), _) if !size.register(to).is_high() => {
                 self.on(XMM, [VEX_Vpxor_xmm_xmm_xmmm128, VEX_Vpxor_ymm_ymm_ymmm256], [to; 3], None)
             }
             _ => {
@@ -229,8 +243,15 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_vector(&mut self, size: Size, to: Operand, from: u8) {
-        let forms = [VEX_Vmovups_xmmm128_xmm, VEX_Vmovups_ymmm256_ymm];
-        self.put(size, forms, &[to, size.register(from)]);
+        let from = size.register(from);
+        let code = match (size, from.is_high()) {
+            (XMM, false) => VEX_Vmovups_xmmm128_xmm,
+            (YMM, false) => VEX_Vmovups_ymmm256_ymm,
+            (XMM, true) => EVEX_Vmovups_xmmm128_k1z_xmm,
+            (YMM, true) => EVEX_Vmovups_ymmm256_k1z_ymm,
+            (Size::Zmm, _) => EVEX_Vmovups_zmmm512_k1z_zmm,
+        };
+        self.writer.put(code, &[to, from]);
     }
 
     pub(super) fn upper_half(&mut self, to: u8, from: u8) {
@@ -344,18 +365,42 @@ impl Emitter<'_> {
     }
 
     /// The instruction overwrites one of its operands, and only its last can be in memory.
-    fn multiply_add(&mut self, ty: Type, to: u8, a: u8, [mut b, c]: [Location; 2]) {
+    pub(super) fn multiply_add(&mut self, ty: Type, to: u8, a: u8, [mut b, c]: [Location; 2]) {
         let size = Size::of(ty);
         let [times_last, plus_last, plus_first] = match ty.class {
             Class::Wide => [
-                [VEX_Vfmadd132pd_xmm_xmm_xmmm128, VEX_Vfmadd132pd_ymm_ymm_ymmm256],
-                [VEX_Vfmadd213pd_xmm_xmm_xmmm128, VEX_Vfmadd213pd_ymm_ymm_ymmm256],
-                [VEX_Vfmadd231pd_xmm_xmm_xmmm128, VEX_Vfmadd231pd_ymm_ymm_ymmm256],
+                [
+                    VEX_Vfmadd132pd_xmm_xmm_xmmm128,
+                    VEX_Vfmadd132pd_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd132pd_zmm_k1z_zmm_zmmm512b64_er,
+                ],
+                [
+                    VEX_Vfmadd213pd_xmm_xmm_xmmm128,
+                    VEX_Vfmadd213pd_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd213pd_zmm_k1z_zmm_zmmm512b64_er,
+                ],
+                [
+                    VEX_Vfmadd231pd_xmm_xmm_xmmm128,
+                    VEX_Vfmadd231pd_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd231pd_zmm_k1z_zmm_zmmm512b64_er,
+                ],
             ],
             _ => [
-                [VEX_Vfmadd132ps_xmm_xmm_xmmm128, VEX_Vfmadd132ps_ymm_ymm_ymmm256],
-                [VEX_Vfmadd213ps_xmm_xmm_xmmm128, VEX_Vfmadd213ps_ymm_ymm_ymmm256],
-                [VEX_Vfmadd231ps_xmm_xmm_xmmm128, VEX_Vfmadd231ps_ymm_ymm_ymmm256],
+                [
+                    VEX_Vfmadd132ps_xmm_xmm_xmmm128,
+                    VEX_Vfmadd132ps_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er,
+                ],
+                [
+                    VEX_Vfmadd213ps_xmm_xmm_xmmm128,
+                    VEX_Vfmadd213ps_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er,
+                ],
+                [
+                    VEX_Vfmadd231ps_xmm_xmm_xmmm128,
+                    VEX_Vfmadd231ps_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er,
+                ],
             ],
         };
         if !matches!(b, Location::Register(_)) && !matches!(c, Location::Register(_)) {
@@ -374,7 +419,7 @@ impl Emitter<'_> {
             }
         };
         let last = self.operand(size, last);
-        self.put(size, forms, &[size.register(to), size.register(second), last]);
+        self.writer.put(forms[size as usize], &[size.register(to), size.register(second), last]);
     }
 
     fn zip(&mut self, ty: Type, to: u8, [a, b]: [u8; 2], upper: bool) {
