@@ -19,6 +19,16 @@ pub(super) enum Location {
     Ambient(Origin, Class),
 }
 
+impl Location {
+    /// Of an argument that [`Assembler::takes_any`] has refused to take from elsewhere.
+    pub(super) fn register(self) -> u8 {
+        match self {
+            Self::Register(number) => number,
+            other => unreachable!("{other:?} is not a register"),
+        }
+    }
+}
+
 /// A set of registers for addresses, and one for vectors, as bits.
 pub(super) type Registers = [u32; 2];
 
@@ -47,7 +57,7 @@ fn bank(ty: Type) -> usize {
     usize::from(ty.class != Class::Address)
 }
 
-fn members(mut set: u32) -> impl Iterator<Item = u8> {
+pub(super) fn members(mut set: u32) -> impl Iterator<Item = u8> + Clone {
     std::iter::from_fn(move || {
         let register = (set != 0).then(|| set.trailing_zeros() as u8)?;
         set &= set - 1;

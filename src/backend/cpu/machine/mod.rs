@@ -5,11 +5,11 @@
 //! registers of their own. Each instruction's result is defined exactly, which is why machine code
 //! and the interpreter give the same bits.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
 mod allocate;
 mod builder;
 mod callout;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
 mod coalesce;
 #[cfg(target_arch = "x86_64")]
 mod constants;
@@ -19,6 +19,8 @@ mod interpret;
 mod lanes;
 mod lifetimes;
 mod native;
+#[cfg(all(target_arch = "aarch64", unix))]
+mod neon;
 mod promote;
 #[cfg(target_arch = "x86_64")]
 mod x86;

@@ -30,6 +30,8 @@ pub(super) fn vector_bytes(level: Level) -> Option<usize> {
         Level::Avx512(_) => Some(64),
         #[cfg(target_arch = "x86_64")]
         Level::Avx2(_) if is_x86_feature_detected!("f16c") => Some(32),
+        #[cfg(all(target_arch = "aarch64", unix))]
+        Level::Neon(_) => Some(16),
         _ => None,
     }
 }
@@ -38,8 +40,28 @@ fn emit(level: Level, functions: &mut [(Function, Vec<Label>)]) -> Option<Result
     vector_bytes(level)?;
     #[cfg(target_arch = "x86_64")]
     return Some(super::x86::emit(functions));
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(all(target_arch = "aarch64", unix))]
+    return Some(super::neon::emit(functions));
+    #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", unix))))]
     return functions.first().and(None);
+}
+
+/// Arm processors do not keep their instruction caches in step with their data caches.
+#[cfg(all(target_arch = "aarch64", unix))]
+fn flush_instruction_cache(code: &[u8]) {
+    unsafe extern "C" {
+        #[cfg(target_vendor = "apple")]
+        fn sys_icache_invalidate(start: *const u8, length: usize);
+        #[cfg(not(target_vendor = "apple"))]
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    // SAFETY: the range is mapped, and the call changes nothing in it.
+    unsafe {
+        #[cfg(target_vendor = "apple")]
+        sys_icache_invalidate(code.as_ptr(), code.len());
+        #[cfg(not(target_vendor = "apple"))]
+        __clear_cache(code.as_ptr(), code.as_ptr_range().end);
+    }
 }
 
 pub(super) struct Native {
@@ -58,6 +80,8 @@ impl Native {
         let Some(image) = emit(level, functions).transpose()? else { return Ok(None) };
         let mapped = MmapMut::map_anon(image.bytes.len()).and_then(|mut memory| {
             memory.copy_from_slice(&image.bytes);
+            #[cfg(all(target_arch = "aarch64", unix))]
+            flush_instruction_cache(&memory);
             memory.make_exec()
         });
         let Image { gate, entries, workspace_bytes, .. } = image;

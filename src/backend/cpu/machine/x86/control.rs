@@ -5,9 +5,9 @@ use std::sync::Arc;
 use iced_x86::Code::*;
 use iced_x86::Register::{self, EAX, K1, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
 
-use super::encode::{Mark, Operand, Size, When, Writer, at, general, number};
+use super::encode::{Mark, Operand, Size, When, Writer, at, general};
 use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
-use crate::backend::cpu::machine::allocate::{Location, Registers};
+use crate::backend::cpu::machine::allocate::{Location, Registers, members};
 use crate::backend::cpu::machine::callout::Callout;
 use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter, Type};
 
@@ -71,14 +71,14 @@ impl Emitter<'_> {
                     RAX.into()
                 }
             },
-            other => general(number(other)).into(),
+            other => general(other.register()).into(),
         }
     }
 
     /// An instruction whose result, if it has one, is an address.
     pub(super) fn control(&mut self, op: Op, result: u8, [a, b, ..]: [Location; 4]) {
         let to = general(result);
-        let first = || general(number(a));
+        let first = || general(a.register());
         match op {
             Op::Parameter(which) => self.writer.put(Mov_r64_rm64, &[to.into(), parameter(which)]),
             Op::Sum => {
@@ -113,7 +113,7 @@ impl Emitter<'_> {
                 self.writer.put(Mov_r64_rm64, &[to.into(), RAX.into()]);
             }
             Op::Least => {
-                let second = general(number(b));
+                let second = general(b.register());
                 let (kept, other) =
                     if to == second { (second, first()) } else { (first(), second) };
                 self.writer.put(Mov_r64_rm64, &[to.into(), kept.into()]);
@@ -121,7 +121,7 @@ impl Emitter<'_> {
                 self.writer.put(Cmovg_r64_rm64, &[to.into(), other.into()]);
             }
             Op::Lane(ty, lane) => {
-                let (vector, lane) = self.group_of(ty, number(a), lane.into());
+                let (vector, lane) = self.group_of(ty, a.register(), lane.into());
                 self.lane_to_general(ty.class, to, vector, lane);
             }
             Op::Label(label) => self.writer.place(self.places[label.0 as usize]),
@@ -194,7 +194,7 @@ impl Emitter<'_> {
             let needed = self.writer.mark();
             let bytes = callout.count * callout.ty.lane_bytes();
             let lanes = self.writer.constant(1, |byte| if byte < bytes { 0xff } else { 0 });
-            let mask = size.register(number(from[callout.operands + 1]));
+            let mask = size.register(from[callout.operands + 1].register());
             if size == Size::Zmm {
                 self.writer.put(EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, &[K1.into(), mask, lanes]);
                 self.writer.put(VEX_Kortestw_kr_kr, &[K1.into(), K1.into()]);
@@ -211,9 +211,8 @@ impl Emitter<'_> {
         let area = at(WORKSPACE, self.function.reserved_bytes as i64);
         let vector_at = |index: usize| area.moved((index * VECTOR_BYTES) as i64);
         for (index, &argument) in from.iter().enumerate().filter(|(_, at)| **at != Location::None) {
-            self.store_vector(size, vector_at(index), number(argument));
+            self.store_vector(size, vector_at(index), argument.register());
         }
-        let members = |set: u32| (0..32u8).filter(move |number| set >> number & 1 == 1);
         let vectors = members(busy[1]).map(|number| (number, vector_at(4 + usize::from(number))));
         let addresses = members(busy[0])
             .filter(|&number| !PRESERVED.contains(&general(number)))

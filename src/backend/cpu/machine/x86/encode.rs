@@ -4,7 +4,6 @@ use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::VECTOR_BYTES;
-use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::Type;
 use crate::error::{Result, ensure, err};
 
@@ -57,14 +56,6 @@ pub(super) fn at(base: Register, offset: i64) -> Operand {
 
 pub(super) fn general(number: u8) -> Register {
     Register::RAX + u32::from(number)
-}
-
-/// The register that the allocator has put an argument in.
-pub(super) fn number(location: Location) -> u8 {
-    match location {
-        Location::Register(number) => number,
-        other => unreachable!("{other:?} is not a register"),
-    }
 }
 
 /// The size of a vector register. It indexes the forms of an instruction.

@@ -3,7 +3,7 @@
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, RAX};
 
-use super::encode::{Forms, Operand, Size, When, general, number};
+use super::encode::{Forms, Operand, Size, When, general};
 use super::{Emitter, FIRST, SECOND};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::{Class, Storage, Transfer, Type};
@@ -15,9 +15,9 @@ const BLEND: Forms = [VEX_Vpblendd_xmm_xmm_xmmm128_imm8, VEX_Vpblendd_ymm_ymm_ym
 pub(super) const WIDEST_PICKED_STRIDE: i64 = 4;
 
 pub(super) fn address(transfer: Transfer, [base, index, ..]: [Location; 4]) -> Operand {
-    let index = if index == Location::None { Register::None } else { general(number(index)) };
+    let index = if index == Location::None { Register::None } else { general(index.register()) };
     let Transfer { scale, offset, .. } = transfer;
-    Operand::Memory { base: general(number(base)), index, scale, offset: offset.into() }
+    Operand::Memory { base: general(base.register()), index, scale, offset: offset.into() }
 }
 
 /// From bytes or words that lie side by side, to narrow lanes.
@@ -121,7 +121,7 @@ impl Emitter<'_> {
     /// Stores a gather's indices, since reading one from memory is cheaper than from a register.
     pub(super) fn indices_in_memory(&mut self, ty: Type, indices: Location) -> Operand {
         let area = super::encode::at(super::WORKSPACE, self.function.reserved_bytes as i64);
-        self.store_vector(Size::of(Type { class: Class::Narrow, ..ty }), area, number(indices));
+        self.store_vector(Size::of(Type { class: Class::Narrow, ..ty }), area, indices.register());
         area
     }
 
@@ -159,7 +159,7 @@ impl Emitter<'_> {
         if guard == Location::None {
             return code(self);
         }
-        let (guard, skip) = (general(number(guard)), self.writer.mark());
+        let (guard, skip) = (general(guard.register()), self.writer.mark());
         self.writer.put(Test_rm64_r64, &[guard.into(), guard.into()]);
         self.writer.jump(Some(When::Zero), skip);
         code(self);
@@ -173,7 +173,7 @@ impl Emitter<'_> {
         first: u8,
         at: [Location; 4],
     ) {
-        let (to, vector) = (address(transfer, at), number(at[2]));
+        let (to, vector) = (address(transfer, at), at[2].register());
         let bytes = transfer.storage.size_bytes();
         if transfer.count == 1 {
             let (group, lane) = self.group_of(ty, vector, first.into());

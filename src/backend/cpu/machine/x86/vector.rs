@@ -2,7 +2,7 @@
 
 use iced_x86::Code::*;
 
-use super::encode::{Forms, Operand, Size, at, general, number};
+use super::encode::{Forms, Operand, Size, at, general};
 use super::{Emitter, FIRST, SECOND, WORKSPACE};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::{Class, Op, Origin, Type};
@@ -212,7 +212,7 @@ impl Emitter<'_> {
             Location::Ambient(Origin::Ramp(step), class) => self
                 .writer
                 .constant(lane_bytes(class), |lane| step.wrapping_mul(lane as i64) as u64),
-            other => size.register(number(other)),
+            other => size.register(other.register()),
         }
     }
 
@@ -276,7 +276,7 @@ impl Emitter<'_> {
 
     pub(super) fn vector(&mut self, op: Op, ty: Type, to: u8, [a, b, c, _]: [Location; 4]) {
         let size = Size::of(ty);
-        let first = number(a);
+        let first = a.register();
         if let Some((forms, byte)) = plain_binary(op, ty) {
             let second = self.operand(size, b);
             let last = Operand::Byte(byte.unwrap_or(0));
@@ -293,7 +293,7 @@ impl Emitter<'_> {
             Op::MultiplyAdd => self.multiply_add(ty, to, first, [b, c]),
             Op::Select => {
                 let forms = [VEX_Vblendvps_xmm_xmm_xmmm128_xmm, VEX_Vblendvps_ymm_ymm_ymmm256_ymm];
-                let [to, no, mask] = [to, number(c), first].map(|number| size.register(number));
+                let [to, no, mask] = [to, c.register(), first].map(|number| size.register(number));
                 let yes = self.operand(size, b);
                 self.put(size, forms, &[to, no, yes, mask]);
             }
@@ -304,9 +304,9 @@ impl Emitter<'_> {
                     [VEX_Vpmuludq_xmm_xmm_xmmm128, VEX_Vpmuludq_ymm_ymm_ymmm256],
                 );
                 self.on(size, shift, [FIRST, first], Some(32));
-                self.on(size, shift, [SECOND, number(b)], Some(32));
+                self.on(size, shift, [SECOND, b.register()], Some(32));
                 self.on(size, multiply, [SECOND, FIRST, SECOND], None);
-                self.on(size, multiply, [FIRST, first, number(b)], None);
+                self.on(size, multiply, [FIRST, first, b.register()], None);
                 self.on(size, shift, [FIRST, FIRST], Some(32));
                 self.on(
                     size,
@@ -347,11 +347,11 @@ impl Emitter<'_> {
             }
             Op::UpperHalf => self.upper_half(to, first),
             Op::JoinHalves => {
-                let upper = XMM.register(number(b));
+                let upper = XMM.register(b.register());
                 let operands = [YMM.register(to), YMM.register(first), upper, Operand::Byte(1)];
                 self.writer.put(VEX_Vinserti128_ymm_ymm_xmmm128_imm8, &operands);
             }
-            Op::Zip { upper } => self.zip(ty, to, [first, number(b)], upper),
+            Op::Zip { upper } => self.zip(ty, to, [first, b.register()], upper),
             Op::Splat => {
                 self.writer.put(VEX_Vmovq_xmm_rm64, &[XMM.register(to), general(first).into()]);
                 let forms = match ty.class {
@@ -414,7 +414,7 @@ impl Emitter<'_> {
                 self.load_vector(ty, to, Location::Register(a));
                 match b {
                     Location::Register(b) => (plus_last, b, c),
-                    _ => (times_last, number(c), b),
+                    _ => (times_last, c.register(), b),
                 }
             }
         };

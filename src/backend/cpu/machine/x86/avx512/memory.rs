@@ -6,7 +6,7 @@ use iced_x86::Code::{self, *};
 use super::{STAND_INS, ZMM};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::{Storage, Transfer, Type};
-use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size, number};
+use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size};
 use crate::backend::cpu::machine::x86::memory::{WIDEST_PICKED_STRIDE, address, broadcast};
 use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND};
 
@@ -128,7 +128,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_512(&mut self, ty: Type, transfer: Transfer, first: u8, at: [Location; 4]) {
-        let (to, vector) = (address(transfer, at), number(at[2]));
+        let (to, vector) = (address(transfer, at), at[2].register());
         let bytes = transfer.storage.size_bytes();
         if transfer.count == 1 {
             let lane = self.extract_group(ty, vector, first);

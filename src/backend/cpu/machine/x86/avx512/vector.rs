@@ -6,7 +6,7 @@ use iced_x86::Register::K1;
 use super::ZMM;
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::{Class, Op, Type};
-use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size, general, number};
+use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size, general};
 use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND, vector};
 
 const YMM: Size = Size::Ymm;
@@ -132,7 +132,7 @@ fn plain_unary(op: Op, ty: Type) -> Option<(Code, Option<u8>, [Size; 2])> {
 
 impl Emitter<'_> {
     pub(super) fn vector_512(&mut self, op: Op, ty: Type, to: u8, [a, b, c, _]: [Location; 4]) {
-        let [result, first, scratch] = [to, number(a), FIRST].map(|number| ZMM.register(number));
+        let [result, first, scratch] = [to, a.register(), FIRST].map(|number| ZMM.register(number));
         if let Some(code) = plain_binary(op, ty) {
             let second = self.operand(ZMM, b);
             return self.writer.put(code, &[result, first, second]);
@@ -144,13 +144,13 @@ impl Emitter<'_> {
             return self.writer.put(spread, &[result, K1.into()]);
         }
         if let Some((code, byte, sizes)) = plain_unary(op, ty) {
-            let operands = [sizes[0].register(to), sizes[1].register(number(a))];
+            let operands = [sizes[0].register(to), sizes[1].register(a.register())];
             return self.put_with_byte(code, &operands, byte);
         }
         match op {
-            Op::MultiplyAdd => self.multiply_add(ty, to, number(a), [b, c]),
-            Op::Select => self.select_512(to, number(a), b, number(c)),
-            Op::MultiplyHigh => self.multiply_high_512(to, [a, b].map(number)),
+            Op::MultiplyAdd => self.multiply_add(ty, to, a.register(), [b, c]),
+            Op::Select => self.select_512(to, a.register(), b, c.register()),
+            Op::MultiplyHigh => self.multiply_high_512(to, [a, b].map(Location::register)),
             Op::HalfToFloat => {
                 self.writer.put(EVEX_Vpmovdw_ymmm256_k1z_zmm, &[YMM.register(FIRST), first]);
                 self.writer.put(EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae, &[result, YMM.register(FIRST)]);
@@ -160,7 +160,7 @@ impl Emitter<'_> {
                 self.writer.put(EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, &operands);
                 self.writer.put(EVEX_Vpmovzxwd_zmm_k1z_ymmm256, &[result, YMM.register(FIRST)]);
             }
-            Op::JoinHalves => self.join_halves(to, [a, b].map(number)),
+            Op::JoinHalves => self.join_halves(to, [a, b].map(Location::register)),
             Op::Swap(_) => {
                 let operands = [result, first, first, Operand::Byte(0b01_00_11_10)];
                 self.writer.put(EVEX_Vshufi64x2_zmm_k1z_zmm_zmmm512b64_imm8, &operands);
@@ -176,12 +176,12 @@ impl Emitter<'_> {
                     EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32,
                     EVEX_Vpermi2pd_zmm_k1z_zmm_zmmm512b64,
                 );
-                self.writer.put(code, &[scratch, first, ZMM.register(number(b))]);
+                self.writer.put(code, &[scratch, first, ZMM.register(b.register())]);
                 self.move_vector(ZMM, to, scratch);
             }
             Op::Splat => {
                 let low = Size::Xmm.register(FIRST);
-                self.writer.put(VEX_Vmovq_xmm_rm64, &[low, general(number(a)).into()]);
+                self.writer.put(VEX_Vmovq_xmm_rm64, &[low, general(a.register()).into()]);
                 let code = by_width(
                     ty,
                     EVEX_Vpbroadcastd_zmm_k1z_xmmm32,
@@ -254,7 +254,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn lane_512(&mut self, ty: Type, lane: u8, to: u8, vector: Location) {
-        let lane = self.extract_group(ty, number(vector), lane);
+        let lane = self.extract_group(ty, vector.register(), lane);
         self.lane_to_general(ty.class, general(to), FIRST, lane);
     }
 }

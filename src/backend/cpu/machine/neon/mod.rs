@@ -1,0 +1,133 @@
+//! Machine code for AArch64 with NEON.
+//!
+//! `x19` holds the workspace, `x20` the table of bases and `x21` the constants. `x16`, `x17` and
+//! the last two vector registers are scratch. `x18` belongs to the system. Arithmetic is always on
+//! whole registers, whatever the number of lanes.
+
+mod control;
+mod encode;
+mod memory;
+mod vector;
+
+use super::allocate::{Assembler, Location, Registers, allocate};
+use super::coalesce::coalesce;
+use super::function::{Class, Function, Instruction, Label, Op, Origin, Type};
+use super::native::Image;
+use crate::error::Result;
+use encode::{Access, Mark, Writer};
+
+const VECTOR_BYTES: usize = 16;
+const WORKSPACE: u8 = 19;
+const BASES: u8 = 20;
+const CONSTANTS: u8 = 21;
+/// The scratch register for addresses. [`Writer`] keeps the other to itself.
+const ADDRESS: u8 = 16;
+/// The scratch vector registers.
+const FIRST: u8 = 30;
+const SECOND: u8 = 31;
+/// Room for a callout's arguments, and for every register while it runs.
+const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
+
+pub(super) fn emit(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
+    let mut writer = Writer::default();
+    let exit = control::gate(&mut writer);
+    let mut entries = Vec::with_capacity(functions.len());
+    let mut workspace_bytes = 0;
+    for (function, labels) in functions {
+        coalesce(function);
+        let places = (0..function.label_count).map(|_| writer.mark()).collect();
+        let mut emitter = Emitter { writer: &mut writer, function, places, exit };
+        let first_offset = function.reserved_bytes + CALL_BYTES;
+        let needed = allocate(function, labels, &mut emitter, first_offset, VECTOR_BYTES);
+        workspace_bytes = needed.max(workspace_bytes);
+        let place = |label: &Label| emitter.writer.offset_of(emitter.places[label.0 as usize]);
+        entries.push(labels.iter().map(place).collect());
+    }
+    Ok(Image { bytes: writer.finish()?, gate: 0, entries, workspace_bytes })
+}
+
+struct Emitter<'a> {
+    writer: &'a mut Writer,
+    function: &'a Function,
+    /// One for each label.
+    places: Vec<Mark>,
+    exit: Mark,
+}
+
+impl Emitter<'_> {
+    fn load_address(&mut self, to: u8, from: Location) {
+        match from {
+            Location::Spilled(offset) => {
+                self.writer.access(Access::LOAD_ADDRESS, to, WORKSPACE, offset.into())
+            }
+            Location::Ambient(Origin::Base(index), _) => {
+                self.writer.access(Access::LOAD_ADDRESS, to, BASES, i64::from(index) * 8)
+            }
+            Location::Ambient(Origin::Constant(bits), _) => self.writer.set(to, bits as i64),
+            other => self.writer.add_number(to, other.register(), 0),
+        }
+    }
+
+    fn load_vector(&mut self, to: u8, from: Location) {
+        let lane_bytes = |class| Type { class, lanes: 1 }.lane_bytes();
+        match from {
+            Location::Spilled(offset) => {
+                self.writer.access(Access::load(VECTOR_BYTES), to, WORKSPACE, offset.into())
+            }
+            Location::Ambient(Origin::Constant(bits), class) => {
+                self.writer.load_constant(to, lane_bytes(class), |_| bits)
+            }
+            Location::Ambient(Origin::Ramp(step), class) => {
+                let bits = |lane: usize| step.wrapping_mul(lane as i64) as u64;
+                self.writer.load_constant(to, lane_bytes(class), bits);
+            }
+            other => self.move_vector(to, other.register()),
+        }
+    }
+}
+
+impl Assembler for Emitter<'_> {
+    const WORKSPACE: u8 = WORKSPACE;
+
+    fn free(&self) -> Registers {
+        [(1 << ADDRESS) - 1, (1 << FIRST) - 1]
+    }
+
+    fn takes_any(instruction: &Instruction, position: usize) -> bool {
+        matches!(instruction.op, Op::Sum | Op::Branch(..)) && position == 1
+    }
+
+    fn emit(
+        &mut self,
+        instruction: &Instruction,
+        result: u8,
+        from: [Location; 4],
+        busy: Registers,
+    ) {
+        let Instruction { op, ty, .. } = *instruction;
+        match op {
+            Op::Load(transfer) => self.load_lanes(result, transfer, from),
+            Op::Gather(transfer) => self.gather(ty, result, transfer, from),
+            Op::Store { transfer, first, .. } => self.store_lanes(ty, transfer, first, from),
+            Op::Call(callout) => self.call(callout, result, from, busy),
+            _ if ty.class == Class::Address => self.control(op, result, from),
+            _ => self.vector(op, ty, result, from),
+        }
+    }
+
+    fn load(&mut self, ty: Type, register: u8, from: Location) {
+        match ty.class {
+            _ if from == Location::Register(register) => {}
+            Class::Address => self.load_address(register, from),
+            _ => self.load_vector(register, from),
+        }
+    }
+
+    fn spill(&mut self, ty: Type, offset: u32, register: u8) {
+        let store = match ty.class {
+            Class::Address => Access::STORE_ADDRESS,
+            _ => Access::store(VECTOR_BYTES),
+        };
+        self.writer.access(store, register, WORKSPACE, offset.into());
+    }
+}
