@@ -227,7 +227,9 @@ impl Emitter<'_> {
         self.writer.put(VEX_Vzeroupper, &[]);
         self.set(RDI, Arc::as_ptr(callout).expose_provenance() as i64);
         self.writer.put(Lea_r64_m, &[RSI.into(), area]);
-        self.set(RAX, (run_callout as *const ()).expose_provenance() as i64);
+        // Not through `set`: LLVM folds its range test into a relocation that cannot be linked.
+        let function = (run_callout as *const ()).expose_provenance() as u64;
+        self.writer.put(Mov_r64_imm64, &[RAX.into(), Operand::Long(function)]);
         self.writer.put(Call_rm64, &[RAX.into()]);
         for (number, place) in vectors {
             self.move_vector(self.sizes[usize::from(number)], number, place);
