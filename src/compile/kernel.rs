@@ -206,8 +206,9 @@ pub(crate) struct Fold {
 /// Matrix products. Each view has the same batch axes first; then `lhs` is `m × k`, `rhs` is
 /// `k × n` and `result` is `m × n`. Any stride may be zero or negative, except the result's.
 ///
-/// An `f32` result has operands of `f32`, `f16` or `bf16`, which may differ. Otherwise all three
-/// have one type: `f64`, complex, `i32` or `i64`.
+/// An `f32` result has operands of `f32`, `f16` or `bf16`, which may differ. On the CPU, an `i32`
+/// result may have operands of one of [`Product::SHORT_INTEGERS`]. Otherwise all three have one
+/// type: `f64`, complex, `i32` or `i64`.
 #[derive(Debug)]
 pub(crate) struct Product {
     pub lhs: View,
@@ -216,6 +217,10 @@ pub(crate) struct Product {
 }
 
 impl Product {
+    /// The types whose values all fit in an `i16`.
+    pub(crate) const SHORT_INTEGERS: [ElementType; 5] =
+        [ElementType::I4, ElementType::U4, ElementType::I8, ElementType::U8, ElementType::I16];
+
     /// The number of products, `m`, `k` and `n`.
     pub(crate) fn sizes(&self) -> [usize; 4] {
         let rank = self.lhs.layout.axes.len();

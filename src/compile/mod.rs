@@ -19,7 +19,7 @@ pub(crate) mod verify;
 pub(crate) mod view;
 pub(crate) mod windows;
 
-use crate::config::Limits;
+use crate::config::{Limits, Platform};
 use crate::error::Result;
 use crate::ir::Module;
 use plan::Plan;
@@ -39,9 +39,9 @@ pub(crate) fn optimise(module: &Module, limits: &Limits) -> Result<Module> {
     })
 }
 
-/// Fuses an optimised module's ops into kernels and plans their memory.
-pub(crate) fn plan(module: &Module) -> Result<Plan> {
-    let mut draft = lower::lower(module)?;
+/// Fuses an optimised module's ops into the kernels that suit a platform, and plans their memory.
+pub(crate) fn plan(module: &Module, platform: Platform) -> Result<Plan> {
+    let mut draft = lower::lower(module, platform)?;
     let arena_bytes = buffers::assign(&mut draft)?;
     let (graph, main) = (&module.graph, module.graph.main());
     let plan = Plan {

@@ -37,6 +37,26 @@ pub(crate) fn verify_nest(plan: &Plan, arena_bytes: usize, nest: &Nest) -> Resul
     Ok(())
 }
 
+/// Whether a fusion may do each of its indices as soon as the product before it has finished that
+/// element of its dense result.
+pub(crate) fn may_interleave(plan: &Plan, product: &Product, fusion: &Fusion) -> bool {
+    let mut checker = Checker { plan, arena_bytes: plan.arena_bytes, touches: Vec::new() };
+    let result = &product.result;
+    let is_dense = result.layout.is_contiguous() && result.shifts.is_empty();
+    if !is_dense || result.layout.count() != fusion.count || checker.product(product).is_err() {
+        return false;
+    }
+    let Some(written) = checker.touches.pop() else { return false };
+    let operands = checker.touches.len();
+    let keeps_step = |touch: &Touch| {
+        let is_same = touch.bytes == written.bytes;
+        !touch.meets(&written) || is_same && touch.in_step == Some(result.element.size_bytes())
+    };
+    checker.fusion(fusion).and_then(|()| checker.overlaps()).is_ok()
+        && checker.touches[operands..].iter().all(keeps_step)
+        && checker.touches[operands..].iter().any(|touch| touch.meets(&written))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Read,
@@ -49,6 +69,14 @@ struct Touch {
     how: Use,
     /// The size of its elements, if it goes through them in order and in step with the others.
     in_step: Option<usize>,
+}
+
+impl Touch {
+    fn meets(&self, other: &Self) -> bool {
+        self.base == other.base
+            && self.bytes.start < other.bytes.end
+            && other.bytes.start < self.bytes.end
+    }
 }
 
 struct Checker<'a> {
@@ -240,14 +268,11 @@ impl Checker<'_> {
         let writes = self.touches.iter().enumerate().filter(|(_, touch)| touch.how == Use::Write);
         for (at, written) in writes {
             let clashes = |(index, other): (usize, &Touch)| {
-                let meets = other.base == written.base
-                    && other.bytes.start < written.bytes.end
-                    && written.bytes.start < other.bytes.end;
                 let is_in_place = other.how == Use::Read
                     && other.bytes == written.bytes
                     && other.in_step.is_some()
                     && other.in_step == written.in_step;
-                index != at && meets && !is_in_place
+                index != at && other.meets(written) && !is_in_place
             };
             let place = Place { base: written.base, offset_bytes: written.bytes.start };
             let is_alone = !self.touches.iter().enumerate().any(clashes);

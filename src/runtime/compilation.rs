@@ -277,7 +277,8 @@ impl Compilation {
             module = Arc::new(compile::with_stored_types(&module, types)?);
             signature = Arc::new(signature.with_element_types(types));
         }
-        let plan = self.timed(Stage::Plan, || compile::plan(&module).map(Arc::new))?;
+        let platform = state.backend.platform();
+        let plan = self.timed(Stage::Plan, || compile::plan(&module, platform).map(Arc::new))?;
         self.plan = Some(plan.clone());
         let code = self.timed(Stage::Code, || state.backend.compile(&plan))?;
         self.code_bytes = Some(code.size_bytes());

@@ -111,8 +111,7 @@ impl Maker {
     }
 
     fn window(&mut self, is_plain: bool) -> Vec<Window> {
-        let rarely_two =
-            |random: &mut Rng| if is_plain { 1 } else { 1 + random.usize(0..4) / 3 };
+        let rarely_two = |random: &mut Rng| if is_plain { 1 } else { 1 + random.usize(0..4) / 3 };
         let window = |&size: &usize| Window {
             size: self.random.usize(1..=size.min(6)),
             stride: self.random.usize(1..4),

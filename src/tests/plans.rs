@@ -13,7 +13,8 @@ fn plan_of(text: &str) -> Plan {
         Shape::new(declared.element, declared.dims.into_iter().flatten().collect::<Vec<_>>())
     };
     let shapes: Vec<_> = source.arguments("main").unwrap().into_iter().map(shape).collect();
-    plan(&optimise(&source.import("main", &shapes, &limits).unwrap(), &limits).unwrap()).unwrap()
+    let module = source.import("main", &shapes, &limits).unwrap();
+    plan(&optimise(&module, &limits).unwrap(), crate::config::Platform::Cpu).unwrap()
 }
 
 /// The steps from the top of the only loop to its end.

@@ -71,8 +71,13 @@ fn repays_tiling(product: &Product) -> bool {
     const MOST_PLAIN_PRODUCTS: usize = 8192;
     let [_, m, k, n] = product.sizes();
     let (short, long) = (m.min(n), m.max(n));
-    if product.result.element.is_integer() || k <= 8 {
+    if k <= 8 {
         return false;
+    }
+    if product.result.element.is_integer() {
+        let is_short = |view: &View| Product::SHORT_INTEGERS.contains(&view.element);
+        let fills_tiles = short >= 8 && (m * n).saturating_mul(k) > 4 * MOST_PLAIN_PRODUCTS;
+        return fills_tiles && is_short(&product.lhs) && is_short(&product.rhs);
     }
     let streams_a_matrix = long >= 16 && k * long >= LARGE_MATRIX;
     streams_a_matrix || short > 3 && (m * n).saturating_mul(k) > MOST_PLAIN_PRODUCTS

@@ -12,7 +12,7 @@ use super::generate::Bases;
 use super::generated::{Generated, Pace, Part};
 use super::isa::Level;
 use super::machine::Target;
-use super::product::{Matrix, Shareable, multiply_together};
+use super::product::{Matrix, Shareable, WithEpilogue, multiply_together};
 use super::scratch::Workspace;
 use crate::backend::{Code, Frame, Run};
 use crate::compile::plan::{Place, Plan, Step};
@@ -51,6 +51,8 @@ struct Prepared {
     routine: Box<dyn Routine>,
     cost_ns: i64,
     shareable: Option<Box<Shareable>>,
+    /// Does the next step too.
+    with_epilogue: Option<Box<WithEpilogue>>,
 }
 
 impl CpuCode {
@@ -61,14 +63,20 @@ impl CpuCode {
         pool: &Pool,
     ) -> Result<Self> {
         let target = Target::new(level, config.machine_code);
-        let prepare = |step: &Step| {
+        let prepare = |(at, step): (usize, &Step)| {
             let Step::Kernel(kernel) = step else { return Ok(None) };
             let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
             let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
             let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
-            Ok(Some(Prepared { routine, cost_ns, shareable: shareable.map(Box::new) }))
+            let with_epilogue = WithEpilogue::new(plan, at, target)?.map(Box::new);
+            Ok(Some(Prepared {
+                routine,
+                cost_ns,
+                shareable: shareable.map(Box::new),
+                with_epilogue,
+            }))
         };
-        let routines = plan.steps.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let routines = plan.steps.iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
         let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
         let prepared = routines.iter().flatten();
         let shareable = prepared.clone().filter(|each| each.shareable.is_some()).count();
@@ -153,10 +161,16 @@ impl CpuCode {
             if !is_first && cost_ns > budget_ns {
                 break;
             }
-            // SAFETY: the caller's promise.
-            unsafe { self.run_one(generated, step, bases, context)? };
+            if let Some(Prepared { with_epilogue: Some(both), .. }) = &self.routines[step] {
+                // SAFETY: the caller's promise.
+                unsafe { both.run(bases, context) };
+                step += 2;
+            } else {
+                // SAFETY: the caller's promise.
+                unsafe { self.run_one(generated, step, bases, context)? };
+                step += 1;
+            }
             budget_ns -= cost_ns;
-            step += 1;
             is_first = false;
         }
         Ok(step)
@@ -165,7 +179,10 @@ impl CpuCode {
 
 impl Code for CpuCode {
     fn size_bytes(&self) -> usize {
-        let routines = self.routines.iter().flatten().map(|each| size_of_val(&*each.routine));
+        let routines = self.routines.iter().flatten().map(|each| {
+            let epilogue_bytes = each.with_epilogue.as_deref().map_or(0, WithEpilogue::size_bytes);
+            size_of_val(&*each.routine) + epilogue_bytes
+        });
         routines.sum::<usize>() + self.generated.size_bytes() + size_of_val(&self.plan.steps[..])
     }
 

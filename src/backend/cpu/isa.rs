@@ -77,13 +77,22 @@ macro_rules! vectorized {
     ($isa:ty, $body:expr) => {
         pulp::Simd::vectorize(
             <$isa as $crate::backend::cpu::isa::Isa>::assume(),
-            #[inline(always)]
-            move || $body,
+            $crate::backend::cpu::isa::called_once(
+                #[inline(always)]
+                move || $body,
+            ),
         )
     };
 }
 
 pub(super) use vectorized;
+
+/// Makes a closure `FnOnce`. Any other kind is called through a shim that may not be inlined, and
+/// its body would then be compiled without the vector instructions.
+#[inline(always)]
+pub(super) fn called_once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
+}
 
 pub(super) trait Isa: Simd {
     const NAME: &'static str;
@@ -105,6 +114,19 @@ pub(super) trait Isa: Simd {
             *lane = from[index % 2 * Self::LANES + index / 2];
         }
         zipped
+    }
+
+    /// Adds to each lane the two products of the `i16`s that `a` and `b` have there.
+    #[inline(always)]
+    fn add_pair_products(self, mut sums: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        let factors = [a, b];
+        let (a, b) = bytemuck::cast_slice::<_, [i16; 2]>(&factors).split_at(Self::LANES);
+        let lanes: &mut [i32] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut sums));
+        for (lane, sum) in lanes.iter_mut().enumerate() {
+            let product = |half: usize| i32::from(a[lane][half]) * i32::from(b[lane][half]);
+            *sum = sum.wrapping_add(product(0)).wrapping_add(product(1));
+        }
+        sums
     }
 }
 
@@ -128,6 +150,12 @@ impl Isa for pulp::x86::V4 {
         let high = self.avx512f._mm512_permutex2var_ps(cast(a), cast(HIGH), cast(b));
         [cast(low), cast(high)]
     }
+
+    #[inline(always)]
+    fn add_pair_products(self, sums: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        use bytemuck::cast;
+        self.add_i32s(sums, cast(self.avx512bw._mm512_madd_epi16(cast(a), cast(b))))
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -148,6 +176,12 @@ impl Isa for pulp::x86::V3 {
         let high = self.avx._mm256_unpackhi_ps(cast(a), cast(b));
         let first = self.avx._mm256_permute2f128_ps::<0x20>(low, high);
         [cast(first), cast(self.avx._mm256_permute2f128_ps::<0x31>(low, high))]
+    }
+
+    #[inline(always)]
+    fn add_pair_products(self, sums: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        use bytemuck::cast;
+        self.add_i32s(sums, cast(self.avx2._mm256_madd_epi16(cast(a), cast(b))))
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Two buffers that a copy joins become one when they are never live together, which removes the
 //! copy. That single rule yields in-place updates, loop state that stays put, and results written
-//! where they belong. The remaining buffers then share the arena.
+//! where they belong. A fusion's result takes over an operand's buffer by the same test. The
+//! remaining buffers then share the arena.
 
 mod access;
 mod arena;
@@ -10,9 +11,10 @@ mod liveness;
 
 use std::cmp::Reverse;
 
-use super::kernel::Kernel;
+use super::kernel::{ExprKind, Kernel};
 use super::lower::Draft;
 use super::plan::{Base, Place, Step};
+use super::view::View;
 use crate::error::Result;
 use liveness::Ranges;
 
@@ -23,6 +25,9 @@ pub(super) fn assign(draft: &mut Draft) -> Result<usize> {
         if classes.join(from, to) {
             draft.steps[step] = Step::Jump { to: step + 1 };
         }
+    }
+    for (from, to) in overwritable(draft) {
+        classes.join(from, to);
     }
     let (offsets, arena_bytes) = arena::pack((0..draft.buffers.len()).map(|buffer| {
         let in_arena = classes.parents[buffer] == buffer && classes.results[buffer].is_none();
@@ -59,20 +64,50 @@ fn whole_copies(draft: &Draft) -> Vec<(usize, usize, usize)> {
     let (mut depth, mut copies) = (0, Vec::new());
     for (index, step) in draft.steps.iter().enumerate() {
         depth += depth_changes[index];
-        let whole = |view: &super::view::View| match view.place.base {
-            Base::Draft(buffer) if access::span(view) == Some(draft.buffers[buffer].bytes) => {
-                Some(buffer)
-            }
-            _ => None,
-        };
         if let Step::Kernel(Kernel::Copy { from, to }) = step
-            && let (Some(from), Some(to)) = (whole(from), whole(to))
+            && let (Some(from), Some(to)) = (whole_buffer(draft, from), whole_buffer(draft, to))
         {
             copies.push((Reverse(depth), (index, from, to)));
         }
     }
     copies.sort_unstable();
     copies.into_iter().map(|(_, copy)| copy).collect()
+}
+
+/// The pairs of a large buffer that a fusion reads and one of the same size that it writes. Writing
+/// over what was just read saves fetching other memory.
+fn overwritable(draft: &Draft) -> Vec<(usize, usize)> {
+    const LEAST_BYTES: usize = 4096;
+    /// Trying every pair would be quadratic.
+    const MOST_TRIED: usize = 8;
+    let large = |view: &View| {
+        let buffer = whole_buffer(draft, view)?;
+        let bytes = draft.buffers[buffer].bytes;
+        (bytes >= LEAST_BYTES).then_some((buffer, (bytes, view.element.size_bytes())))
+    };
+    let mut pairs = Vec::new();
+    for step in &draft.steps {
+        let Step::Kernel(Kernel::Fusion(fusion)) = step else { continue };
+        let loads = fusion.exprs.iter().filter_map(|expr| match &expr.kind {
+            ExprKind::Load(view) => large(view),
+            _ => None,
+        });
+        let loads: Vec<_> = loads.take(MOST_TRIED).collect();
+        for (to, sizes) in fusion.stores.iter().filter_map(|store| large(&store.view)) {
+            pairs.extend(loads.iter().filter(|load| load.1 == sizes).map(|load| (load.0, to)));
+        }
+    }
+    pairs
+}
+
+/// The buffer that a view is all of.
+fn whole_buffer(draft: &Draft, view: &View) -> Option<usize> {
+    match view.place.base {
+        Base::Draft(buffer) if access::span(view) == Some(draft.buffers[buffer].bytes) => {
+            Some(buffer)
+        }
+        _ => None,
+    }
 }
 
 fn remove_idle_steps(draft: &mut Draft) {

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Lowerer, Scope};
+use super::{Lowerer, Scope, Tensor};
 use crate::compile::plan::{Slot, Step};
 use crate::error::Result;
-use crate::ir::{Block, Node, ValueId};
+use crate::ir::{Block, Node, Op, ValueId};
 
 impl Lowerer<'_> {
     /// Lowers a block whose parameters are in `arguments`, then has `finish` deal with its results.
@@ -52,6 +52,7 @@ impl Lowerer<'_> {
 
     pub(super) fn while_loop(&mut self, node: &Node) -> Result<()> {
         let (condition, body) = (&node.blocks[0], &node.blocks[1]);
+        let transposed = self.lay_out_for_slicing(body);
         let state = self.define(&node.results);
         self.assign(&state, &node.operands);
         let top = self.draft.steps.len();
@@ -62,7 +63,33 @@ impl Lowerer<'_> {
         self.draft.origin = node.origin.clone();
         let end = self.draft.push(Step::Jump { to: top }) + 1;
         self.draft.steps[exit] = Step::JumpUnless { condition: holds.place, to: end };
+        for (value, tensor) in transposed {
+            self.tensors[value.index()] = Some(tensor);
+        }
         Ok(())
+    }
+
+    /// Copies the outer values that a loop's body would slice across the grain of memory, so that
+    /// no turn reads a cache line for each element. Gives the tensors that the copies stand in for.
+    fn lay_out_for_slicing(&mut self, body: &Block) -> Vec<(ValueId, Tensor)> {
+        let mut replaced = Vec::new();
+        for node in body.nodes.iter().map(|&id| self.graph.node(id)) {
+            for inner in &node.blocks {
+                replaced.extend(self.lay_out_for_slicing(inner));
+            }
+            let (Op::DynamicSlice { .. }, &[value, ..]) = (&node.op, &node.operands[..]) else {
+                continue;
+            };
+            let Some(whole) = self.tensors[value.index()].clone() else { continue };
+            let mut axes = whole.layout.axes.iter().zip(self.graph.shape(node.results[0]).dims());
+            let cuts_grain = axes.any(|(axis, &size)| axis.stride == 1 && size == 1);
+            if cuts_grain && whole.is_read_across_grain() {
+                let copy = self.slot(value);
+                self.tensors[value.index()] = Some((&copy).into());
+                replaced.push((value, whole));
+            }
+        }
+        replaced
     }
 
     pub(super) fn case(&mut self, node: &Node) -> Result<()> {

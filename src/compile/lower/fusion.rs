@@ -205,6 +205,12 @@ impl Lowerer<'_> {
         self.fusions.site(tensor).is_some()
     }
 
+    /// Like [`Self::is_being_computed`], for a fusion that reduces no rows.
+    pub(super) fn is_being_computed_without_rows(&self, tensor: &Tensor) -> bool {
+        let site = self.fusions.site(tensor);
+        site.is_some_and(|site| self.fusions.groups[site.group].columns.is_none())
+    }
+
     /// Has a fusion store a tensor at `to`, here and now.
     pub(super) fn compute_into(&mut self, tensor: &Tensor, to: View) {
         let site = self.meet(std::slice::from_ref(tensor));

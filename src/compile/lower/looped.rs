@@ -3,6 +3,7 @@
 use super::{Lowerer, Source, Tensor};
 use crate::compile::kernel::{Kernel, Looped, Operand, Values};
 use crate::compile::nest::Nest;
+use crate::compile::passes::inverse;
 use crate::compile::patterns::{combiner, identity};
 use crate::compile::plan::Slot;
 use crate::ir::{BinaryOp, Node, Op, Padding, Window};
@@ -75,6 +76,7 @@ impl Lowerer<'_> {
             Op::Convolution(spec) => {
                 let zero = identity(BinaryOp::Add, element);
                 self.write_out_padding(&mut operands[0], &mut spec.window, 1, zero);
+                operands[1] = self.with_inputs_innermost(operands[1].clone());
             }
             Op::SelectAndScatter { .. } => {
                 let initial = operands[2].clone();
@@ -85,6 +87,19 @@ impl Lowerer<'_> {
         }
         self.push_looped(op, operands, results);
         true
+    }
+
+    /// A convolution's weights, stored so that a sum over many input features reads whole vectors.
+    fn with_inputs_innermost(&mut self, weights: Tensor) -> Tensor {
+        const LEAST_INPUTS: usize = 8;
+        let last = weights.layout.axes.len() - 1;
+        let [inputs, outputs] = [last - 1, last].map(|axis| weights.layout.axes[axis]);
+        if inputs.size < LEAST_INPUTS || inputs.stride == 1 || outputs.size >= LEAST_INPUTS {
+            return weights;
+        }
+        let order: Vec<usize> = std::iter::once(last).chain(0..last).collect();
+        let copy = self.copy(weights.transposed(&order));
+        Tensor::from(&copy).transposed(&inverse(&order))
     }
 
     /// Pads a tensor as windows over its axes from `first` on would, so that they need not. A nest

@@ -24,15 +24,16 @@ use tensor::{Source, Tensor};
 use super::kernel::Kernel;
 use super::plan::{Base, Place, Slot, Step};
 use super::view::Layout;
+use crate::config::Platform;
 use crate::error::Result;
 use crate::ir::{Block, Graph, Module, Node, NodeId, Op, ValueId};
 use crate::pool;
 use crate::tensor::ElementType;
 
 /// `module` must have been through dead-code removal, which numbers its nodes in program order.
-pub(super) fn lower(module: &Module) -> Result<Draft> {
+pub(super) fn lower(module: &Module, platform: Platform) -> Result<Draft> {
     let (graph, main) = (&module.graph, module.graph.main());
-    let mut lowerer = Lowerer::new(graph);
+    let mut lowerer = Lowerer::new(graph, platform);
     let results: Vec<Slot> = (0..)
         .zip(graph.shapes(&main.results))
         .map(|(index, shape)| lowerer.draft.result(index, shape))
@@ -59,6 +60,7 @@ struct Uses {
 
 struct Lowerer<'a> {
     graph: &'a Graph,
+    platform: Platform,
     draft: Draft,
     fusions: fusion::Fusions,
     uses: Vec<Uses>,
@@ -76,7 +78,7 @@ struct Scope {
 }
 
 impl<'a> Lowerer<'a> {
-    fn new(graph: &'a Graph) -> Self {
+    fn new(graph: &'a Graph, platform: Platform) -> Self {
         fn count(graph: &Graph, block: &Block, uses: &mut [Uses]) {
             let record = |uses: &mut [Uses], values: &[ValueId], last| {
                 for value in values {
@@ -94,6 +96,7 @@ impl<'a> Lowerer<'a> {
         count(graph, graph.main(), &mut uses);
         Self {
             graph,
+            platform,
             draft: Draft::default(),
             fusions: fusion::Fusions::default(),
             uses,
@@ -146,10 +149,8 @@ impl<'a> Lowerer<'a> {
     /// A value for a fusion to read. Reading across the grain of memory is left to a copy kernel,
     /// which works in blocks.
     fn fusible(&mut self, value: ValueId) -> Tensor {
-        const MOST_GATHERED: usize = 1024;
         let tensor = self.tensor(value);
-        let stored = tensor.viewed().is_some();
-        if stored && tensor.layout.count() > MOST_GATHERED && tensor.layout.is_transposed() {
+        if tensor.is_read_across_grain() {
             return (&self.slot(value)).into();
         }
         tensor

@@ -6,6 +6,7 @@ use super::{Lowerer, Tensor};
 use crate::compile::kernel::{Convolution, Kernel, Product};
 use crate::compile::passes::inverse;
 use crate::compile::view::{Axis, Layout, View};
+use crate::config::Platform;
 use crate::ir::{self, DotAxes, Node, Op, ValueId};
 use crate::tensor::{Dims, ElementType};
 
@@ -34,6 +35,7 @@ impl Lowerer<'_> {
             .product();
         let operand = self.graph.shape(node.operands[0]).element_type();
         let wide = exact_float(operand, shape.element_type(), depth)
+            .filter(|_| self.platform != Platform::Cpu || operand == ElementType::Bool)
             .or_else(|| accumulator(operand, shape.element_type()))?;
         // Each operand as `[batch.., free.., depth]`.
         let [lhs, rhs] = [LHS, RHS].map(|side| {
@@ -60,6 +62,9 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn convolution(&mut self, node: &Node, spec: &ir::Convolution) -> Option<Tensor> {
+        if self.platform == Platform::Cpu && self.has_few_features(node, spec) {
+            return None;
+        }
         let input = self.tensor(node.operands[0]);
         let wide =
             accumulator(input.element, spec.result).filter(|&wide| wide == ElementType::F32)?;
@@ -79,11 +84,29 @@ impl Lowerer<'_> {
         Some(self.convert(tensor, spec.result))
     }
 
+    /// Whether a convolution's features would leave most lanes of a CPU's tile empty. A nest can put
+    /// another axis across the lanes.
+    fn has_few_features(&self, node: &Node, spec: &ir::Convolution) -> bool {
+        const LEAST_FEATURES: usize = 6;
+        const WIDEST_VECTOR: usize = 16;
+        let &[.., group_inputs, features] = self.graph.shape(node.operands[1]).dims() else {
+            return false;
+        };
+        let is_depthwise = group_inputs == 1 && features == spec.feature_groups;
+        let fills_vectors = is_depthwise && features.is_multiple_of(WIDEST_VECTOR);
+        features / spec.feature_groups < LEAST_FEATURES && !fills_vectors && self.fits_a_nest(node)
+    }
+
     /// An operand in a type that a product which accumulates in `wide` can read.
     fn factor(&mut self, value: ValueId, wide: ElementType) -> Tensor {
         let tensor = self.tensor(value);
         match (tensor.element, wide) {
             (ElementType::F16 | ElementType::Bf16, ElementType::F32) => tensor,
+            (short, ElementType::I32)
+                if self.platform == Platform::Cpu && Product::SHORT_INTEGERS.contains(&short) =>
+            {
+                tensor
+            }
             _ => self.convert(tensor, wide),
         }
     }

@@ -76,6 +76,20 @@ impl Tensor {
         }
     }
 
+    /// Whether it is stored, and so large and so transposed that reading it in order would use
+    /// little of each cache line.
+    pub(super) fn is_read_across_grain(&self) -> bool {
+        const MOST_GATHERED: usize = 1024;
+        /// Vector loads can skip this many elements.
+        const MOST_STRIDE: usize = 4;
+        let layout = self.layout.merged();
+        let stride = layout.axes[layout.axes.len() - 1].stride.unsigned_abs();
+        self.viewed().is_some()
+            && layout.count() > MOST_GATHERED
+            && layout.is_transposed()
+            && stride > MOST_STRIDE
+    }
+
     /// Half-precision memory as `f32`, without a converted copy: products read it as it is stored.
     pub(super) fn widened(self) -> Option<Self> {
         let is_half = matches!(self.element, ElementType::F16 | ElementType::Bf16);
@@ -129,6 +143,9 @@ impl Lowerer<'_> {
         if tensor.layout.count() == 0 {
             return;
         }
+        if let Some((in_order, to)) = self.in_order_of_computing(&tensor, &to) {
+            return self.compute_into(&in_order, to);
+        }
         let in_memory = if self.is_being_computed(&tensor) { None } else { self.memory(&tensor) };
         match in_memory {
             Some(from) if from.element == to.element => {
@@ -136,6 +153,22 @@ impl Lowerer<'_> {
             }
             _ => self.compute_into(&tensor, to),
         }
+    }
+
+    /// Both sides of a write with their axes in another order, if an open fusion then has the tensor
+    /// at hand and can store it as fast as a copy would.
+    fn in_order_of_computing(&self, tensor: &Tensor, to: &View) -> Option<(Tensor, View)> {
+        let is_candidate = matches!(tensor.source, Source::Expr(_))
+            && !tensor.is_read_across_grain()
+            && !self.is_being_computed(tensor);
+        if !is_candidate {
+            return None;
+        }
+        let mut order: Vec<usize> = (0..tensor.layout.axes.len()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(tensor.layout.axes[axis].stride));
+        let in_order = tensor.clone().transposed(&order);
+        let to = View { layout: to.layout.select(&order), ..to.clone() };
+        self.is_being_computed_without_rows(&in_order).then_some((in_order, to))
     }
 
     pub(super) fn reshape(&mut self, tensor: Tensor, dims: &[usize]) -> Tensor {

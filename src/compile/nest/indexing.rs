@@ -4,7 +4,7 @@ use super::operand::Index;
 use super::{Access, Affine, Nest, Offset, Output, Role, TermId};
 use crate::compile::kernel::Operand;
 use crate::compile::plan::{Base, Place, Slot};
-use crate::ir::{BinaryOp, Graph, Indexing, other_axes};
+use crate::ir::{BinaryOp, Graph, Indexing, Op, UnaryOp, other_axes};
 use crate::tensor::{Dims, ElementType};
 
 /// How the points of a gather's result, or of a scatter's updates, map to the operand.
@@ -92,16 +92,17 @@ impl Nest {
         let (updates, target) = (&operands[1..], &results[0].shape);
         let dims = updates[0].shape.dims();
         let mut roles = vec![Role::Ordered; dims.len()];
-        for (axis, &own) in spanned_axes(indexing, target.rank()).iter().zip(&indexing.window_axes)
-        {
-            if !indexing.indexed_axes.contains(axis) {
+        for (own, axis) in batch_axes(indexing, dims.len()) {
+            if indexing.index_batch_axes.contains(&axis) || dims[own] == 1 {
                 roles[own] = Role::Parallel;
             }
         }
-        for (own, axis) in batch_axes(indexing, dims.len()) {
-            if indexing.index_batch_axes.contains(&axis) {
-                roles[own] = Role::Parallel;
-            }
+        let mut batch = batch_axes(indexing, dims.len());
+        let may_meet = batch.any(|(own, _)| roles[own] == Role::Ordered);
+        for (axis, &own) in spanned_axes(indexing, target.rank()).iter().zip(&indexing.window_axes)
+        {
+            let slides = indexing.indexed_axes.contains(axis);
+            roles[own] = if slides && may_meet { Role::Window } else { Role::Parallel };
         }
         // One index vector after another, so that of overlapping windows the later one counts.
         let mut points = vec![Index::default(); dims.len()];
@@ -109,12 +110,58 @@ impl Nest {
         for own in batch.chain(indexing.window_axes.iter().copied()) {
             points[own] = self.axis(dims[own], roles[own]).into();
         }
-        let Geometry { mut indices, sizes, starts } =
-            self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
-        let mut guard = None;
-        for (&axis, mut term) in indexing.indexed_axes.iter().zip(starts) {
-            let most = target.dims()[axis] - 1;
-            if sizes[axis] > 1 {
+        let geometry = self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
+        let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();
+        let update = |nest: &mut Self, indices: &[Index], guard, rare_premise| {
+            let accesses: Vec<_> =
+                results.iter().map(|slot| nest.access_slot(slot, indices)).collect();
+            let mut arguments: Vec<_> = accesses.iter().map(|old| nest.load(old.clone())).collect();
+            arguments.extend(&updates);
+            for (term, access) in nest.inline(combine, &arguments).into_iter().zip(accesses) {
+                nest.stores.push(Output { term, access, guard, rare_premise, each_step: false });
+            }
+        };
+
+        let (indices, fits) = self.whole_window(indexing, &geometry, target.dims());
+        update(self, &indices, fits, None);
+        let can_overhang = indexing.indexed_axes.iter().any(|&axis| geometry.sizes[axis] > 1);
+        if let Some(fits) = fits.filter(|_| can_overhang) {
+            let overhangs = self.apply(Op::Unary(UnaryOp::Not), &[fits]);
+            let (indices, is_inside) = self.single_element(indexing, &geometry, target.dims());
+            let guard = self.and(is_inside, overhangs);
+            update(self, &indices, guard, Some(overhangs));
+        }
+    }
+
+    /// Where a point is if its whole window lies within `dims`, and whether it does.
+    fn whole_window(
+        &mut self,
+        indexing: &Indexing,
+        geometry: &Geometry,
+        dims: &[usize],
+    ) -> (Vec<Index>, Option<TermId>) {
+        let mut indices = geometry.indices.clone();
+        let mut fits = None;
+        for (&axis, &term) in indexing.indexed_axes.iter().zip(&geometry.starts) {
+            let most = dims[axis] - geometry.sizes[axis];
+            let is_within = self.is_within(term, most);
+            fits = self.and(fits, is_within);
+            indices[axis].computed = Some(Offset { term, most });
+        }
+        (indices, fits)
+    }
+
+    /// Where a point is if it lies within `dims` itself, and whether it does.
+    fn single_element(
+        &mut self,
+        indexing: &Indexing,
+        geometry: &Geometry,
+        dims: &[usize],
+    ) -> (Vec<Index>, Option<TermId>) {
+        let mut indices = geometry.indices.clone();
+        let mut is_inside = None;
+        for (&axis, mut term) in indexing.indexed_axes.iter().zip(geometry.starts.iter().copied()) {
+            if geometry.sizes[axis] > 1 {
                 if self.element(term) == ElementType::U64 {
                     term = self.with_number(BinaryOp::Minimum, term, i64::MAX);
                 }
@@ -123,17 +170,12 @@ impl Nest {
                     [term, within].map(|term| self.convert(term, ElementType::I64));
                 term = self.binary(BinaryOp::Add, start, within);
             }
-            let is_inside = self.is_within(term, most);
-            guard = self.and(guard, is_inside);
+            let most = dims[axis] - 1;
+            let is_within = self.is_within(term, most);
+            is_inside = self.and(is_inside, is_within);
             indices[axis].computed = Some(Offset { term, most });
         }
-        let accesses: Vec<_> =
-            results.iter().map(|slot| self.access_slot(slot, &indices)).collect();
-        let mut arguments: Vec<_> = accesses.iter().map(|old| self.load(old.clone())).collect();
-        arguments.extend(updates.iter().map(|update| self.read(update, &points)));
-        for (term, access) in self.inline(combine, &arguments).into_iter().zip(accesses) {
-            self.stores.push(Output { term, access, guard, each_step: false });
-        }
+        (indices, is_inside)
     }
 
     /// Compares `pairs` pairs of elements of some tensors, which have `count` elements each and

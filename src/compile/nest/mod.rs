@@ -42,6 +42,8 @@ pub(crate) enum Role {
     Parallel,
     /// Its points may update the same memory, so they go one after another.
     Ordered,
+    /// Its points touch different memory, but only while the axes outside it stand still.
+    Window,
     /// Its points are the steps of reductions.
     Reduced,
 }
@@ -106,6 +108,8 @@ pub(crate) struct Output {
     pub access: Access,
     /// A boolean term without which nothing is stored.
     pub guard: Option<TermId>,
+    /// A boolean term that is seldom true, and without which the guard is false.
+    pub rare_premise: Option<TermId>,
     /// Whether it is stored at each step of the reduced axes, and not once after them.
     pub each_step: bool,
 }
@@ -160,7 +164,7 @@ impl TermKind {
 impl Output {
     pub(crate) fn operands(&self) -> impl Iterator<Item = TermId> + Clone + use<> {
         let offset = self.access.offset.map(|offset| offset.term);
-        [Some(self.term), self.guard, offset].into_iter().flatten()
+        [Some(self.term), self.guard, self.rare_premise, offset].into_iter().flatten()
     }
 }
 
@@ -229,6 +233,10 @@ impl Nest {
         axes.map(|axis| axis.size).fold(1, usize::saturating_mul)
     }
 
+    pub(crate) fn point_count(&self) -> usize {
+        self.count(&[Role::Parallel, Role::Ordered, Role::Window, Role::Reduced])
+    }
+
     /// Adds an axis, and gives its index.
     fn axis(&mut self, size: usize, role: Role) -> Affine {
         self.axes.push(LoopAxis { size, role });
@@ -249,7 +257,7 @@ impl Nest {
     }
 
     fn store(&mut self, term: TermId, access: Access, each_step: bool) {
-        self.stores.push(Output { term, access, guard: None, each_step });
+        self.stores.push(Output { term, access, guard: None, rare_premise: None, each_step });
     }
 
     fn constant(&mut self, scalar: Literal) -> TermId {

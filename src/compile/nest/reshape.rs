@@ -52,9 +52,10 @@ impl Nest {
                 TermKind::Load(_) | TermKind::Constant(_) | TermKind::Position(_) => {}
             }
         }
-        for Output { term, access, guard, .. } in &mut self.stores {
+        for Output { term, access, guard, rare_premise, .. } in &mut self.stores {
             let offset = access.offset.as_mut().map(|offset| &mut offset.term);
-            [Some(term), guard.as_mut(), offset].into_iter().flatten().for_each(rename);
+            let terms = [Some(term), guard.as_mut(), rare_premise.as_mut(), offset];
+            terms.into_iter().flatten().for_each(rename);
         }
     }
 
@@ -83,6 +84,23 @@ impl Nest {
             affine.strides = kept.iter().map(|&axis| affine.stride(axis)).collect();
         }
         self
+    }
+
+    /// The same nest with a last axis of `columns`, if its own last axis is whole rows of that length.
+    pub(crate) fn in_rows(mut self, columns: usize) -> Option<Self> {
+        let last = self.axes.len().checked_sub(1)?;
+        let LoopAxis { size, role } = self.axes[last];
+        if !size.is_multiple_of(columns) {
+            return None;
+        }
+        if size > columns {
+            self.axes[last].size = size / columns;
+            self.axes.push(LoopAxis { size: columns, role });
+            for affine in self.affines() {
+                affine.strides.insert(last, affine.strides[last] * columns as isize);
+            }
+        }
+        Some(self)
     }
 
     /// The only total, if it may be combined in any order and nothing at a step depends on it.

@@ -135,5 +135,7 @@ func.func @main(%a: tensor<2x2xf32>) {
   %lu:3 = stablehlo.custom_call @cusolver_getrf_ffi(%a) : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2xi32>, tensor<i32>)
   // error: unsupported custom call @lapack_spotrf
   %l:2 = stablehlo.custom_call @lapack_spotrf(%a) : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<i32>)
+  // error: unsupported op stablehlo.unary_einsum
+  %t = stablehlo.unary_einsum %a, config = "ab->ba" : (tensor<2x2xf32>) -> tensor<2x2xf32>
   return
 }

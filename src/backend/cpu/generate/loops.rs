@@ -27,6 +27,37 @@ pub(in crate::backend::cpu) fn function_of(
     linker.add(builder.finish(), vec![entry])[0]
 }
 
+/// Adds a function that does part of some rows of a nest from [`Scheduled::by_rows`]: the rows from
+/// [`Parameter::Start`] to [`Parameter::End`], and [`Parameter::FirstColumn`] to
+/// [`Parameter::EndColumn`] of each.
+pub(in crate::backend::cpu) fn function_of_rows(
+    linker: &mut Linker,
+    bases: Bases,
+    Scheduled { nest, schedule }: &Scheduled,
+) -> Entry {
+    let builder = Builder::new(linker.target);
+    let entry = builder.label();
+    builder.place(entry);
+    let generator = Generator { builder: &builder, bases, nest, schedule };
+    let rows = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
+    let range =
+        [Parameter::FirstColumn, Parameter::EndColumn].map(|which| builder.parameter(which));
+    let axis = nest.axes.len() - 1;
+    builder.repeat(rows, 1, |row| {
+        let mut point = generator.origin();
+        let mut rest = row;
+        for outer in (1..axis).rev() {
+            let index;
+            (rest, index) = builder.divide(rest, nest.axes[outer].size);
+            point.at[outer].counter = Some(index);
+        }
+        point.at[0].counter = Some(rest);
+        generator.walk(&[axis], Some(Chunk { axis, range }), vec![point]);
+    });
+    builder.leave(0);
+    linker.add(builder.finish(), vec![entry])[0]
+}
+
 /// The indices of one axis that a block has, but for the ragged end of the last.
 #[derive(Clone, Copy)]
 struct Chunk {

@@ -9,7 +9,7 @@ mod scalar;
 mod schedule;
 mod steps;
 
-pub(super) use loops::function_of;
+pub(super) use loops::{function_of, function_of_rows};
 pub(super) use memory::Bases;
 pub(super) use parts::in_parts;
 pub(super) use schedule::Scheduled;

@@ -4,7 +4,7 @@
 
 use super::scalar::{kind_of, weight};
 use crate::backend::cpu::machine::Target;
-use crate::compile::nest::{Access, Nest, Role, TermId, TermKind};
+use crate::compile::nest::{Access, Nest, Output, Role, TermId, TermKind};
 use crate::ir::{BinaryOp, Op};
 use crate::tensor::ElementType;
 
@@ -30,6 +30,24 @@ pub(in crate::backend::cpu) struct Scheduled {
 impl Scheduled {
     pub(in crate::backend::cpu) fn new(nest: Nest, target: Target) -> Self {
         Self { schedule: Schedule::new(&nest, target), nest }
+    }
+
+    /// A schedule for [`super::function_of_rows`] whose turns never straddle a multiple of `width`
+    /// columns or the end of a row, if the rows are the best axis for the lanes.
+    pub(in crate::backend::cpu) fn by_rows(
+        nest: Nest,
+        width: usize,
+        target: Target,
+    ) -> Option<Self> {
+        let mut schedule = Schedule::new(&nest, target);
+        let last = nest.axes.len() - 1;
+        let fits = |vectors: &usize| {
+            let step = vectors * schedule.lanes;
+            width.is_multiple_of(step) && nest.axes[last].size.is_multiple_of(step)
+        };
+        schedule.abreast[last] = (1..=schedule.abreast[last]).rfind(fits)?;
+        let is_plain = schedule.lane_axis == Some(last) && schedule.reduced.is_empty();
+        is_plain.then_some(Self { nest, schedule })
     }
 
     /// The estimated time on one core.
@@ -166,7 +184,7 @@ impl Schedule {
 
         let mut least = self.work(nest, None, 2).unwrap_or(f64::MAX);
         // A few scalars stay in registers from kernel to kernel, and a part of a vector does not.
-        let is_tiny = nest.count(&[Role::Parallel, Role::Ordered, Role::Reduced]) <= 16;
+        let is_tiny = nest.point_count() <= 16;
         let mut bar = if is_tiny { 0.6 * least } else { least };
         for (axis, own) in nest.axes.iter().enumerate().rev() {
             if own.role == Role::Ordered || own.role == Role::Reduced && goes_in_order {
@@ -195,12 +213,21 @@ impl Schedule {
             None => Some(1),
         };
         let reduced = self.reduced_axes();
+        let is_skipped = |store: &Output| {
+            let lanes: Axes = lane_axis.map_or(0, |axis| 1 << axis);
+            store.rare_premise.is_some_and(|premise| self.varies[premise] & lanes == 0)
+        };
+        let stores = nest.stores.iter().filter(|store| !is_skipped(store));
+        let is_needed = nest.needed(stores.flat_map(Output::operands), |_| false);
         let mut work = 0.0;
         for (id, term) in nest.terms.iter().enumerate() {
             let each = match &term.kind {
                 TermKind::Load(access) => transfer(access, false)?,
                 _ => self.weights[id],
             };
+            if !is_needed[id] {
+                continue;
+            }
             let is_inner = self.varies[id] & reduced != 0 || term.kind.is_total();
             work += each as f64 * if is_inner { all_turns } else { outer_turns };
             if term.kind.is_total() && lane_axis.is_some_and(|axis| reduced >> axis & 1 == 1) {
@@ -209,6 +236,9 @@ impl Schedule {
         }
         for store in &nest.stores {
             let each = transfer(&store.access, true)?;
+            if is_skipped(store) {
+                continue;
+            }
             work += each as f64 * if store.each_step { all_turns } else { outer_turns };
         }
         Some(work)

@@ -6,6 +6,7 @@ use super::memory::Bases;
 use super::point::Generator;
 use super::schedule::Scheduled;
 use crate::backend::cpu::machine::{Builder, Condition, Entry, Label, Linker, Width};
+use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Plan, Step};
 use crate::error::Result;
 use crate::pool;
@@ -39,7 +40,10 @@ pub(in crate::backend::cpu) fn function_of_steps(
         if unchecked_ns > MOST_UNCHECKED_NS || unchecked_ns > 0 && !is_own(at) {
             spending[at] = std::mem::take(&mut unchecked_ns);
         }
-        if at == 0 || !is_own(at - 1) || spending[at] > 0 && is_own(at) {
+        // A product may take the step after it along.
+        let is_product = |at: usize| matches!(steps[at], Step::Kernel(Kernel::Product(_)));
+        let follows_epilogue = at >= 2 && !is_own(at - 2) && is_product(at - 2);
+        if at == 0 || !is_own(at - 1) || follows_epilogue || spending[at] > 0 && is_own(at) {
             mark(at);
         }
         unchecked_ns += cost_ns(at);

@@ -61,6 +61,8 @@ struct State {
     known: FxHashMap<(Instruction, u32), Value>,
     callouts: FxHashMap<Arc<Callout>, u32>,
     kernel: u32,
+    /// The outermost scope that instructions may move to.
+    floor: usize,
     buffers_end: usize,
 }
 
@@ -175,7 +177,7 @@ impl Builder {
             return value;
         }
         let facts = instruction.reads().map(|value| state.facts[value.index()]);
-        let (depth, all_uniform) = facts.fold((0, true), |(depth, uniform), facts| {
+        let (depth, all_uniform) = facts.fold((state.floor, true), |(depth, uniform), facts| {
             (facts.depth.max(depth), uniform && facts.is_uniform)
         });
         let is_uniform = match op {
@@ -334,6 +336,22 @@ impl Builder {
         self.scope(|| {
             self.control(Op::Branch(Condition::NotEqual, end), &pair);
             body();
+            self.control(Op::Label(end), &[]);
+        });
+    }
+
+    /// Runs `body` unless `condition` is zero. None of its work is done ahead of that test.
+    pub(in crate::backend::cpu) fn rarely(&self, condition: Value, body: impl FnOnce()) {
+        if self.known_number(condition) == Some(0) {
+            return;
+        }
+        let end = self.label();
+        self.scope(|| {
+            self.control(Op::Branch(Condition::Equal, end), &[condition, self.number(0)]);
+            let depth = self.state.borrow().depth();
+            let outer_floor = std::mem::replace(&mut self.state.borrow_mut().floor, depth);
+            body();
+            self.state.borrow_mut().floor = outer_floor;
             self.control(Op::Label(end), &[]);
         });
     }

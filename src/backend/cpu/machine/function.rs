@@ -76,6 +76,9 @@ pub(in crate::backend::cpu) enum Parameter {
     /// The range of blocks to do.
     Start = 1,
     End = 2,
+    /// The range of each row to do, where the blocks are rows.
+    FirstColumn = 3,
+    EndColumn = 4,
 }
 
 /// How the numbers in memory become lanes. A stored lane must be in the range of its storage.

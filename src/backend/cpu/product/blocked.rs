@@ -103,7 +103,24 @@ impl Panels {
     }
 }
 
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+/// Is given the rows and the columns of each part of a result, as soon as that is complete.
+type Epilogue<'a> = &'a (dyn Fn(Range<usize>, Range<usize>) + Sync);
+
+/// # Safety
+/// As for [`super::multiply`], with a result of `f32`.
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [Matrix; 3]) {
+    // SAFETY: the contract is the same.
+    unsafe { multiply_then(level, pool, matrices, None) }
+}
+
+/// # Safety
+/// As for [`multiply`].
+pub(super) unsafe fn multiply_then(
+    level: Level,
+    pool: Option<&Pool>,
+    [a, b, c]: [Matrix; 3],
+    epilogue: Option<Epilogue>,
+) {
     let ([m, k], n, width) = (a.dims, b.dims[1], Panels::width(level));
     let (depth, panels, slivers) = (depth_block(k), n.div_ceil(width), m.div_ceil(TILE_ROWS));
     let wanted = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
@@ -135,13 +152,16 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
                     packed.fill(level, block);
                     packed
                 });
-                multiply_rows(
-                    level,
-                    a.part(rows.clone(), inner.clone()),
-                    panels,
-                    c.part(rows.clone(), columns.clone()),
-                    inner.start > 0,
-                );
+                let epilogue = epilogue.filter(|_| inner.end == k);
+                let height = if epilogue.is_some() { STAGED_ROWS } else { rows.len() };
+                for rows in chunks(rows.clone(), height) {
+                    let factors = a.part(rows.clone(), inner.clone());
+                    let results = c.part(rows.clone(), columns.clone());
+                    multiply_rows(level, factors, panels, results, inner.start > 0);
+                    if let Some(epilogue) = epilogue {
+                        epilogue(rows, columns.clone());
+                    }
+                }
             }
         }
     };

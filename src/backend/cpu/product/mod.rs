@@ -1,9 +1,11 @@
 //! Matrix products.
 //!
 //! Products in `f32` have kernels of their own, which read weights in their stored layout and type.
-//! The `faer` crate does the wider and the complex types.
+//! So have those of short integers. The `faer` crate does the wider and the complex types.
 
 mod blocked;
+mod epilogue;
+mod integer;
 mod matrix;
 mod narrow;
 mod shared;
@@ -11,6 +13,7 @@ mod tile;
 mod wide;
 
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
+pub(super) use epilogue::WithEpilogue;
 pub(super) use matrix::Matrix;
 pub(super) use shared::{Shareable, multiply_together};
 
@@ -95,7 +98,7 @@ pub(super) fn cost_ns(m: usize, k: usize, n: usize) -> usize {
 /// Roughly how many times longer than in `f32` a product with this type of result takes.
 fn slowness(element: ElementType) -> usize {
     match element {
-        ElementType::F32 => 1,
+        ElementType::F32 | ElementType::I32 => 1,
         ElementType::F64 => 2,
         ElementType::C64 => 4,
         _ => 8,
@@ -105,15 +108,17 @@ fn slowness(element: ElementType) -> usize {
 /// Sets `c` to `a × b`, on the pool's threads if it is given.
 ///
 /// # Safety
-/// The matrices must be valid and have the float or complex types that a [`Product`] allows, and `c` must overlap
-/// neither of the others.
+/// The matrices must be valid and have types that a [`Product`] allows, of which integer operands
+/// must be short ones. `c` must overlap neither of the others.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     let (given, flipped) = ([a, b, c], [b, a, c].map(Matrix::transposed));
     let [m, n] = c.dims;
     let narrow_first = if m <= n { given } else { flipped };
     // SAFETY: the caller's promise.
     unsafe {
-        if c.element != ElementType::F32 {
+        if c.element == ElementType::I32 {
+            integer::multiply(level, pool, if n >= m / 8 { given } else { flipped });
+        } else if c.element != ElementType::F32 {
             wide::multiply(pool, if m >= n { given } else { flipped });
         } else if narrow::suits(level, narrow_first) {
             narrow::multiply(level, pool, narrow_first);

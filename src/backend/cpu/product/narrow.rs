@@ -15,7 +15,7 @@ use crate::backend::cpu::isa::{Isa, LINE_BYTES, Level, with_isa};
 use crate::pool::{self, Pool};
 
 /// With more rows, packing the matrix is cheap beside the arithmetic.
-const MOST_ROWS: usize = 32;
+pub(super) const MOST_ROWS: usize = 32;
 /// The most rows of the matrix that are read side by side.
 const STREAMS: usize = 16;
 /// How many elements ahead of each stream to prefetch.

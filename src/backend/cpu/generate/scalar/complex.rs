@@ -1,5 +1,5 @@
-//! Ops on complex numbers. Those of two `f32`s are multiplied and divided as `f64`s, whose products
-//! are exact, so that nothing overflows or cancels early.
+//! Ops on complex numbers. Those of two `f32`s are divided as `f64`s, so that nothing overflows
+//! or cancels early.
 
 use super::{Number, float, functions};
 use crate::backend::cpu::machine::Lanes;
@@ -21,17 +21,14 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) 
     let [real, imaginary] = match *op {
         Op::Unary(UnaryOp::Real) => return a.into(),
         Op::Unary(UnaryOp::Imag) => return b.into(),
-        Op::Unary(UnaryOp::Abs) => return own(magnitude(x)).into(),
+        Op::Unary(UnaryOp::Abs) => return scaled_magnitude([a, b]).into(),
         Op::Compare { direction: Direction::Eq, .. } => return (a.eq(c) & b.eq(d)).into(),
         Op::Compare { direction: Direction::Ne, .. } => return (a.ne(c) | b.ne(d)).into(),
         Op::Compare { .. } => return library(0).ne(0.0).into(),
         Op::Unary(UnaryOp::Negate) => [-a, -b],
         Op::Binary(BinaryOp::Add) => [a + c, b + d],
         Op::Binary(BinaryOp::Subtract) => [a - c, b - d],
-        Op::Binary(BinaryOp::Multiply) => {
-            let [[a, b], [c, d]] = [x, y].map(wide);
-            [a * c - b * d, a * d + b * c].map(own)
-        }
+        Op::Binary(BinaryOp::Multiply) => [a * c - b * d, a * d + b * c],
         Op::Binary(BinaryOp::Divide) => divide(wide(x), wide(y)).map(own),
         Op::Unary(UnaryOp::Log) => [own(functions::log(magnitude(x))), functions::atan2(b, a)],
         Op::Unary(UnaryOp::Sqrt) => sqrt(wide(x), magnitude(x)).map(own),
@@ -43,14 +40,20 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) 
 
 /// As an `f64`.
 fn magnitude(z: Number<'_>) -> Lanes<'_> {
-    let [a, b] = parts(z).map(|part| part.widen(true).abs());
-    let finite = if z.real.kind.is_wide() {
-        let (lesser, greater) = (a.at_most(b), b.at_least(a));
-        let ratio = lesser / greater;
-        (a + b).eq(0.0).select(a, ratio.madd(ratio, 1.0).sqrt() * greater)
-    } else {
-        a.madd(a, b * b).sqrt()
-    };
+    scaled_magnitude(parts(z).map(|part| part.widen(true)))
+}
+
+/// Parts whose squares would overflow or vanish are first scaled by a power of two.
+fn scaled_magnitude(z: Parts<'_>) -> Lanes<'_> {
+    let [a, b] = z.map(Lanes::abs);
+    let (edge, step) = if a.kind.is_wide() { (450, 600) } else { (50, 90) };
+    let [edge, step] = [edge, step].map(|exponent| 2f64.powi(exponent));
+    let greater = a.at_least(b);
+    let (is_huge, is_tiny) = (greater.gt(edge), greater.lt(edge.recip()));
+    let factor =
+        |huge: f64| is_huge.select(a.with(huge), is_tiny.select(a.with(huge.recip()), 1.0));
+    let [x, y] = [a, b].map(|part| part * factor(step.recip()));
+    let finite = x.madd(x, y * y).sqrt() * factor(step);
     (a.eq(f64::INFINITY) | b.eq(f64::INFINITY)).select(a.with(f64::INFINITY), finite)
 }
 

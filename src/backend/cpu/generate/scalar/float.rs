@@ -66,8 +66,8 @@ pub(super) fn unary(op: UnaryOp, x: Lanes<'_>) -> Option<Lanes<'_>> {
         UnaryOp::Log1p => functions::log1p(x),
         UnaryOp::Logistic => functions::logistic(x),
         UnaryOp::Tanh => functions::tanh(x),
-        UnaryOp::Erf if is_narrow => functions::erf(x),
-        UnaryOp::Erfc if is_narrow => functions::erfc(x),
+        UnaryOp::Erf if is_narrow || x.builder.target.fuses => functions::erf(x),
+        UnaryOp::Erfc if is_narrow || x.builder.target.fuses => functions::erfc(x),
         UnaryOp::Cbrt if is_narrow => {
             functions::exp(functions::log(x.abs().widen(true)) * (1.0 / 3.0)).narrow().copysign(x)
         }
@@ -93,6 +93,10 @@ fn binary<'a>(op: BinaryOp, a: Lanes<'a>, b: Lanes<'a>) -> Option<Lanes<'a>> {
         BinaryOp::Minimum => extreme(a, b, false),
         BinaryOp::Atan2 => functions::atan2(a, b),
         BinaryOp::Power if !a.kind.is_wide() => functions::power(a, b),
+        BinaryOp::Power if a.builder.target.fuses => {
+            let (usual, holds) = functions::wide_power(a, b);
+            with_exceptions(Op::Binary(op), &[a, b], usual, !holds)
+        }
         BinaryOp::Remainder if a.builder.target.fuses => remainder(a, b),
         _ => return None,
     })

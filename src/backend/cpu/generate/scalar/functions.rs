@@ -93,21 +93,31 @@ pub(super) fn logistic(x: Lanes<'_>) -> Lanes<'_> {
     x.lt(0.0).select(small, 1.0) / (small + 1.0)
 }
 
-pub(super) fn log(x: Lanes<'_>) -> Lanes<'_> {
+/// `(n, f)` such that a positive `x` is `2^n * (1 + f)`, with `1 + f` between `sqrt(1/2)` and
+/// `sqrt(2)`.
+fn log_parts(x: Lanes<'_>) -> (Lanes<'_>, Lanes<'_>) {
     let (mantissa_bits, bias) = format_of(x.kind);
     let is_subnormal = x.lt(2f64.powi(1 - bias as i32));
     let bits = is_subnormal.select(x * 2f64.powi(mantissa_bits as i32), x).to_bits();
-    // x = 2^n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     let known = |x: Lanes<'_>| x.known_bits().unwrap_or_default() as i64;
     let least = known(x.with(FRAC_1_SQRT_2));
     let moved = bits + (known(x.with(1.0)) - least);
     let f = ((moved & ((1 << mantissa_bits) - 1)) + least).as_float() - 1.0;
     let n = ((moved >> mantissa_bits) | rounder(x)).as_float() - (rounder(x) + bias as f64);
-    let n = n - is_subnormal.select(x.with(f64::from(mantissa_bits)), 0.0);
+    (n - is_subnormal.select(x.with(f64::from(mantissa_bits)), 0.0), f)
+}
+
+/// `(2 atanh(s) - 2s) / s`.
+fn atanh_tail(s: Lanes<'_>, terms: u32) -> Lanes<'_> {
+    let series: Vec<f64> = (0..terms).map(|i| 2.0 / f64::from(2 * i + 3)).collect();
+    s * s * polynomial(s * s, &series)
+}
+
+pub(super) fn log(x: Lanes<'_>) -> Lanes<'_> {
+    let (n, f) = log_parts(x);
     // log(1 + f) = 2 atanh(s) = f - s * (f - tail).
     let s = f / (f + 2.0);
-    let series: Vec<f64> = (0..by_width(x, 4, 10)).map(|i| 2.0 / f64::from(2 * i + 3)).collect();
-    let tail = s * s * polynomial(s * s, &series);
+    let tail = atanh_tail(s, by_width(x, 4, 10));
     let [high, low] = ln_2_parts(x);
     let usual = n.madd(high, s.madd(tail - f, n * low) + f);
     let at_edge =
@@ -139,15 +149,76 @@ pub(super) fn tanh(x: Lanes<'_>) -> Lanes<'_> {
     sigmoid_shape(x, 9.01, &p, &[1.0, 0.4671302, 0.025871022, 0.00032830704, 7.761893e-7])
 }
 
-/// For `f32`.
+/// For `f64`, it needs a fused multiply-add.
 pub(super) fn erf(x: Lanes<'_>) -> Lanes<'_> {
+    if x.kind.is_wide() {
+        return wide_erf(x);
+    }
     let p = [FRAC_2_SQRT_PI, 0.19078185, 0.052789994, 0.003779516, 0.00028480522, 2.0419693e-6];
     let q = [1.0, 0.50240874, 0.11425667, 0.014997251, 0.0011651877, 3.800388e-5];
     sigmoid_shape(x, 3.92, &p, &q)
 }
 
-/// For `f32`.
+fn wide_erf(x: Lanes<'_>) -> Lanes<'_> {
+    // erf(x) / x, in x², for |x| <= 1.
+    const NEAR_ZERO: [f64; 12] = [
+        FRAC_2_SQRT_PI,
+        -0.37612638903183543,
+        0.11283791670945006,
+        -0.02686617064323777,
+        0.0052239776071164225,
+        -0.0008548325975389692,
+        0.00012055294904839707,
+        -1.492473690741966e-5,
+        1.6447424703317362e-6,
+        -1.6208483801871705e-7,
+        1.3720064546777686e-8,
+        -7.795898827002142e-10,
+    ];
+    let far = (x.with(1.0) - wide_tail(x.abs())).copysign(x);
+    x.abs().lt(1.0).select(x * polynomial(x * x, &NEAR_ZERO), far)
+}
+
+/// `erfc` of an `f64` that is not negative.
+fn wide_tail(a: Lanes<'_>) -> Lanes<'_> {
+    // exp(a²) erfc(a) (2a + 1), in (a - 4) / (a + 4), for a <= 27.3.
+    const SCALED: [f64; 23] = [
+        1.2329951186255526,
+        -0.13962111684056286,
+        0.015379652102621091,
+        0.0680970542547336,
+        -0.10103906603637362,
+        0.09373283499690535,
+        -0.0663303658110103,
+        0.03716751556105671,
+        -0.016197734065502876,
+        0.005031969765051122,
+        -0.0007577732963739462,
+        -0.00019925553476007838,
+        0.0001506220523230599,
+        -2.4403160497192634e-5,
+        -1.1224293594679385e-5,
+        5.718067004785881e-6,
+        3.006053020270926e-7,
+        -8.356886054802244e-7,
+        6.326381936013845e-8,
+        1.1597564919712835e-7,
+        -7.796210935750394e-9,
+        -1.3952812123042382e-8,
+        -1.907388627007971e-9,
+    ];
+    let a = a.at_most(27.5);
+    let scaled = polynomial((a - 4.0) / (a + 4.0), &SCALED) / a.madd(2.0, 1.0);
+    let square = a * a;
+    exp(-square) * scaled.madd(a.madd(-a, square), scaled)
+}
+
+/// For `f64`, it needs a fused multiply-add.
 pub(super) fn erfc(x: Lanes<'_>) -> Lanes<'_> {
+    if x.kind.is_wide() {
+        let tail = wide_tail(x.abs());
+        return x.lt(0.0).select(x.with(2.0) - tail, x.eq(0.0).select(x.with(1.0), tail));
+    }
     // exp(a²) erfc(a) (a + 2), in (a - 2) / (a + 2), for 0 <= a <= 10.1.
     const SCALED: [f64; 10] = [
         1.0215827,
@@ -221,4 +292,42 @@ pub(super) fn power<'a>(x: Lanes<'a>, y: Lanes<'a>) -> Lanes<'a> {
     let has_no_root = x.lt(0.0) & x.gt(f64::NEG_INFINITY) & !is_whole(y);
     let is_one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY));
     is_one.select(x.with(1.0), has_no_root.select(x.with(f64::NAN), signed))
+}
+
+/// A power of `f64`s, and the lanes in which it holds. It needs a fused multiply-add.
+///
+/// The logarithm and its product are each carried in two parts. Whole exponents are left out,
+/// because their powers are often exact.
+pub(super) fn wide_power<'a>(x: Lanes<'a>, y: Lanes<'a>) -> (Lanes<'a>, Lanes<'a>) {
+    /// Up to here, the rounding of the logarithm costs under a unit of the last place.
+    const MOST_EXPONENT: f64 = 32.0;
+    let (n, f) = log_parts(x);
+    let [ln_2_high, ln_2_low] = ln_2_parts(x);
+    let divisor = f + 2.0;
+    let s = f / divisor;
+    let s_lost = (-s).madd(f, s.madd(-2.0, f)) / divisor;
+    let log_high = n.madd(ln_2_high, s * 2.0);
+    let log_lost = s * 2.0 - n.madd(-ln_2_high, log_high);
+    let small_terms = (s * s).madd(2.0, 2.0).madd(s_lost, n.madd(ln_2_low, log_lost));
+    let log_low = s.madd(atanh_tail(s, 11), small_terms);
+    let log = log_high + log_low;
+    let log_low = log_low - (log - log_high);
+
+    let product = y * log;
+    let product_low = y.madd(log_low, y.madd(log, -product));
+    let rounder = rounder(x) + format_of(x.kind).1 as f64;
+    let rounded = product.madd(LOG2_E, rounder);
+    let doublings = rounded - rounder;
+    let r = doublings.madd(-ln_2_high, product);
+    let r_low = doublings.madd(-ln_2_low, product_low);
+    let curve = r * r * polynomial(r, &inverse_factorials(2, 1, 13, 1.0));
+    let line = r + 1.0;
+    let line_lost = r - (line - 1.0);
+    // What `r_low` adds, to the second order, since the low part of `ln 2` is not tiny.
+    let growth = (r_low * r_low).madd(0.5, r_low);
+    let near_one = line + ((line + curve).madd(growth, line_lost) + curve);
+
+    let is_whole = y.round(Rounding::TowardZero).eq(y);
+    let holds = x.gt(0.0) & x.lt(f64::INFINITY) & product.abs().lt(MOST_EXPONENT) & !is_whole;
+    (near_one * power_of_two(rounded.to_bits()), holds)
 }
