@@ -3,6 +3,7 @@
 use super::operand::Index;
 use super::{Access, Affine, Nest, Offset, Output, Role, TermId};
 use crate::compile::kernel::Operand;
+use crate::compile::patterns::combiner;
 use crate::compile::plan::{Base, Place, Slot};
 use crate::ir::{BinaryOp, Graph, Indexing, Op, UnaryOp, other_axes};
 use crate::tensor::{Dims, ElementType};
@@ -104,11 +105,18 @@ impl Nest {
             let slides = indexing.indexed_axes.contains(axis);
             roles[own] = if slides && may_meet { Role::Window } else { Role::Parallel };
         }
+        let count = updates[0].shape.element_count();
+        let is_long_sum =
+            count >= 4096 && combiner(combine).is_some() && target.element_type().bits() >= 32;
         // One index vector after another, so that of overlapping windows the later one counts.
         let mut points = vec![Index::default(); dims.len()];
         let batch = batch_axes(indexing, dims.len()).map(|(own, _)| own);
         for own in batch.chain(indexing.window_axes.iter().copied()) {
-            points[own] = self.axis(dims[own], roles[own]).into();
+            points[own] = match is_long_sum && dims[own] == count && roles[own] == Role::Ordered {
+                true => self.interleaved_axis(count),
+                false => self.axis(dims[own], roles[own]),
+            }
+            .into();
         }
         let geometry = self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
         let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();
@@ -131,6 +139,16 @@ impl Nest {
             let guard = self.and(is_inside, overhangs);
             update(self, &indices, guard, Some(overhangs));
         }
+    }
+
+    /// Ordered axes whose index visits a few distant stretches in turn. Neighbouring updates often
+    /// go to one place, where each would wait for the one before.
+    fn interleaved_axis(&mut self, size: usize) -> Affine {
+        let stretches =
+            [4, 3, 5, 2].into_iter().find(|&count| size.is_multiple_of(count)).unwrap_or(1);
+        let mut index = self.axis(size / stretches, Role::Ordered);
+        index.add(&self.axis(stretches, Role::Ordered), (size / stretches) as isize);
+        index
     }
 
     /// Where a point is if its whole window lies within `dims`, and whether it does.

@@ -143,17 +143,34 @@ impl<'a> Generator<'a> {
             let scale = element.size_bytes().min(8);
             (indices * (element.size_bytes() / scale) as i64, scale)
         });
-        let part = |memory: Memory| {
-            let bits = match gathered {
-                Some((indices, scale)) => builder.gather(kind, memory, indices, scale),
-                None => builder.load(kind, memory),
-            };
-            decode(bits, element.real())
+        let Some((indices, scale)) = gathered else {
+            return self.load_adjacent(element, memory);
         };
+        let part = |memory| decode(builder.gather(kind, memory, indices, scale), element.real());
         Number {
             real: part(memory),
             imaginary: element.is_complex().then(|| part(second_part(memory))),
         }
+    }
+
+    /// Loads lanes that lie at equal distances.
+    fn load_adjacent(&self, element: ElementType, memory: Memory) -> Number<'a> {
+        let kind = kind_of(element);
+        if element.is_complex() {
+            let [real, imaginary] = self.builder.load_pairs(kind, memory);
+            return Number { real, imaginary: Some(imaginary) };
+        }
+        match self.as_halves(element, memory) {
+            Some(halves) => self.builder.load(kind, halves).into(),
+            None => decode(self.builder.load(kind.int(), memory), element).into(),
+        }
+    }
+
+    /// The same memory, if it has `f16`s that the transfer itself can convert.
+    fn as_halves(&self, element: ElementType, memory: Memory) -> Option<Memory> {
+        let is_run = memory.stride == 2 && self.builder.is_full(Kind::F32);
+        (element == ElementType::F16 && is_run)
+            .then_some(Memory { storage: Storage::Half, ..memory })
     }
 
     pub(super) fn store(&self, Output { term, access, guard, .. }: &Output, point: &Point<'a>) {
@@ -171,6 +188,9 @@ impl<'a> Generator<'a> {
         let mut conditions = guard.iter().copied().chain(access.offset.map(|offset| offset.term));
         if !conditions.any(|term| self.varies_across_lanes(term)) {
             let to = self.memory(access, point, Some(0));
+            if let Some(halves) = self.as_halves(access.element, to) {
+                return point.value(*term).real.store(halves, guard_at(0), &extent);
+            }
             return match bits.imaginary {
                 Some(imaginary) => bits.real.store_pairs(imaginary, to, guard_at(0), &extent),
                 None => bits.real.store(to, guard_at(0), &extent),

@@ -39,6 +39,12 @@ pub(super) trait Assembler {
     /// Those that values may have.
     fn free(&self) -> Registers;
 
+    /// Those of its bank in which a value of this type is used at no extra cost. The rest of the
+    /// free ones are a second choice.
+    fn suited(&self, ty: Type) -> u32 {
+        self.free()[bank(ty)]
+    }
+
     /// Whether an instruction can have this argument outside a register.
     fn takes_any(instruction: &Instruction, position: usize) -> bool;
 
@@ -231,8 +237,11 @@ impl<A: Assembler> Allocator<'_, A> {
     fn take_register(&mut self, value: Value, locked: Registers, preferred: Option<u8>) -> u8 {
         let bank = bank(self.ty(value));
         let free = self.assembler.free()[bank] & !self.busy[bank];
-        let preferred = preferred.filter(|&register| free >> register & 1 == 1);
-        let register = preferred.or_else(|| members(free).next()).unwrap_or_else(|| {
+        let suited = free & self.assembler.suited(self.ty(value));
+        let preferred = preferred.filter(|&register| suited >> register & 1 == 1);
+        // From the top, which leaves the low ones to the values that only they suit.
+        let first_free = || members(suited).last().or_else(|| members(free).next());
+        let register = preferred.or_else(first_free).unwrap_or_else(|| {
             let holder = |register: u8| self.holders[bank][usize::from(register)];
             let candidates = members(self.unpinned()[bank] & !locked[bank]);
             let register = candidates
@@ -389,9 +398,11 @@ impl<A: Assembler> Allocator<'_, A> {
             let is_variable = self.function.origin(value) == Origin::Variable;
             let kept_free = if is_variable { 0 } else { pressure[bank] + 1 };
             let least_free = WORKING_REGISTERS - u32::from(bank == 0);
-            if (self.assembler.free()[bank] & !self.pinned[bank]).count_ones()
-                > kept_free.max(least_free)
-            {
+            let usable = match is_variable {
+                true => self.assembler.free()[bank],
+                false => self.assembler.suited(self.ty(value)),
+            };
+            if (usable & !self.pinned[bank]).count_ones() > kept_free.max(least_free) {
                 self.pinned[bank] |= 1 << self.fetch(value, [0; 2]);
                 self.values[value.index()].is_unsaved |= is_variable;
             }

@@ -72,6 +72,8 @@ struct Facts {
     depth: usize,
     /// Whether its lanes are known to be equal.
     is_uniform: bool,
+    /// The instruction that gives it, if that has no effects.
+    source: Option<Instruction>,
 }
 
 #[derive(Default)]
@@ -146,7 +148,8 @@ impl Builder {
             Class::Narrow => Type { class, lanes: (self.target.vector_bytes / 4) as u8 },
             Class::Wide => Type { class, lanes: (self.target.vector_bytes / 8) as u8 },
         };
-        let facts = Facts { depth: 0, is_uniform: !matches!(origin, Origin::Ramp(_)) };
+        let facts =
+            Facts { depth: 0, is_uniform: !matches!(origin, Origin::Ramp(_)), source: None };
         let value = state.define(origin, ty, facts);
         state.ambient.insert((origin, class), value);
         value
@@ -161,6 +164,12 @@ impl Builder {
 
     pub(super) fn is_uniform(&self, value: Value) -> bool {
         self.state.borrow().facts[value.index()].is_uniform
+    }
+
+    /// The arguments of the instruction that gives a value, if that does `op` on this type.
+    pub(super) fn arguments_of(&self, value: Value, op: Op, ty: Type) -> Option<[Value; 4]> {
+        let source = self.state.borrow().facts[value.index()].source?;
+        (source.op == op && source.ty == ty).then_some(source.arguments)
     }
 
     pub(super) fn declare_uniform(&self, value: Value) {
@@ -182,10 +191,13 @@ impl Builder {
         });
         let is_uniform = match op {
             Op::Load(transfer) => transfer.stride == 0,
-            Op::Zip { .. } | Op::JoinHalves => all_uniform && arguments[0] == arguments[1],
+            Op::Zip { .. } | Op::Unzip { .. } | Op::JoinHalves => {
+                all_uniform && arguments[0] == arguments[1]
+            }
             _ => all_uniform || ty == Type::ADDRESS,
         };
-        instruction.result = state.define(Origin::Computed, ty, Facts { depth, is_uniform });
+        let facts = Facts { depth, is_uniform, source: Some(instruction) };
+        instruction.result = state.define(Origin::Computed, ty, facts);
         state.scopes[depth].code.push(instruction);
         state.scopes[depth].learned.push(key);
         state.known.insert(key, instruction.result);
@@ -196,7 +208,7 @@ impl Builder {
     pub(super) fn here(&self, op: Op, ty: Type, arguments: &[Value], is_uniform: bool) -> Value {
         let origin = if op == Op::Assign { Origin::Variable } else { Origin::Computed };
         let mut state = self.state.borrow_mut();
-        let facts = Facts { depth: state.depth(), is_uniform };
+        let facts = Facts { depth: state.depth(), is_uniform, source: None };
         let result = state.define(origin, ty, facts);
         drop(state);
         self.push(Instruction::new(op, ty, result, arguments));

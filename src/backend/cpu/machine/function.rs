@@ -88,6 +88,8 @@ pub(in crate::backend::cpu) enum Storage {
     U8,
     I16,
     U16,
+    /// The lanes are `f32`s, which a store rounds. It is only for whole vectors of neighbours.
+    Half,
     Bits32,
     Bits64,
 }
@@ -96,7 +98,7 @@ impl Storage {
     pub(in crate::backend::cpu) fn size_bytes(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::Half => 2,
             Self::Bits32 => 4,
             Self::Bits64 => 8,
         }
@@ -222,6 +224,10 @@ pub(super) enum Op {
     /// One half of `a0 b0 a1 b1 …`.
     Zip {
         upper: bool,
+    },
+    /// The even or the odd lanes of `a`, and then those of `b`.
+    Unzip {
+        odd: bool,
     },
     /// An address in every lane.
     Splat,

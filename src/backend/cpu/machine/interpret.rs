@@ -234,6 +234,10 @@ macro_rules! either_width {
                 let first = if upper { $step.lanes / 2 } else { 0 };
                 $step.fill(|lane| $step.get::<$bits>(lane % 2, first + lane / 2));
             }
+            Op::Unzip { odd } => $step.fill(|lane| {
+                let source = 2 * lane + usize::from(odd);
+                $step.get::<$bits>(source / $step.lanes, source % $step.lanes)
+            }),
             Op::Splat => $step.fill(|_| $step.get::<u64>(0, 0) as $bits),
             Op::Copy | Op::Assign => $step.unary(|a: $bits| a),
             _ => unreachable!("{:?} is not for lanes of this width", $op),
@@ -325,6 +329,7 @@ impl Step {
             Storage::U8 => self.transfer_as(instruction, transfer, |lane: i32| lane as u8),
             Storage::I16 => self.transfer_as(instruction, transfer, |lane: i32| lane as i16),
             Storage::U16 => self.transfer_as(instruction, transfer, |lane: i32| lane as u16),
+            Storage::Half => self.transfer_as(instruction, transfer, f16::from_f32),
             Storage::Bits32 => self.transfer_as(instruction, transfer, |lane: u32| lane),
             Storage::Bits64 => self.transfer_as(instruction, transfer, |lane: u64| lane),
         }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::function::{Extent, Function, Instruction, Op, Origin, Transfer, Type, Value};
+use super::function::{Extent, Function, Instruction, Op, Origin, Storage, Transfer, Type, Value};
 use super::lifetimes::{Loop, innermost, loops};
 
 /// Looking through more would make this quadratic, and they would not stay in registers anyway.
@@ -30,7 +30,8 @@ impl Cell {
         };
         let [base, index, _, guard] = instruction.arguments;
         let Origin::Base(base) = function.origin(base) else { return None };
-        (!index.is_some() && !guard.is_some()).then_some(Self {
+        let is_exact = transfer.storage != Storage::Half;
+        (is_exact && !index.is_some() && !guard.is_some()).then_some(Self {
             base,
             transfer,
             ty: instruction.ty,

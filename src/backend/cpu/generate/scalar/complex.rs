@@ -1,6 +1,7 @@
 //! Ops on complex numbers. Those of two `f32`s are divided as `f64`s, so that nothing overflows
 //! or cancels early.
 
+use super::convert::format_of;
 use super::{Number, float, functions};
 use crate::backend::cpu::machine::Lanes;
 use crate::ir::{BinaryOp, Direction, Op, UnaryOp};
@@ -43,17 +44,16 @@ fn magnitude(z: Number<'_>) -> Lanes<'_> {
     scaled_magnitude(parts(z).map(|part| part.widen(true)))
 }
 
-/// Parts whose squares would overflow or vanish are first scaled by a power of two.
+/// The parts are first scaled by a power of two, so that their squares neither overflow nor vanish.
 fn scaled_magnitude(z: Parts<'_>) -> Lanes<'_> {
     let [a, b] = z.map(Lanes::abs);
-    let (edge, step) = if a.kind.is_wide() { (450, 600) } else { (50, 90) };
-    let [edge, step] = [edge, step].map(|exponent| 2f64.powi(exponent));
-    let greater = a.at_least(b);
-    let (is_huge, is_tiny) = (greater.gt(edge), greater.lt(edge.recip()));
-    let factor =
-        |huge: f64| is_huge.select(a.with(huge), is_tiny.select(a.with(huge.recip()), 1.0));
-    let [x, y] = [a, b].map(|part| part * factor(step.recip()));
-    let finite = x.madd(x, y * y).sqrt() * factor(step);
+    let (mantissa_bits, bias) = format_of(a.kind);
+    let exponent_bits = (2 * bias + 1) << mantissa_bits;
+    let greater = a.at_least(b).at_least(2f64.powi(1 - bias as i32));
+    let unit = greater.at_most(2f64.powi(bias as i32 - 1)) & exponent_bits;
+    let inverse = (unit.to_bits().with((2 * bias) << mantissa_bits) - unit.to_bits()).as_float();
+    let [x, y] = [a * inverse, b * inverse];
+    let finite = x.madd(x, y * y).sqrt() * unit;
     (a.eq(f64::INFINITY) | b.eq(f64::INFINITY)).select(a.with(f64::INFINITY), finite)
 }
 

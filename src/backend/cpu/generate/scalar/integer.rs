@@ -28,7 +28,8 @@ pub(super) fn boolean<'a>(op: &Op, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
         Op::Unary(UnaryOp::Not) => !a,
         Op::Binary(BinaryOp::And | BinaryOp::Multiply | BinaryOp::Minimum) => a & b,
         Op::Binary(BinaryOp::Or | BinaryOp::Add | BinaryOp::Maximum) => a | b,
-        Op::Binary(BinaryOp::Xor) => a ^ b,
+        Op::Binary(BinaryOp::Xor) | Op::Compare { direction: Direction::Ne, .. } => a ^ b,
+        Op::Compare { direction: Direction::Eq, .. } => !(a ^ b),
         // True is -1, so the order is the other way round.
         Op::Compare { direction, .. } => compare(direction, b, a),
         _ => apply(op, ElementType::U8, a.narrow() & 1, b.narrow() & 1).ne(0),
@@ -80,7 +81,7 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, a: Lanes<'a>, b: Lanes<'a
         Op::Unary(UnaryOp::Abs) => a,
         Op::Unary(UnaryOp::Negate) => -a,
         Op::Unary(UnaryOp::Not) => !a,
-        Op::Unary(UnaryOp::Sign) if signed => a.lt(0) - a.gt(0),
+        Op::Unary(UnaryOp::Sign) if signed => a.int_max(-1, true).int_min(1, true),
         Op::Unary(UnaryOp::Sign) => a.ne(0) & 1,
         Op::Unary(UnaryOp::Popcount) => count_ones(own_bits(a, element)),
         Op::Unary(UnaryOp::LeadingZeros) => {
@@ -108,8 +109,8 @@ fn quotient<'a>(a: Lanes<'a>, b: Lanes<'a>, element: ElementType) -> Lanes<'a> {
             return by_constant(a, bits);
         }
         let divisor = if a.kind.is_wide() { bits as i64 } else { (bits as i32).into() };
-        let sign = (a ^ b).lt(0);
-        return (by_constant(a.abs(), divisor.unsigned_abs()) ^ sign) - sign;
+        let sign = if divisor < 0 { !a.lt(0) } else { a.lt(0) };
+        return (magnitude_by_constant(a.abs(), divisor.unsigned_abs()) ^ sign) - sign;
     }
     // An `f64` quotient is exact enough for operands of up to 51 bits.
     let [x, y] = [a, b].map(|operand| to_float(operand, element, Kind::F64));
@@ -134,4 +135,14 @@ fn by_constant(x: Lanes<'_>, divisor: u64) -> Lanes<'_> {
     let high = x.multiply_high(fraction as i64);
     // The mean of `x` and `high`, without overflow.
     (high + ((x - high) >> 1)) >> shift
+}
+
+/// The same for the magnitude of a signed integer, whose spare bit lets the reciprocal fit a lane.
+fn magnitude_by_constant(x: Lanes<'_>, divisor: u64) -> Lanes<'_> {
+    let shift = divisor.ilog2();
+    if divisor.is_power_of_two() {
+        return x >> shift;
+    }
+    let reciprocal = (1u128 << (x.kind.bits() + shift)).div_ceil(divisor.into());
+    x.multiply_high(reciprocal as i64) >> shift
 }

@@ -92,7 +92,12 @@ impl<'a> Lanes<'a> {
     }
 
     pub(in crate::backend::cpu) fn eq(self, other: impl Operand<'a>) -> Self {
-        self.comparison(if self.kind.is_float() { Op::IsEqual } else { Op::IntIsEqual }, other)
+        let other = other.like(self);
+        match self.known_bits().zip(other.known_bits()) {
+            _ if self.kind.is_float() => self.comparison(Op::IsEqual, other),
+            Some((a, b)) => self.with(-i64::from(a == b)),
+            None => self.commutative(Op::IntIsEqual, other),
+        }
     }
 
     pub(in crate::backend::cpu) fn ne(self, other: impl Operand<'a>) -> Self {
@@ -103,6 +108,10 @@ impl<'a> Lanes<'a> {
     pub(in crate::backend::cpu) fn lt(self, other: impl Operand<'a>) -> Self {
         match self.kind.is_float() {
             true => self.comparison(Op::IsLess, other),
+            // The sign, spread over the lane.
+            false if self.kind == Kind::I32 && other.like(self).known_bits() == Some(0) => {
+                self.shift_signed_by(31)
+            }
             false => other.like(self).comparison(Op::IntIsGreater, self),
         }
     }
@@ -160,6 +169,9 @@ impl<'a> Lanes<'a> {
         if let Some(bits) = self.known_bits() {
             return if bits == 0 { no } else { yes };
         }
+        if let Some(opposite) = self.complement_of() {
+            return opposite.select(no, yes);
+        }
         let mask = self.mask_for(yes.kind).cast(yes.kind);
         match (yes.known_bits(), no.known_bits()) {
             (_, Some(0)) => mask & yes,
@@ -196,6 +208,9 @@ impl<'a> Lanes<'a> {
     }
 
     pub(in crate::backend::cpu) fn shift_signed_by(self, amount: u32) -> Self {
+        if let Some(bits) = self.known_bits().filter(|_| !self.kind.is_wide()) {
+            return self.with(i64::from(bits as i32 >> amount));
+        }
         if !self.kind.is_wide() {
             return self.unary(Op::ShiftSignedBy(amount as u8), self.kind);
         }
@@ -256,7 +271,13 @@ impl<'a> Lanes<'a> {
     }
 
     pub(in crate::backend::cpu) fn float_to_half(self) -> Self {
-        self.unary(Op::FloatToHalf, Kind::I32)
+        self.before_rounding_to_half().unary(Op::FloatToHalf, Kind::I32)
+    }
+
+    /// A float that rounds to the same `f16` as this one, and is known earlier if any is.
+    pub(super) fn before_rounding_to_half(self) -> Self {
+        let bits = self.made_by(Op::HalfToFloat);
+        bits.and_then(|(bits, _)| bits.made_by(Op::FloatToHalf)).map_or(self, |(source, _)| source)
     }
 
     /// An integer or bitwise op for which the order of the operands is immaterial, and which
@@ -329,7 +350,15 @@ impl<'a, T: Operand<'a>> BitAnd<T> for Lanes<'a> {
     type Output = Self;
 
     fn bitand(self, other: T) -> Self {
-        self.folding(Op::And, other.like(self), -1, u64::bitand)
+        let other = other.like(self);
+        match (self.complement_of(), other.complement_of()) {
+            (Some(a), Some(b)) => a.bitor(b).not(),
+            (Some(a), None) if other.known_bits().is_none() => a.binary(Op::AndNot, other),
+            (None, Some(b)) if self.known_bits().is_none() => {
+                b.cast(self.kind).binary(Op::AndNot, self)
+            }
+            _ => self.folding(Op::And, other, -1, u64::bitand),
+        }
     }
 }
 
@@ -361,7 +390,7 @@ impl Not for Lanes<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
-        self.bitxor(-1)
+        self.complement_of().unwrap_or_else(|| self.bitxor(-1))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Kind, Lanes};
 use crate::backend::cpu::machine::builder::{Builder, Memory};
-use crate::backend::cpu::machine::function::{Extent, Instruction, Op, Transfer, Value};
+use crate::backend::cpu::machine::function::{Extent, Instruction, Op, Storage, Transfer, Value};
 
 impl Builder {
     /// The part of some memory that one half of a vector has.
@@ -26,6 +26,32 @@ impl Builder {
                 true => self.here(Op::Load(transfer), ty, &[base, index], count == 1),
                 false => self.compute(Op::Load(transfer), ty, &[base, index]),
             }
+        })
+    }
+
+    /// Whether every lane matters, in a vector of at least 128 bits.
+    pub(in crate::backend::cpu) fn is_full(&self, kind: Kind) -> bool {
+        self.width().active == self.width().lanes && self.type_of(kind).size_bytes() >= 16
+    }
+
+    /// Loads elements that have two parts each, as a vector for each part.
+    pub(in crate::backend::cpu) fn load_pairs(&self, kind: Kind, memory: Memory) -> [Lanes<'_>; 2] {
+        let size = memory.storage.size_bytes() as i64;
+        if memory.stride != 2 * size || !self.is_full(kind) {
+            return [0, size].map(|skipped| {
+                self.load(kind, Memory { offset: memory.offset + skipped, ..memory })
+            });
+        }
+        let runs = [0, 1].map(|run| {
+            let offset = memory.offset + run * self.width().lanes as i64 * size;
+            self.load(kind, Memory { offset, stride: size, ..memory })
+        });
+        [false, true].map(|odd| {
+            self.by_halves(kind, |half| {
+                let whole = runs.map(|run| run.halves[0]);
+                let pair = if self.halves(kind) { runs[half].halves } else { whole };
+                self.compute(Op::Unzip { odd }, self.type_of(kind), &pair)
+            })
         })
     }
 
@@ -56,11 +82,13 @@ impl Lanes<'_> {
         if to.stride == 0 || builder.width().active == 1 {
             return self.store_lane(0, to, guard, extent);
         }
+        let source =
+            if to.storage == Storage::Half { self.before_rounding_to_half() } else { self };
         for half in 0..=usize::from(builder.halves(self.kind)) {
             let count = builder.active_in(self.kind, half);
             if count > 0 {
                 let part = builder.half_of(to, self.kind, half);
-                self.push_store((self.halves[half], 0), count, part, guard, extent);
+                self.push_store((source.halves[half], 0), count, part, guard, extent);
             }
         }
     }
@@ -89,8 +117,7 @@ impl Lanes<'_> {
         let builder = self.builder;
         let ty = builder.type_of(self.kind);
         let size = to.storage.size_bytes() as i64;
-        let is_full = builder.width().active == builder.width().lanes && ty.size_bytes() >= 16;
-        if to.stride != 2 * size || !is_full {
+        if to.stride != 2 * size || !builder.is_full(self.kind) {
             self.store(to, guard, extent);
             return second.store(Memory { offset: to.offset + size, ..to }, guard, extent);
         }

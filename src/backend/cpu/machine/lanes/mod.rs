@@ -195,6 +195,22 @@ impl<'a> Lanes<'a> {
         self.builder.compute(Op::UpperHalf, ty, &[value])
     }
 
+    /// The argument that `op` made this vector from, with its second argument if that is a constant.
+    fn made_by(self, op: Op) -> Option<(Self, Option<u64>)> {
+        let ty = self.builder.type_of(self.kind);
+        let [low, high] = self.halves.map(|half| self.builder.arguments_of(half, op, ty));
+        let (low, high) = low.zip(high)?;
+        let is_shared = low[1].is_some() && low[1] == high[1];
+        let constant = is_shared.then(|| self.builder.constant_bits(low[1])).flatten();
+        Some((Self { halves: [low[0], high[0]], ..self }, constant))
+    }
+
+    /// The vector that this one is the complement of.
+    fn complement_of(self) -> Option<Self> {
+        let (source, constant) = self.made_by(Op::Xor)?;
+        (constant == self.with(-1).known_bits()).then_some(source)
+    }
+
     /// The same bits, as another kind of the same width.
     pub(in crate::backend::cpu) fn cast(self, kind: Kind) -> Self {
         Self { kind, ..self }

@@ -1,7 +1,7 @@
 //! Loads and stores. None touches a byte before its first lane or after its last.
 
 use super::encode::{ADD, Access};
-use super::vector::{narrowing, widening};
+use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
 use super::{ADDRESS, Emitter, FIRST};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::function::{Class, Storage, Transfer, Type};
@@ -41,6 +41,9 @@ impl Emitter<'_> {
 
     /// From bytes or words that lie side by side, to narrow lanes.
     fn extend(&mut self, vector: u8, storage: Storage) {
+        if storage == Storage::Half {
+            return self.writer.put(WIDEN_HALVES, [vector, vector]);
+        }
         let signed = matches!(storage, Storage::I8 | Storage::I16);
         for bytes in [1, 2].into_iter().filter(|&bytes| bytes >= storage.size_bytes()) {
             self.writer.put(widening(bytes, signed), [vector, vector]);
@@ -100,7 +103,9 @@ impl Emitter<'_> {
         let (mut vector, bytes) = (at[2].register(), transfer.storage.size_bytes());
         if let Some(run_bytes) = whole_run(transfer) {
             for narrower in [2, 1].into_iter().filter(|&narrower| narrower >= bytes) {
-                self.writer.put(narrowing(narrower), [FIRST, vector]);
+                let is_half = transfer.storage == Storage::Half;
+                let opcode = if is_half { NARROW_TO_HALVES } else { narrowing(narrower) };
+                self.writer.put(opcode, [FIRST, vector]);
                 vector = FIRST;
             }
             self.writer.access(Access::store(run_bytes), vector, base, offset);

@@ -29,6 +29,12 @@ const SHIFT: u32 = 0x6e20_4400;
 const SHIFT_SIGNED: u32 = 0x4e20_4400;
 const ZIP_LOWER: u32 = 0x4e00_3800;
 const ZIP_UPPER: u32 = 0x4e00_7800;
+const UNZIP_EVEN: u32 = 0x4e00_1800;
+const UNZIP_ODD: u32 = 0x4e00_5800;
+
+/// Between four `f16`s in a register's lower half and four `f32`s.
+pub(super) const WIDEN_HALVES: u32 = 0x0e21_7800;
+pub(super) const NARROW_TO_HALVES: u32 = 0x0e21_6800;
 
 /// The whole products of the lower two narrow lanes, and of the upper two.
 const MULTIPLY_LOWER: u32 = 0x2ea0_c000;
@@ -78,6 +84,8 @@ fn plain_binary(op: Op, ty: Type) -> Option<(u32, bool)> {
         Op::Xor => 0x6e20_1c00,
         Op::Zip { upper: false } => ZIP_LOWER | integers(ty),
         Op::Zip { upper: true } => ZIP_UPPER | integers(ty),
+        Op::Unzip { odd: false } => UNZIP_EVEN | integers(ty),
+        Op::Unzip { odd: true } => UNZIP_ODD | integers(ty),
         Op::JoinHalves => ZIP_LOWER | integers(Type { class: Class::Wide, ..ty }),
         _ => return None,
     };
@@ -93,8 +101,8 @@ fn plain_unary(op: Op, ty: Type) -> Option<(u32, Option<u32>)> {
             return Some((widening(4, true), Some(TO_FLOAT | floats(wide))));
         }
         Op::FloatToInt(Class::Wide) => return Some((TO_INT | floats(wide), Some(narrowing(4)))),
-        Op::HalfToFloat => return Some((narrowing(2), Some(0x0e21_7800))),
-        Op::FloatToHalf => return Some((0x0e21_6800, Some(widening(2, false)))),
+        Op::HalfToFloat => return Some((narrowing(2), Some(WIDEN_HALVES))),
+        Op::FloatToHalf => return Some((NARROW_TO_HALVES, Some(widening(2, false)))),
         Op::Sqrt => 0x6ea1_f800 | floats(ty),
         Op::Round(Rounding::NearestEven) => 0x4e21_8800 | floats(ty),
         Op::Round(Rounding::Down) => 0x4e21_9800 | floats(ty),

@@ -26,6 +26,7 @@ fn extension(storage: Storage) -> Forms {
         Storage::I8 => [VEX_Vpmovsxbd_xmm_xmmm32, VEX_Vpmovsxbd_ymm_xmmm64],
         Storage::U8 => [VEX_Vpmovzxbd_xmm_xmmm32, VEX_Vpmovzxbd_ymm_xmmm64],
         Storage::I16 => [VEX_Vpmovsxwd_xmm_xmmm64, VEX_Vpmovsxwd_ymm_xmmm128],
+        Storage::Half => [VEX_Vcvtph2ps_xmm_xmmm64, VEX_Vcvtph2ps_ymm_xmmm128],
         _ => [VEX_Vpmovzxwd_xmm_xmmm64, VEX_Vpmovzxwd_ymm_xmmm128],
     }
 }
@@ -178,6 +179,10 @@ impl Emitter<'_> {
         if transfer.count == 1 {
             let (group, lane) = self.group_of(ty, vector, first.into());
             self.store_part(bytes, to, group, usize::from(lane) * ty.lane_bytes() / bytes);
+        } else if transfer.storage == Storage::Half {
+            let forms = [VEX_Vcvtps2ph_xmmm64_xmm_imm8, VEX_Vcvtps2ph_xmmm128_ymm_imm8];
+            let size = Size::of(ty);
+            self.put(size, forms, &[to, size.register(vector), Operand::Byte(0)]);
         } else if bytes < 4 {
             let signed = matches!(transfer.storage, Storage::I8 | Storage::I16);
             self.pack_to_words(Size::of(ty), vector, signed);

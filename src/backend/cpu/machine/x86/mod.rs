@@ -100,6 +100,15 @@ impl Assembler for Emitter<'_> {
         }
     }
 
+    fn suited(&self, ty: Type) -> u32 {
+        let [addresses, vectors] = self.free();
+        match (ty.class, Size::of(ty)) {
+            (Class::Address, _) => addresses,
+            (_, Size::Zmm) => vectors,
+            _ => vectors & 0xffff,
+        }
+    }
+
     fn takes_any(instruction: &Instruction, position: usize) -> bool {
         match instruction.op {
             Op::MultiplyAdd => position > 0,

@@ -352,6 +352,15 @@ impl Emitter<'_> {
                 self.writer.put(VEX_Vinserti128_ymm_ymm_xmmm128_imm8, &operands);
             }
             Op::Zip { upper } => self.zip(ty, to, [first, b.register()], upper),
+            Op::Unzip { odd } => {
+                let forms = [VEX_Vshufps_xmm_xmm_xmmm128_imm8, VEX_Vshufps_ymm_ymm_ymmm256_imm8];
+                let choices = if ty.class == Class::Wide { [0x44, 0xee] } else { [0x88, 0xdd] };
+                self.on(size, forms, [to, first, b.register()], Some(choices[usize::from(odd)]));
+                // That worked within each group of 128 bits.
+                if size == YMM {
+                    self.on(YMM, [VEX_Vpermq_ymm_ymmm256_imm8; 2], [to, to], Some(0b11_01_10_00));
+                }
+            }
             Op::Splat => {
                 self.writer.put(VEX_Vmovq_xmm_rm64, &[XMM.register(to), general(first).into()]);
                 let forms = match ty.class {

@@ -17,6 +17,7 @@ fn extension(storage: Storage) -> Code {
         Storage::U8 => EVEX_Vpmovzxbd_zmm_k1z_xmmm128,
         Storage::I16 => EVEX_Vpmovsxwd_zmm_k1z_ymmm256,
         Storage::U16 => EVEX_Vpmovzxwd_zmm_k1z_ymmm256,
+        Storage::Half => EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae,
         Storage::Bits32 => EVEX_Vmovups_zmm_k1z_zmmm512,
         Storage::Bits64 => EVEX_Vmovupd_zmm_k1z_zmmm512,
     }
@@ -133,6 +134,10 @@ impl Emitter<'_> {
         if transfer.count == 1 {
             let lane = self.extract_group(ty, vector, first);
             return self.store_part(bytes, to, FIRST, usize::from(lane) * ty.lane_bytes() / bytes);
+        }
+        if transfer.storage == Storage::Half {
+            let operands = [to, ZMM.register(vector), Operand::Byte(0)];
+            return self.writer.put(EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, &operands);
         }
         if transfer.stride == bytes as i32 {
             let code = match bytes {

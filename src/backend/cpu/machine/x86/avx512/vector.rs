@@ -132,7 +132,7 @@ fn plain_unary(op: Op, ty: Type) -> Option<(Code, Option<u8>, [Size; 2])> {
 
 impl Emitter<'_> {
     pub(super) fn vector_512(&mut self, op: Op, ty: Type, to: u8, [a, b, c, _]: [Location; 4]) {
-        let [result, first, scratch] = [to, a.register(), FIRST].map(|number| ZMM.register(number));
+        let [result, first] = [to, a.register()].map(|number| ZMM.register(number));
         if let Some(code) = plain_binary(op, ty) {
             let second = self.operand(ZMM, b);
             return self.writer.put(code, &[result, first, second]);
@@ -168,16 +168,12 @@ impl Emitter<'_> {
             Op::Zip { upper } => {
                 let lanes = usize::from(ty.lanes);
                 let skipped = if upper { lanes / 2 } else { 0 };
-                let source = |lane: usize| (skipped + lane / 2 + lane % 2 * lanes) as u64;
-                let order = self.writer.constant(ty.lane_bytes(), source);
-                self.move_vector(ZMM, FIRST, order);
-                let code = by_width(
-                    ty,
-                    EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32,
-                    EVEX_Vpermi2pd_zmm_k1z_zmm_zmmm512b64,
-                );
-                self.writer.put(code, &[scratch, first, ZMM.register(b.register())]);
-                self.move_vector(ZMM, to, scratch);
+                let source = |lane: usize| skipped + lane / 2 + lane % 2 * lanes;
+                self.shuffle_two(ty, to, [a, b].map(Location::register), source);
+            }
+            Op::Unzip { odd } => {
+                let source = |lane: usize| 2 * lane + usize::from(odd);
+                self.shuffle_two(ty, to, [a, b].map(Location::register), source);
             }
             Op::Splat => {
                 let low = Size::Xmm.register(FIRST);
@@ -190,6 +186,22 @@ impl Emitter<'_> {
                 self.writer.put(code, &[result, low]);
             }
             _ => unreachable!("{op:?} does not give a vector"),
+        }
+    }
+
+    /// Takes each lane from its `source` among those of two vectors.
+    fn shuffle_two(&mut self, ty: Type, to: u8, from: [u8; 2], source: impl Fn(usize) -> usize) {
+        let order = self.writer.constant(ty.lane_bytes(), |lane| source(lane) as u64);
+        let target = if from.contains(&to) { FIRST } else { to };
+        self.move_vector(ZMM, target, order);
+        let code = by_width(
+            ty,
+            EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32,
+            EVEX_Vpermi2pd_zmm_k1z_zmm_zmmm512b64,
+        );
+        self.writer.put(code, &[target, from[0], from[1]].map(|number| ZMM.register(number)));
+        if target != to {
+            self.move_vector(ZMM, to, ZMM.register(target));
         }
     }
 
