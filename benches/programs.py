@@ -14,6 +14,7 @@ from typing import Any
 
 import analytics
 import jax
+import library_calls
 import networks
 import numpy as np
 import science
@@ -35,5 +36,6 @@ def export(make: Callable[[], Program], folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for program in networks.PROGRAMS + science.PROGRAMS + analytics.PROGRAMS:
-        export(program, Path(sys.argv[1], program.__name__))
+    for module in networks, science, analytics, library_calls:
+        for program in module.PROGRAMS:
+            export(program, Path(sys.argv[1], program.__name__))

@@ -20,6 +20,7 @@ fn long_kernels() -> Vec<Kernel> {
         Kernel::products(8, 2048),
         Kernel::convolution(192),
         Kernel::sort(50_000_000),
+        Kernel::ordered_reduction(1 << 40),
         Kernel::endless_reduction(),
     ]
 }

@@ -11,6 +11,7 @@ pub struct Kernel {
     operand: Shape,
     result: Shape,
     op: String,
+    returned: &'static str,
 }
 
 impl Kernel {
@@ -18,7 +19,7 @@ impl Kernel {
     fn new(name: &'static str, operand: Shape, result: Shape, op: &str) -> Self {
         let op = op.replace("(X", &format!("({operand}")).replace(" X", &format!(" {operand}"));
         let op = op.replace(" Y", &format!(" {result}"));
-        Self { name, operand, result, op }
+        Self { name, operand, result, op, returned: "%y" }
     }
 
     pub fn product(element: ElementType, side: usize) -> Self {
@@ -61,6 +62,22 @@ impl Kernel {
         Self::new("FFT", operand, Shape::new(ElementType::F32, [lines, length]), &op)
     }
 
+    /// One total of so many terms, with a body that no threads can share.
+    pub fn ordered_reduction(length: u64) -> Self {
+        let op = format!(
+            r#""stablehlo.broadcast_in_dim"(%x) {{broadcast_dimensions = array<i64>}}
+                : (X) -> tensor<{length}xi32>
+            %total = "stablehlo.reduce"(%y, %i) ({{
+            ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+              %square = stablehlo.multiply %a, %a : tensor<i32>
+              %next = stablehlo.subtract %square, %b : tensor<i32>
+              stablehlo.return %next : tensor<i32>
+            }}) {{dimensions = array<i64: 0>}} : (tensor<{length}xi32>, tensor<i32>) -> Y"#
+        );
+        let shape = Shape::scalar(ElementType::I32);
+        Self { returned: "%total", ..Self::new("ordered reduction", shape.clone(), shape, &op) }
+    }
+
     /// A reduction whose body never ends.
     pub fn endless_reduction() -> Self {
         let operand = Shape::new(ElementType::I32, [4]);
@@ -79,13 +96,13 @@ impl Kernel {
 
     /// The program, with its operand bound. It sends one message just before the kernel starts.
     pub async fn load(&self, client: &Client) -> Result<Executable> {
-        let Self { operand, result, op, .. } = self;
+        let Self { operand, result, op, returned, .. } = self;
         let text = format!(
             "func.func @main(%x: {operand}) -> {result} {{
                %i = stablehlo.constant dense<0> : tensor<i32>
                {}
                %y = {op}
-               return %y : {result}
+               return {returned} : {result}
              }}",
             outfeed(0, 1)
         );

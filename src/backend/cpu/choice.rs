@@ -22,7 +22,9 @@ pub(super) fn routine_for(
 ) -> Result<Option<Box<dyn Routine>>> {
     let level = target.level;
     Ok(Some(match kernel {
-        Kernel::Copy { from, to } if is_large_transpose(from, to) => {
+        Kernel::Copy { from, to }
+            if is_large_transpose(from, to) || has_runs_of_bytes(from, to) =>
+        {
             Box::new(Copying::new(from, to, level))
         }
         Kernel::Product(product) if repays_tiling(product) => {
@@ -62,6 +64,18 @@ fn is_large_transpose(from: &View, to: &View) -> bool {
     };
     let crosses = grain(from).zip(grain(to)).is_some_and(|(a, b)| a != b);
     crosses && from.layout.count() >= LEAST_ELEMENTS
+}
+
+/// Whether a large copy moves long runs of elements that would fill little of a nest's lanes.
+fn has_runs_of_bytes(from: &View, to: &View) -> bool {
+    const LEAST_ELEMENTS: usize = 8192;
+    const LEAST_RUN: usize = 128;
+    let has_runs = |view: &View| {
+        let layout = view.layout.merged();
+        layout.axes.last().is_some_and(|axis| axis.stride == 1 && axis.size >= LEAST_RUN)
+    };
+    let is_large = from.layout.count() >= LEAST_ELEMENTS;
+    from.element.size_bytes() < 4 && is_large && has_runs(from) && has_runs(to)
 }
 
 /// Whether a product is large enough to gain from packing its operands and tiling its result.

@@ -124,7 +124,8 @@ impl CpuCode {
             match (&self.routines[step], generated.part(step)) {
                 (Some(prepared), _) => prepared.routine.run(context),
                 (_, Some(Part::Large(nests))) => {
-                    nests.iter().try_for_each(|nest| generated.run_large(nest, bases, context))
+                    nests.iter().for_each(|nest| generated.run_large(nest, bases, context));
+                    Ok(())
                 }
                 _ => Err(err!(Internal, "step {step} has no code of its own")),
             }

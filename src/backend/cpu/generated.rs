@@ -3,7 +3,7 @@
 //! Small nests and the jumps between them form one function. Each large nest is a function of its
 //! own, whose blocks the threads share.
 
-use super::context::{Context, MOST_PIECE_NS, share, split};
+use super::context::{Context, split};
 use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
 use super::machine::{Entry, Executable, Linker, Locals, Parameter, Target};
 use crate::compile::nest::Nest;
@@ -42,7 +42,6 @@ pub(super) enum Part {
 pub(super) struct Large {
     entry: Entry,
     blocks: usize,
-    is_parallel: bool,
     pub cost_ns: usize,
 }
 
@@ -79,9 +78,9 @@ impl Generated {
             }
             let add = |scheduled: &Scheduled| {
                 verify_nest(plan, arena_bytes, &scheduled.nest)?;
-                let (blocks, is_parallel) = scheduled.block_count();
+                let blocks = scheduled.block_count();
                 let entry = function_of(&mut linker, bases, scheduled);
-                Ok(Large { entry, blocks, is_parallel, cost_ns: scheduled.cost_ns() })
+                Ok(Large { entry, blocks, cost_ns: scheduled.cost_ns() })
             };
             parts[at] = Part::Large(nests.iter().map(add).collect::<Result<_>>()?);
         }
@@ -129,12 +128,7 @@ impl Generated {
 
     /// # Safety
     /// As for [`Self::run_small`].
-    pub(super) unsafe fn run_large(
-        &self,
-        large: &Large,
-        bases: &[usize],
-        context: &Context,
-    ) -> Result<()> {
+    pub(super) unsafe fn run_large(&self, large: &Large, bases: &[usize], context: &Context) {
         let run = |blocks: std::ops::Range<usize>| {
             let mut locals = self.locals();
             locals.set(Parameter::Start, blocks.start as i64);
@@ -142,15 +136,6 @@ impl Generated {
             // SAFETY: as in `run_small`; blocks that run at once write different memory.
             unsafe { self.executable.run(large.entry, bases, &mut locals) };
         };
-        if large.is_parallel {
-            split(context.pool, large.blocks, large.cost_ns, run);
-            return Ok(());
-        }
-        let pieces = large.cost_ns.div_ceil(MOST_PIECE_NS).min(large.blocks);
-        for piece in 0..pieces {
-            context.check()?;
-            run(share(large.blocks, pieces, piece));
-        }
-        Ok(())
+        split(context.pool, large.blocks, large.cost_ns, run);
     }
 }

@@ -105,18 +105,18 @@ impl Nest {
             let slides = indexing.indexed_axes.contains(axis);
             roles[own] = if slides && may_meet { Role::Window } else { Role::Parallel };
         }
-        let count = updates[0].shape.element_count();
-        let is_long_sum =
-            count >= 4096 && combiner(combine).is_some() && target.element_type().bits() >= 32;
+        let is_sum = combiner(combine).is_some() && target.element_type().bits() >= 32;
+        let is_sum_of_elements = is_sum && indexing.window_axes.iter().all(|&own| dims[own] == 1);
         // One index vector after another, so that of overlapping windows the later one counts.
         let mut points = vec![Index::default(); dims.len()];
         let batch = batch_axes(indexing, dims.len()).map(|(own, _)| own);
         for own in batch.chain(indexing.window_axes.iter().copied()) {
-            points[own] = match is_long_sum && dims[own] == count && roles[own] == Role::Ordered {
-                true => self.interleaved_axis(count),
+            let is_long = roles[own] == Role::Ordered && dims[own] >= 4096;
+            let index = match is_sum_of_elements && is_long {
+                true => self.interleaved_axis(dims[own]),
                 false => self.axis(dims[own], roles[own]),
-            }
-            .into();
+            };
+            points[own] = index.into();
         }
         let geometry = self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
         let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();

@@ -24,6 +24,9 @@ impl Emitter {
             (Op::Gather { indexing, slice_sizes }, &[operand, indices]) => {
                 self.as_lookup(indexing, slice_sizes, [operand, indices]).map(one)
             }
+            (Op::Scatter { indexing, combine }, &[table, indices, updates]) => {
+                self.in_tallies(indexing, combine, [table, indices, updates]).map(one)
+            }
             (Op::Convolution(spec), &[x, weights]) => match self.by_phases(spec, x, weights)? {
                 None => self.depthwise(spec, x, weights).map(one),
                 found => Ok(one(found)),
@@ -65,7 +68,7 @@ impl Emitter {
         Ok(Some(smallvec![best, self.reduce(BinaryOp::Minimum, candidates, axes)?]))
     }
 
-    fn reduce(&mut self, op: BinaryOp, x: ValueId, axes: &Dims) -> Result<ValueId> {
+    pub(super) fn reduce(&mut self, op: BinaryOp, x: ValueId, axes: &Dims) -> Result<ValueId> {
         let element = self.shape(x).element_type();
         let initial = self.splat(identity(op, element), &[])?;
         let body = lower::combiner(op, element)?;

@@ -12,6 +12,7 @@ mod expand;
 mod layout;
 mod lookup;
 mod phases;
+mod tallies;
 mod totals;
 
 pub(super) use algebra::inverse;

@@ -3,6 +3,7 @@
 use super::memory::Bases;
 use super::point::{Coordinate, Generator, Point};
 use super::schedule::{Blocks, Scheduled};
+use crate::backend::cpu::context::MOST_PIECE_NS;
 use crate::backend::cpu::machine::{Builder, Entry, Linker, Parameter, Value};
 use crate::compile::nest::Role;
 
@@ -123,6 +124,28 @@ impl<'a> Generator<'a> {
         spread
     }
 
+    /// A loop over at most `length` indices of an axis. If it is long it pauses now and then, so that
+    /// no block holds up a cancellation or a more urgent execution.
+    pub(super) fn repeat(
+        &self,
+        (axis, length): (usize, usize),
+        range: [Value; 2],
+        step: usize,
+        turn: impl FnOnce(Value),
+    ) {
+        let builder = self.builder;
+        let unbroken = MOST_PIECE_NS as f64 / self.schedule.index_ns(self.nest, axis);
+        if length as f64 <= 4.0 * unbroken {
+            return builder.repeat(range, step, turn);
+        }
+        let stretch = (unbroken as usize).max(1).next_multiple_of(step);
+        builder.repeat(range, stretch, |start| {
+            let end = builder.least(builder.sum(start, builder.number(stretch as i64)), range[1]);
+            builder.repeat([start, end], step, turn);
+            builder.pause();
+        });
+    }
+
     /// Whether an axis has no loop, but its turns one after another.
     pub(super) fn is_unrolled(&self, axis: usize) -> bool {
         self.schedule.unrolled >> axis & 1 == 1 || self.even_end(axis) <= self.step(axis)
@@ -159,7 +182,8 @@ impl<'a> Generator<'a> {
             }
             None if self.is_unrolled(axis) => (0..size).step_by(step).for_each(|at| turn(None, at)),
             None => {
-                builder.repeat([builder.number(0), last], step, |counter| turn(Some(counter), 0));
+                let range = [builder.number(0), last];
+                self.repeat((axis, size), range, step, |counter| turn(Some(counter), 0));
                 ragged_end();
             }
         }

@@ -210,17 +210,24 @@ impl<'a> Generator<'a> {
                 stride *= MOST_TURNS;
             }
             let range = [0, looped].map(|bound| self.builder.number(bound as i64));
-            self.cascade(pass, range, [stride, step], totals, &|counter, totals| {
-                turn(Some(counter), 0, totals)
-            });
+            self.cascade(
+                pass,
+                (axis, looped),
+                range,
+                [stride, step],
+                totals,
+                &|counter, totals| turn(Some(counter), 0, totals),
+            );
         }
         (looped..size).step_by(step).for_each(|offset| turn(None, offset, totals));
     }
 
-    /// A loop in steps of `stride`, with loops inside it until their steps are `step`.
+    /// A loop over at most `length` indices of an axis in steps of `stride`,
+    /// with loops inside it until their steps are `step`.
     fn cascade(
         &self,
         pass: &Pass,
+        (axis, length): (usize, usize),
         range: [Value; 2],
         [stride, step]: [usize; 2],
         totals: &mut Totals<'a>,
@@ -246,14 +253,15 @@ impl<'a> Generator<'a> {
         });
         let read =
             || map(&variables, &|_, variable| variable.map(|variable| variable.map(Lanes::get)));
-        builder.repeat(range, stride, |counter| {
+        self.repeat((axis, length), range, stride, |counter| {
             let mut inside = read();
             if stride == step {
                 turn(counter, &mut inside);
             } else {
                 let end =
                     builder.least(builder.sum(counter, builder.number(stride as i64)), range[1]);
-                self.cascade(pass, [counter, end], [stride / MOST_TURNS, step], &mut inside, turn);
+                let steps = [stride / MOST_TURNS, step];
+                self.cascade(pass, (axis, stride), [counter, end], steps, &mut inside, turn);
             }
             let values = inside.iter().flatten().flatten().flatten();
             for (variable, &value) in variables.iter().flatten().flatten().flatten().zip(values) {

@@ -55,12 +55,9 @@ impl Scheduled {
         self.schedule.cost_ns
     }
 
-    /// How many blocks [`super::function_of`] has, and whether they may run at once.
-    pub(in crate::backend::cpu) fn block_count(&self) -> (usize, bool) {
-        self.schedule.blocks(&self.nest).map_or((1, false), |blocks| {
-            let axis = self.schedule.outer[blocks.position];
-            (blocks.count, self.nest.axes[axis].role == Role::Parallel)
-        })
+    /// How many blocks [`super::function_of`] has. They may run at once.
+    pub(in crate::backend::cpu) fn block_count(&self) -> usize {
+        self.schedule.blocks(&self.nest).map_or(1, |blocks| blocks.count)
     }
 
     /// Whether it reads new memory at every point, as a sum does and a product does not.
@@ -161,6 +158,14 @@ impl Schedule {
     /// Whether the lanes are steps of the reductions, and not separate ones.
     pub(super) fn reduces_across_lanes(&self) -> bool {
         self.lane_axis.is_some_and(|axis| self.reduced.contains(&axis))
+    }
+
+    /// The estimated time of one index of an axis, while the axes outside it stand still.
+    pub(super) fn index_ns(&self, nest: &Nest, axis: usize) -> f64 {
+        let outside = self.outer.iter().chain(&self.reduced).take_while(|&&other| other != axis);
+        let runs: f64 =
+            outside.map(|&other| nest.axes[other].size.div_ceil(self.span(other)) as f64).product();
+        self.cost_ns as f64 / runs / nest.axes[axis].size as f64
     }
 
     /// How many indices of an axis one vector has.
@@ -268,7 +273,7 @@ impl Schedule {
         let has_masks = self.has_masks && vector_bytes >= 64;
         let is_whole = has_masks || active == lanes && vector_bytes >= 16;
         Some(match stride {
-            _ if scattered.is_some() => 2 * lanes + if is_store { 2 * active } else { 0 },
+            _ if scattered.is_some() => 2 * lanes + if is_store { 8 * active } else { 0 },
             0 => 1,
             1 if is_whole && access.position.stride(axis) == 1 => 1,
             ..=4 if is_whole && !is_store && (has_masks || bytes >= 4) => 2 * stride + 1,
@@ -371,16 +376,7 @@ impl Schedule {
             }
         }
         let blocks = found.map(|(position, chunk)| self.cut(nest, position, chunk));
-        match blocks {
-            Some(blocks) if blocks.count > 1 => Some(blocks),
-            // Such blocks run one after another, but the execution can stop between them.
-            _ if self.outer.first().is_some_and(|&axis| !is_parallel(axis)) => {
-                let size = nest.axes[self.outer[0]].size;
-                let chunk = (100.0 * LEAST_BLOCK_NS * size as f64 / self.cost_ns as f64).ceil();
-                Some(self.cut(nest, 0, (chunk as usize).min(size)))
-            }
-            _ => None,
-        }
+        blocks.filter(|blocks| blocks.count > 1)
     }
 
     fn cut(&self, nest: &Nest, position: usize, chunk: usize) -> Blocks {

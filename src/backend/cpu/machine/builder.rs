@@ -396,6 +396,15 @@ impl Builder {
         self.control(Op::Branch(condition, to), &of);
     }
 
+    /// Gives way to more urgent executions, and leaves the function if this one should stop.
+    pub(in crate::backend::cpu) fn pause(&self) {
+        let ty = Type { class: Class::Narrow, lanes: 2 };
+        let callout = Callout { function: None, ty, count: 1, operands: 1, is_guarded: false };
+        let unused = self.ambient(Origin::Constant(0), ty.class);
+        let stops = self.here(Op::Call(self.callout(callout)), ty, &[unused], true);
+        self.rarely(self.compute(Op::Lane(ty, 0), Type::ADDRESS, &[stops]), || self.leave(0));
+    }
+
     pub(in crate::backend::cpu) fn leave(&self, number: usize) {
         self.control(Op::Return(number as u32), &[]);
     }

@@ -5,21 +5,28 @@ use num_complex::Complex64;
 use super::function::{Class, Type};
 use crate::ir::eval::{Scalar, compute_scalar};
 use crate::ir::{BinaryOp, Op, UnaryOp};
+use crate::pool;
 use crate::tensor::ElementType;
 
 /// The arguments are the operands, a complex one as two; and then, if it is guarded, a vector and
 /// the mask of the lanes in which that vector is to be replaced.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Callout {
-    pub op: Op,
-    pub element: ElementType,
-    /// 1 for the imaginary part of the result.
-    pub part: usize,
+    /// Without one, the call is a [`pool::checkpoint`], and gives 1 if the execution should stop.
+    pub function: Option<ScalarFunction>,
     pub ty: Type,
     /// The lanes that matter. The others become copies of the first.
     pub count: usize,
     pub operands: usize,
     pub is_guarded: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct ScalarFunction {
+    pub op: Op,
+    pub element: ElementType,
+    /// 1 for the imaginary part of the result.
+    pub part: usize,
 }
 
 impl Callout {
@@ -41,9 +48,11 @@ impl Callout {
                 first
             } else if self.is_guarded && read(self.operands + 1, lane) == 0 {
                 read(self.operands, lane)
-            } else {
+            } else if let Some(function) = &self.function {
                 let operand = |at| if at < self.operands { read(at, lane) } else { 0 };
-                self.apply(std::array::from_fn(operand), is_wide)
+                function.apply(std::array::from_fn(operand), is_wide)
+            } else {
+                pool::checkpoint().is_err().into()
             };
             if lane == 0 {
                 first = bits;
@@ -57,7 +66,9 @@ impl Callout {
             }
         }
     }
+}
 
+impl ScalarFunction {
     fn apply(&self, operands: [u64; 4], is_wide: bool) -> u64 {
         if self.element.is_integer() {
             return self.integer(operands[0], operands[1]);

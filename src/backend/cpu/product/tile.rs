@@ -96,7 +96,7 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
     unsafe {
         vectorized!(I, {
             let Tile {
-                mut a,
+                a,
                 a_strides,
                 b_stride,
                 c,
@@ -116,6 +116,11 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
                 (0..ROWS)
                     .for_each(|row| (0..VECTORS).for_each(|vector| prefetch(cell(row, vector))));
             }
+            // Were their distances known, each row's address would be added up from the one before.
+            let rows: [*const f32; ROWS] = std::hint::black_box(std::array::from_fn(|row| {
+                a.offset(row as isize * a_strides[0])
+            }));
+            let mut along = 0;
             for _ in 0..depth {
                 let mut across = [isa.splat_f32s(0.0); VECTORS];
                 for (vector, loaded) in across.iter_mut().enumerate() {
@@ -129,12 +134,13 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
                     ahead.fetch((VECTORS * I::LANES * size_of::<T>()).div_ceil(LINE_BYTES));
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let factor = isa.splat_f32s(a.offset(row as isize * a_strides[0]).read());
+                    let factor = isa.splat_f32s(rows[row].offset(along).read());
                     for (sum, &loaded) in sums.iter_mut().zip(&across) {
                         *sum = isa.mul_add_e_f32s(factor, loaded, *sum);
                     }
                 }
-                (a, b) = (a.wrapping_offset(a_strides[1]), b.wrapping_offset(b_stride));
+                along += a_strides[1];
+                b = b.wrapping_offset(b_stride);
             }
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, &sum) in sums.iter().enumerate() {

@@ -53,7 +53,7 @@ impl Compared {
         let mut linker = Linker::new(target);
         let bases = Bases { results: 1, arguments: lines.moved.len() + 2 };
         let entry = function_of(&mut linker, bases, &scheduled);
-        let blocks = scheduled.block_count().0;
+        let blocks = scheduled.block_count();
         Ok(Some(Self { lines, comparator: linker.finish()?, entry, blocks }))
     }
 

@@ -7,7 +7,7 @@ mod arithmetic;
 mod memory;
 
 use super::builder::Builder;
-use super::callout::Callout;
+use super::callout::{Callout, ScalarFunction};
 use super::function::{Class, Instruction, Op, Origin, Type, Value};
 use crate::ir;
 use crate::tensor::ElementType;
@@ -171,9 +171,7 @@ impl Builder {
             let is_uniform = values.iter().all(|&value| self.is_uniform(value));
             let count = if is_uniform { 1 } else { self.active_in(kind, half).max(1) };
             let callout = Callout {
-                op: op.clone(),
-                element,
-                part,
+                function: Some(ScalarFunction { op: op.clone(), element, part }),
                 ty,
                 count,
                 operands: operands.len(),
