@@ -111,14 +111,44 @@ fn a_scatter_of_rows_shared_among_threads_skips_what_falls_outside() {
 }
 
 #[test]
+fn scattered_windows_keep_what_falls_inside_and_the_later_one_counts() {
+    let (clients, mut random) = (clients(), Rng::with_seed(5));
+    let mut builder = GraphBuilder::new();
+    let [_, update] = [(); 2].map(|()| builder.parameter(Shape::scalar(ElementType::F32)));
+    let overwrite = Computation::from(builder.finish(vec![update]));
+    let add = combiner(BinaryOp::Add, ElementType::F32).unwrap();
+    for (count, columns) in [(1, 70), (1, 3), (9, 37), (40, 64), (300, 2)] {
+        for combine in [overwrite.clone(), add.clone()] {
+            let indexing = Box::new(Indexing {
+                window_axes: [1, 2][..].into(),
+                collapsed_axes: Dims::new(),
+                operand_batch_axes: Dims::new(),
+                index_batch_axes: Dims::new(),
+                indexed_axes: [0, 1][..].into(),
+                index_vector_axis: 1,
+            });
+            let starts = (0..2 * count).map(|_| random.i32(-3..22)).collect();
+            let arguments = [
+                small_integers(&mut random, Shape::new(ElementType::F32, [20, 80])),
+                Literal::new([count, 2], starts).unwrap(),
+                small_integers(&mut random, Shape::new(ElementType::F32, [count, 3, columns])),
+            ];
+            let op = Op::Scatter { indexing, combine };
+            check(&clients, "scatter", &only(op, &arguments), &arguments, EXACT);
+        }
+    }
+}
+
+#[test]
 fn counts_shared_among_threads_add_to_what_was_there() {
-    const COUNT: usize = 30_001;
     let (clients, mut random) = (clients(), Rng::with_seed(8));
-    for element in [ElementType::I32, ElementType::U64] {
+    let tallies =
+        [(ElementType::I32, 30_001), (ElementType::U64, 30_003), (ElementType::F32, 70_000)];
+    for (element, count) in tallies {
         let arguments = [
             small_integers(&mut random, Shape::new(element, [37])),
-            Literal::new([COUNT], (0..COUNT).map(|_| random.i32(-2..40)).collect()).unwrap(),
-            small_integers(&mut random, Shape::new(element, [COUNT])),
+            Literal::new([count], (0..count).map(|_| random.i32(-2..40)).collect()).unwrap(),
+            small_integers(&mut random, Shape::new(element, [count])),
         ];
         let combine = combiner(BinaryOp::Add, element).unwrap();
         let op = Op::Scatter { indexing: Box::new(Indexing::flat(1)), combine };

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{EXACT, check, clients, literal, module, run, small_integers};
 use crate::ir::eval::Scalar;
-use crate::ir::{Convolution, DotAxes, GraphBuilder, Module, Op, Window};
+use crate::ir::{BinaryOp, Convolution, DotAxes, GraphBuilder, Module, Op, ValueId, Window};
 use crate::tensor::Dims;
 use crate::{Client, ElementType, Literal, Platform, Shape};
 
@@ -23,6 +23,7 @@ fn products_agree_with_the_evaluator() {
         [50, 40, 128],
         [259, 260, 3],
         [100, 1, 17],
+        [3, 9000, 5],
     ];
     for [m, k, n] in sizes {
         for flips in 0..8 {
@@ -56,6 +57,52 @@ fn products_agree_with_the_evaluator() {
             let product = builder.transpose(product, if out { &[1, 0] } else { &[0, 1] }).unwrap();
             check(&clients, "a product", &module(builder.finish(vec![product])), &arguments, EXACT);
         }
+    }
+}
+
+fn matrix_product(builder: &mut GraphBuilder, pair: [ValueId; 2], result: ElementType) -> ValueId {
+    let axes = Box::new(DotAxes {
+        lhs_contracting: Dims::from_elem(1, 1),
+        rhs_contracting: Dims::from_elem(0, 1),
+        ..DotAxes::default()
+    });
+    builder.value(Op::Dot { axes, result }, &pair).unwrap()
+}
+
+#[test]
+fn products_of_short_integers_are_exact_over_their_whole_range() {
+    let (clients, mut random) = (clients(), Rng::with_seed(6));
+    for element in [ElementType::I8, ElementType::U8, ElementType::I16] {
+        for [m, k, n] in [[9, 1031, 17], [20, 33, 150]] {
+            let arguments = [[m, k], [k, n]].map(|dims| {
+                let shape = Shape::new(element, dims);
+                let bytes: Vec<u8> = (0..shape.size_bytes()).map(|_| random.u8(..)).collect();
+                Literal::from_bytes(shape, &bytes).unwrap()
+            });
+            let mut builder = GraphBuilder::new();
+            let pair = arguments.each_ref().map(|each| builder.parameter(each.shape().clone()));
+            let product = matrix_product(&mut builder, pair, ElementType::I32);
+            check(&clients, "a product", &module(builder.finish(vec![product])), &arguments, EXACT);
+        }
+    }
+}
+
+#[test]
+fn a_bias_and_an_activation_follow_each_part_of_a_product_once() {
+    let (clients, mut random) = (clients(), Rng::with_seed(7));
+    for [m, k, n] in [[101, 9, 176], [35, 12, 480], [130, 10, 131]] {
+        let arguments = [&[m, k][..], &[k, n], &[n], &[m]]
+            .map(|dims| small_integers(&mut random, Shape::new(ElementType::F32, dims)));
+        let mut builder = GraphBuilder::new();
+        let [a, b, bias, floor] =
+            arguments.each_ref().map(|each| builder.parameter(each.shape().clone()));
+        let mut result = matrix_product(&mut builder, [a, b], ElementType::F32);
+        for (op, vector, axis) in [(BinaryOp::Add, bias, 1), (BinaryOp::Maximum, floor, 0)] {
+            let spread = Op::Broadcast { dims: [m, n][..].into(), axes: Dims::from_elem(axis, 1) };
+            let spread = builder.value(spread, &[vector]).unwrap();
+            result = builder.value(Op::Binary(op), &[result, spread]).unwrap();
+        }
+        check(&clients, "a layer", &module(builder.finish(vec![result])), &arguments, EXACT);
     }
 }
 

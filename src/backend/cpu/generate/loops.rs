@@ -154,7 +154,9 @@ impl<'a> Generator<'a> {
     fn walk(&self, axes: &[usize], chunk: Option<Chunk>, mut points: Vec<Point<'a>>) {
         let Some((&axis, inner)) = axes.split_first() else {
             self.reduce(&mut points);
-            return points.iter_mut().for_each(|point| self.store_all(point, false));
+            return self
+                .builder
+                .side_by_side(points.len(), |at| self.store_all(&mut points[at], false));
         };
         let builder = self.builder;
         let (size, step, even_end) =

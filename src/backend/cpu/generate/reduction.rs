@@ -183,13 +183,10 @@ impl<'a> Generator<'a> {
     /// `points` has as many for each of `totals`: one for each way that is in use.
     fn steps(&self, pass: &Pass, axes: &[usize], points: &[Point<'a>], totals: &mut Totals<'a>) {
         let Some((&axis, inner)) = axes.split_first() else {
-            for (points, ways) in points.chunks(points.len() / totals.len()).zip(totals) {
-                points
-                    .iter()
-                    .zip(ways)
-                    .for_each(|(point, way)| self.step_at(pass, point.clone(), way));
-            }
-            return;
+            let ways = points.len() / totals.len();
+            return self.builder.side_by_side(points.len(), |at| {
+                self.step_at(pass, points[at].clone(), &mut totals[at / ways][at % ways]);
+            });
         };
         let (size, step) = (self.nest.axes[axis].size, self.step(axis));
         let turn = |counter: Option<Value>, offset: usize, totals: &mut Totals<'a>| {

@@ -81,6 +81,7 @@ pub(super) struct Schedule {
     pub(super) weights: Vec<usize>,
     /// The estimated time on one core.
     cost_ns: usize,
+    /// Whether the target has AVX-512, with its masks and its 32 registers.
     has_masks: bool,
 }
 
@@ -320,6 +321,7 @@ impl Schedule {
         let mut wanted = match body {
             ..=16 => 4,
             17..=70 => 2,
+            71..=400 if self.has_masks => 2,
             _ => 1,
         };
         if has_chains {

@@ -14,6 +14,7 @@ use super::function::{
     Class, Condition, Extent, Function, Instruction, Label, Op, Origin, Parameter, Storage,
     Transfer, Type, Value,
 };
+use super::interleave::interleave;
 
 /// The workspace's first cache line holds the parameters.
 const PARAMETER_BYTES: usize = 64;
@@ -341,6 +342,27 @@ impl Builder {
             self.push(Instruction::new(Op::Assign, Type::ADDRESS, counter, &[next]));
             self.control(Op::Branch(Condition::Less, top), &[counter, end]);
         });
+    }
+
+    /// Builds `body` for each of `0..count`, mixing the instructions of each two. No two may touch
+    /// the same memory, unless both only read it.
+    pub(in crate::backend::cpu) fn side_by_side(&self, count: usize, mut body: impl FnMut(usize)) {
+        let length = || self.state.borrow().scopes.last().map_or(0, |scope| scope.code.len());
+        for first in (0..count).step_by(2) {
+            let start = length();
+            body(first);
+            if first + 1 == count {
+                return;
+            }
+            let middle = length();
+            body(first + 1);
+            let state = &mut *self.state.borrow_mut();
+            let depth = state.depth();
+            let code = &mut state.scopes[depth].code;
+            let both = code.split_off(start);
+            let (one, other) = both.split_at(middle - start);
+            interleave(code, one, other);
+        }
     }
 
     pub(in crate::backend::cpu) fn when_equal(&self, pair: [Value; 2], body: impl FnOnce()) {

@@ -15,6 +15,7 @@ mod coalesce;
 mod constants;
 mod executable;
 mod function;
+mod interleave;
 mod interpret;
 mod lanes;
 mod lifetimes;

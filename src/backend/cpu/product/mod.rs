@@ -4,6 +4,7 @@
 //! So have those of short integers. The `faer` crate does the wider and the complex types.
 
 mod blocked;
+mod deep;
 mod epilogue;
 mod integer;
 mod matrix;
@@ -120,6 +121,8 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
             integer::multiply(level, pool, if n >= m / 8 { given } else { flipped });
         } else if c.element != ElementType::F32 {
             wide::multiply(pool, if m >= n { given } else { flipped });
+        } else if deep::suits(given) {
+            deep::multiply(level, pool, given);
         } else if narrow::suits(level, narrow_first) {
             narrow::multiply(level, pool, narrow_first);
         } else {

@@ -1,5 +1,5 @@
-//! Ops on complex numbers. Those of two `f32`s are divided as `f64`s, so that nothing overflows
-//! or cancels early.
+//! Ops on complex numbers. Those of two `f32`s are multiplied and divided as `f64`s, whose products
+//! are exact, so that nothing overflows or cancels early.
 
 use super::convert::format_of;
 use super::{Number, float, functions};
@@ -29,6 +29,10 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) 
         Op::Unary(UnaryOp::Negate) => [-a, -b],
         Op::Binary(BinaryOp::Add) => [a + c, b + d],
         Op::Binary(BinaryOp::Subtract) => [a - c, b - d],
+        Op::Binary(BinaryOp::Multiply) if element == ElementType::C64 => {
+            let [[a, b], [c, d]] = [x, y].map(wide);
+            [a * c - b * d, a.madd(d, b * c)].map(own)
+        }
         Op::Binary(BinaryOp::Multiply) => [a * c - b * d, a * d + b * c],
         Op::Binary(BinaryOp::Divide) => divide(wide(x), wide(y)).map(own),
         Op::Unary(UnaryOp::Log) => [own(functions::log(magnitude(x))), functions::atan2(b, a)],
