@@ -155,7 +155,7 @@ def garch_gradient() -> Program:
 
         return lax.scan(day, jnp.float32(1), returns)[1].mean()
 
-    return jax.grad(loss), [np.float32([0.1, 0.1, 0.8]), normal(5000)]
+    return jax.grad(loss), [np.array([0.1, 0.1, 0.8], np.float32), normal(5000)]
 
 
 def mixture_fit() -> Program:

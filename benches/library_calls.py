@@ -216,7 +216,7 @@ def complex_product() -> Program:
 def fft_filter() -> Program:
     """A long filter over sixteen signals."""
     convolve = jax.scipy.signal.fftconvolve
-    return lambda x, k: convolve(x, k, axes=1), [normal(16, 10000), normal(16, 501, scale=0.05)]
+    return lambda x, k: convolve(x, k, axes=[1]), [normal(16, 10000), normal(16, 501, scale=0.05)]
 
 
 def least_squares() -> Program:

@@ -81,6 +81,10 @@ pub(in crate::backend::cpu) enum Parameter {
     EndColumn = 4,
 }
 
+impl Parameter {
+    pub(super) const COUNT: usize = 5;
+}
+
 /// How the numbers in memory become lanes. A stored lane must be in the range of its storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::backend::cpu) enum Storage {

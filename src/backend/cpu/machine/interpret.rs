@@ -11,7 +11,7 @@ use super::lifetimes::{lifetimes, loops};
 use crate::backend::cpu::isa::{Level, vectorized, with_isa};
 
 /// The word of the workspace, after the parameters, that holds its own address.
-const OWN_ADDRESS: usize = 3;
+const OWN_ADDRESS: usize = Parameter::COUNT;
 
 /// A value's bytes: at an offset in the workspace, the constants or the table of bases.
 #[derive(Clone, Copy, Default)]
