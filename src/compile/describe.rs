@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::kernel::{ExprKind, Fusion, Kernel};
+use super::kernel::{ExprKind, Fusion, Kernel, QuantisedWork};
 use super::plan::{Base, Place, Plan, Slot, Step};
+use crate::tensor::{Blocks, Orientation};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,6 +68,20 @@ impl fmt::Display for Kernel {
                 let operands = looped.operands.iter().map(|operand| operand.shape.to_string());
                 let operands = operands.collect::<Vec<_>>().join(", ");
                 write!(f, "{} ({operands}) -> ({})", looped.op.name(), shapes(&looped.results))
+            }
+            Self::Attention(attending) => {
+                let [rows, positions, depth, _] = attending.sizes();
+                write!(f, "attention of {rows} queries x {depth} over {positions} positions")
+            }
+            Self::Quantised(quantised) => {
+                let Blocks { quantisation, matrix: Orientation { rows, depth, .. } } =
+                    quantised.blocks;
+                let count = quantised.result.shape.dims()[0];
+                match quantised.work {
+                    QuantisedWork::Product => write!(f, "product {count} x {depth} x {rows} with")?,
+                    QuantisedWork::LookUp => write!(f, "look-up of {count} x {depth} in")?,
+                }
+                write!(f, " {quantisation} blocks, {}", quantised.weights.place)
             }
             Self::Op { op, operands, results } => {
                 write!(f, "{} ({}) -> ({})", op.name(), shapes(operands), shapes(results))

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::plan::{Place, Slot};
 use super::view::{Layout, View};
-use crate::ir::{self, BinaryOp, Graph, Op, Window};
-use crate::tensor::{ElementType, Literal, Shape};
+use crate::ir::{self, Attention, BinaryOp, Graph, Op, Window};
+use crate::tensor::{Blocks, ElementType, Literal, Shape};
 
 #[derive(Debug)]
 pub(crate) enum Kernel {
@@ -19,6 +19,9 @@ pub(crate) enum Kernel {
     Product(Box<Product>),
     Convolution(Box<Convolution>),
     Looped(Box<Looped>),
+    /// Only for the CPU, as is the next.
+    Attention(Box<Attending>),
+    Quantised(Box<Quantised>),
     /// Any other op, on dense tensors, of which some may be empty: sorts, transforms and
     /// factorisations, and the few that no nest can spell. A scatter's results are the very slots
     /// of its inputs.
@@ -44,6 +47,19 @@ impl Kernel {
                 convolution.result.shape.element_count().saturating_mul(convolution.depth())
             }
             Self::Looped(looped) => looped.work(),
+            Self::Attention(attending) => {
+                let [rows, positions, depth, width] = attending.sizes();
+                rows.saturating_mul(positions).saturating_mul(depth + width) / 2
+            }
+            Self::Quantised(quantised) => {
+                let count = quantised.result.shape.element_count();
+                match quantised.work {
+                    QuantisedWork::Product => {
+                        count.saturating_mul(quantised.blocks.matrix.depth) / 8
+                    }
+                    QuantisedWork::LookUp => count,
+                }
+            }
             // A body that has a loop may never end.
             Self::Op { op, .. } if op.computations().into_iter().any(has_loop) => usize::MAX,
             // The work of a general op can be quadratic in its sizes.
@@ -244,4 +260,40 @@ impl Convolution {
     pub(crate) fn depth(&self) -> usize {
         self.weights.layout.axes.iter().rev().skip(1).map(|axis| axis.size).product()
     }
+}
+
+/// See [`Attention`]. The rows' first `batch_rank` axes are those along which the keys or the
+/// values change.
+#[derive(Debug)]
+pub(crate) struct Attending {
+    pub scale: f32,
+    pub batch_rank: usize,
+    pub views: [View; 8],
+}
+
+impl Attending {
+    /// The number of rows and of positions, and the features of a key and of a value.
+    pub(crate) fn sizes(&self) -> [usize; 4] {
+        let last = |view: usize| self.views[view].layout.axes.last().map_or(0, |axis| axis.size);
+        let rows = self.views[Attention::FIRST].layout.count();
+        [rows, last(Attention::BIAS), last(Attention::KEY), last(Attention::VALUE)]
+    }
+}
+
+/// Work on a weight that is held in blocks. The result is a matrix of `f32`.
+#[derive(Clone, Debug)]
+pub(crate) struct Quantised {
+    pub work: QuantisedWork,
+    pub blocks: Blocks,
+    pub weights: Slot,
+    pub operand: Slot,
+    pub result: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum QuantisedWork {
+    /// Each row of the operand, which is `f32`, times each row of the weight.
+    Product,
+    /// The weight's row for each integer of the operand, which is clamped.
+    LookUp,
 }

@@ -6,6 +6,7 @@
 
 mod buffers;
 mod copier;
+mod dequantise;
 mod describe;
 pub(crate) mod kernel;
 mod lower;
@@ -17,38 +18,51 @@ mod sink;
 mod stored;
 pub(crate) mod verify;
 pub(crate) mod view;
+mod weights;
 pub(crate) mod windows;
 
-use crate::config::{Limits, Platform};
+use crate::config::{Config, Limits, Platform};
 use crate::error::Result;
 use crate::ir::Module;
+use crate::tensor::{Blocks, ElementType, Shape};
 use plan::Plan;
 pub use sink::LoopSink;
 pub(crate) use stored::with_stored_types;
+pub(crate) use weights::choose_blocks;
 
 /// Runs the portable passes. The result is still a module that prints as StableHLO.
 pub(crate) fn optimise(module: &Module, limits: &Limits) -> Result<Module> {
     let simplified = passes::simplify(&module.graph, limits)?;
-    Ok(Module {
-        name: module.name.clone(),
-        graph: passes::remove_dead_code(&simplified)?,
-        parameter_names: module.parameter_names.clone(),
-        aliases: module.aliases.clone(),
-        replicas: module.replicas,
-        partitions: module.partitions,
-    })
+    Ok(module.with_graph(passes::remove_dead_code(&simplified)?))
+}
+
+/// Rewrites that only the CPU's kernels gain from. `None` if they change nothing.
+fn for_cpu(module: &Module, limits: &Limits) -> Result<Option<Module>> {
+    let fused = passes::fuse_attention(&module.graph, limits)?;
+    let narrow = dequantise::dequantise_at_use(fused.as_ref().unwrap_or(&module.graph))?;
+    Ok(narrow.or(fused).map(|graph| module.with_graph(graph)))
 }
 
 /// Fuses an optimised module's ops into the kernels that suit a platform, and plans their memory.
-pub(crate) fn plan(module: &Module, platform: Platform) -> Result<Plan> {
-    let mut draft = lower::lower(module, platform)?;
+/// `blocks` says how the first arguments are held, if any is quantised.
+pub(crate) fn plan(module: &Module, config: &Config, blocks: &[Option<Blocks>]) -> Result<Plan> {
+    let is_cpu = config.backend == Platform::Cpu;
+    let rewritten = if is_cpu { for_cpu(module, &config.limits)? } else { None };
+    let module = rewritten.as_ref().unwrap_or(module);
+    let mut draft = lower::lower(module, config.backend, blocks)?;
     let arena_bytes = buffers::assign(&mut draft)?;
     let (graph, main) = (&module.graph, module.graph.main());
+    let mut arguments = graph.shapes(&main.parameters);
+    for (shape, blocks) in arguments.iter_mut().zip(blocks) {
+        if let Some(blocks) = blocks {
+            *shape = Shape::new(ElementType::U8, [blocks.size_bytes()]);
+        }
+    }
     let plan = Plan {
         cost_ns: plan::cost_ns(&draft.steps),
         steps: draft.steps,
         origins: draft.origins,
-        arguments: graph.shapes(&main.parameters),
+        arguments,
         results: graph.shapes(&main.results),
         aliases: module.aliases.clone(),
         constants: draft.constants,

@@ -6,13 +6,15 @@
 
 use std::ops::Range;
 
-use super::kernel::{ExprKind, Fusion, Kernel, Looped, Product, Values};
+use super::kernel::{
+    Attending, ExprKind, Fusion, Kernel, Looped, Product, Quantised, QuantisedWork, Values,
+};
 use super::nest::{Nest, TermKind};
 use super::plan::{Base, Place, Plan, Slot, Step};
 use super::view::{Layout, Shift, View};
 use crate::error::{Result, ensure, err};
-use crate::ir::Op;
-use crate::tensor::ElementType;
+use crate::ir::{Attention, Op};
+use crate::tensor::{ElementType, Orientation, Shape};
 
 pub(super) fn verify(plan: &Plan) -> Result<()> {
     let mut checker = Checker { plan, arena_bytes: plan.arena_bytes, touches: Vec::new() };
@@ -133,6 +135,8 @@ impl Checker<'_> {
                 self.slot(&convolution.result, Use::Write)
             }
             Kernel::Looped(looped) => self.looped(looped),
+            Kernel::Attention(attending) => self.attention(attending),
+            Kernel::Quantised(quantised) => self.quantised(quantised),
             // A scatter's results are its inputs.
             Kernel::Op { op: Op::Scatter { .. }, operands, results } => {
                 ensure!(operands.starts_with(results), Internal, "it is not in place");
@@ -181,6 +185,50 @@ impl Checker<'_> {
         self.view(lhs, Use::Read, false)?;
         self.view(rhs, Use::Read, false)?;
         self.view(result, Use::Write, false)
+    }
+
+    fn attention(&mut self, attending: &Attending) -> Result<()> {
+        use ElementType::{Bf16, Bool, F16, F32, I32};
+        let [_, positions, depth, width] = attending.sizes();
+        let floats = &[F32, F16, Bf16][..];
+        let expected: [(&[usize], &[ElementType]); 8] = [
+            (&[depth], floats),
+            (&[positions, depth], floats),
+            (&[positions, width], floats),
+            (&[positions], &[F32]),
+            (&[positions], &[Bool]),
+            (&[], &[I32]),
+            (&[], &[I32]),
+            (&[width], &[F32]),
+        ];
+        let rows = attending.views[Attention::FIRST].layout.dims();
+        for (at, (view, (inner, elements))) in attending.views.iter().zip(expected).enumerate() {
+            let agrees = view.layout.dims()[..] == [&rows[..], inner].concat()
+                && elements.contains(&view.element)
+                && view.shifts.is_empty();
+            ensure!(agrees, Internal, "its view {at} does not fit the others");
+            self.view(view, if at == Attention::RESULT { Use::Write } else { Use::Read }, false)?;
+        }
+        Ok(())
+    }
+
+    fn quantised(&mut self, quantised: &Quantised) -> Result<()> {
+        let Quantised { work, blocks, weights, operand, result } = quantised;
+        let Orientation { rows, depth, .. } = blocks.matrix;
+        let count = result.shape.dims()[0];
+        let element = operand.shape.element_type();
+        let (suits, operand_length, result_length) = match work {
+            QuantisedWork::Product => (element == ElementType::F32, depth, rows),
+            QuantisedWork::LookUp => (element.is_integer(), 1, depth),
+        };
+        let agrees = suits
+            && weights.shape.size_bytes() == blocks.size_bytes()
+            && operand.shape.element_count() == count * operand_length
+            && result.shape == Shape::new(ElementType::F32, [count, result_length]);
+        ensure!(agrees, Internal, "its tensors do not fit its blocks");
+        self.slot(weights, Use::Read)?;
+        self.slot(operand, Use::Read)?;
+        self.slot(result, Use::Write)
     }
 
     fn looped(&mut self, looped: &Looped) -> Result<()> {
@@ -298,7 +346,6 @@ fn has_distinct_positions(layout: &Layout) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::Shape;
 
     /// Ten `f32`s at a place.
     fn ten(base: Base, offset_bytes: usize) -> View {

@@ -151,6 +151,20 @@ pub(crate) struct Module {
     pub partitions: usize,
 }
 
+impl Module {
+    /// The same program, as another graph with the same parameters and results.
+    pub(crate) fn with_graph(&self, graph: Graph) -> Self {
+        Self {
+            name: self.name.clone(),
+            graph,
+            parameter_names: self.parameter_names.clone(),
+            aliases: self.aliases.clone(),
+            replicas: self.replicas,
+            partitions: self.partitions,
+        }
+    }
+}
+
 /// Appends ops to the innermost of a stack of open blocks.
 #[derive(Debug)]
 pub(crate) struct GraphBuilder {

@@ -3,6 +3,7 @@
 //! It is a compact core of StableHLO: shapes are static, calls are inlined, tuples are flattened
 //! and tokens are gone, because ops with effects simply keep their program order.
 
+mod attention;
 mod callee;
 pub(crate) mod eval;
 mod function;
@@ -13,6 +14,7 @@ pub(crate) mod lower;
 mod op;
 mod print;
 
+pub(crate) use attention::{Attention, Strided};
 pub use callee::CallAttribute;
 pub(crate) use callee::Callee;
 pub(crate) use function::*;

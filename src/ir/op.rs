@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BinaryOp, Callee, Direction, FftKind, Graph, Linalg, Special, UnaryOp};
+use super::{Attention, BinaryOp, Callee, Direction, FftKind, Graph, Linalg, Special, UnaryOp};
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
 /// A self-contained function of scalars: a reduction's body, or a comparator.
@@ -110,6 +110,9 @@ pub(crate) enum Op {
     /// Applied to each element, but too rare to be worth fusing.
     Special(Special),
 
+    /// Not StableHLO's: it is made just before lowering, and is neither printed nor evaluated.
+    Attention(Box<Attention>),
+
     /// Blocks: the condition and the body, each with one parameter per operand.
     While,
     /// The operand is an `i32` index; one block without parameters per branch.
@@ -175,6 +178,7 @@ impl Op {
             Self::Fft { .. } => "fft",
             Self::Linalg(op) => op.name(),
             Self::Special(op) => op.name(),
+            Self::Attention(_) => "attention",
             Self::While => "while",
             Self::Case => "case",
             Self::Outfeed { .. } => "outfeed",

@@ -4,11 +4,13 @@ use std::panic::Location;
 
 use rustc_hash::FxHashMap;
 
-use super::argument::Given;
+use super::argument::{Given, Input};
 use super::checkpoint::{self, Found};
 use super::matching::{Leftovers, Listing, Match, Offer, match_keys};
 use super::signature::Signature;
-use super::{Argument, ArgumentKey, Buffer, Checkpoint, Device, Executable, Parameter};
+use super::{
+    Argument, ArgumentKey, Buffer, Checkpoint, Device, Executable, Parameter, compilation,
+};
 use crate::error::{Error, Result, ensure, err};
 use crate::host::background::offload;
 use crate::tensor::{Shape, TensorEntry};
@@ -73,6 +75,23 @@ impl BoundArguments {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Binds the blocks of a tensor of the `stored` shape. The program is compiled for them, so
+    /// nothing may replace them.
+    fn set_blocks(
+        &mut self,
+        executable: &Executable,
+        index: usize,
+        blocks: &Buffer,
+        stored: &Shape,
+    ) -> Result<()> {
+        let signature = executable.signature();
+        let given = Given {
+            shape: stored.with_element(signature.parameters[index].element_type()),
+            input: Input::Device(signature.contents(executable.client(), index, blocks)?),
+        };
+        self.set(signature, index, Bound { given, is_inferred: false })
     }
 
     /// Whether any value has another element type than its parameter.
@@ -204,26 +223,42 @@ impl Executable {
         origin: &'static Location<'static>,
     ) -> Result<Self> {
         let this = self.clone();
-        let (found, leftovers) = offload(move || this.find(&checkpoints)).await?;
+        let (found, leftovers, blocks) = offload(move || {
+            let (found, leftovers) = this.find(&checkpoints)?;
+            let blocks = this.choose_blocks(&found)?;
+            Ok((found, leftovers, blocks))
+        })
+        .await?;
         // A tensor that several arguments take is read once.
         let mut loaded = FxHashMap::<_, Buffer>::default();
         let mut buffers = Vec::new();
         for (index, found) in found.into_iter().enumerate() {
-            let Some(Found { entry, is_inferred }) = found else { continue };
-            let identity = (entry.to_string(), entry.shape()?.element_type());
-            let buffer = match loaded.get(&identity) {
-                Some(buffer) => buffer.clone(),
-                None => device.clone().read_in(entry, origin).await?,
+            let Some(found) = found else { continue };
+            let entry = found.entry.clone();
+            let identity = (entry.to_string(), entry.shape()?.element_type(), blocks[index]);
+            let buffer = match (loaded.get(&identity), blocks[index]) {
+                (Some(buffer), _) => buffer.clone(),
+                (None, Some(blocks)) => {
+                    device.clone().read_in_blocks(entry, blocks, origin).await?
+                }
+                (None, None) => device.clone().read_in(entry, origin).await?,
             };
             loaded.insert(identity, buffer.clone());
-            buffers.push((index, buffer, is_inferred));
+            buffers.push((index, buffer, found));
         }
-        self.with_arguments(|arguments| {
+        let bound = self.with_arguments(|arguments| {
             arguments.leftovers.extend(leftovers);
-            buffers.iter().try_for_each(|(index, buffer, is_inferred)| {
-                arguments.set_buffer(&self, *index, buffer, *is_inferred)
+            buffers.iter().try_for_each(|(index, buffer, found)| match blocks[*index] {
+                Some(_) => arguments.set_blocks(&self, *index, buffer, found.entry.shape()?),
+                None => arguments.set_buffer(&self, *index, buffer, found.is_inferred),
             })
-        })
+        })?;
+        if blocks.iter().all(Option::is_none) {
+            return Ok(bound);
+        }
+        let form =
+            compilation::with_blocks(self.client().state(), &self.live()?.form, blocks).await?;
+        bound.with_form(form, self.traceback().clone())
     }
 
     /// The tensor of `checkpoints` that each argument takes, as [`load`](Self::load) would choose

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::matching::{Choice, Leftovers, Listing, Match, Offer, match_keys};
 use super::signature::{DROPPED_ARGUMENTS, Provision, Signature};
-use crate::error::{Result, ensure, err};
-use crate::tensor::{TensorEntry, TensorFile, can_narrow};
+use crate::error::{Error, Result, ensure, err};
+use crate::tensor::{Quantisation, TensorEntry, TensorFile, can_narrow};
 
 /// A [tensor file](TensorFile), and how its keys bind to a program's arguments. Nothing is read
 /// until [`Executable::load`](crate::Executable::load) or
@@ -30,6 +30,7 @@ pub struct Checkpoint {
     subtree: Option<String>,
     renamings: Vec<Renaming>,
     allows_narrowing: bool,
+    quantisation: Option<Quantisation>,
 }
 
 type Renaming = Arc<dyn Fn(&str) -> String + Send + Sync>;
@@ -38,7 +39,13 @@ impl Checkpoint {
     /// The file or folder at `path`.
     pub fn new(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref().to_owned();
-        Self { path, subtree: None, renamings: Vec::new(), allows_narrowing: false }
+        Self {
+            path,
+            subtree: None,
+            renamings: Vec::new(),
+            allows_narrowing: false,
+            quantisation: None,
+        }
     }
 
     /// Binds it to one argument alone, or to a part of one such as `state.params`. Its keys are
@@ -57,6 +64,14 @@ impl Checkpoint {
     /// and a value that is out of the type's range is an error.
     pub fn allow_narrowing(self) -> Self {
         Self { allows_narrowing: true, ..self }
+    }
+
+    /// Has [`Executable::load`](crate::Executable::load) hold its weights in blocks of small
+    /// integers, which makes results approximate. That is done for the large tensors that the program
+    /// uses only in matrix products and look-ups of rows, and only on the CPU.
+    /// [`Executable::quantisations`](crate::Executable::quantisations) tells which.
+    pub fn quantise(self, quantisation: Quantisation) -> Self {
+        Self { quantisation: Some(quantisation), ..self }
     }
 
     fn open(&self) -> Result<OpenCheckpoint<'_>> {
@@ -142,6 +157,7 @@ impl OpenCheckpoint<'_> {
 pub(super) struct Found {
     pub entry: TensorEntry,
     pub is_inferred: bool,
+    pub quantisation: Option<Quantisation>,
 }
 
 /// Reads the headers of `checkpoints`, and finds a tensor for each argument that has one.
@@ -177,7 +193,14 @@ pub(super) fn find(
 
     let mut found = vec![None; matches.len()];
     for (index, matched) in matches.iter().enumerate() {
-        let typed = |choice: &Choice| open[choice.listing].typed(choice.offer, signature, index);
+        let typed = |choice: &Choice| {
+            let checkpoint = &open[choice.listing];
+            Ok::<_, Error>(Found {
+                entry: checkpoint.typed(choice.offer, signature, index)?,
+                is_inferred: matches!(matched, Match::Inferred(_)),
+                quantisation: checkpoint.options.quantisation,
+            })
+        };
         match matched {
             _ if signature.parameters[index].is_ignored() => {}
             Match::Named(choices) => {
@@ -190,11 +213,10 @@ pub(super) fn find(
                         describe(second)
                     ));
                 }
-                let entry = choices.first().map(typed).transpose()?;
-                found[index] = entry.map(|entry| Found { entry, is_inferred: false });
+                found[index] = choices.first().map(typed).transpose()?;
             }
             Match::Inferred(choice) => match typed(choice) {
-                Ok(entry) => found[index] = Some(Found { entry, is_inferred: true }),
+                Ok(tensor) => found[index] = Some(tensor),
                 Err(error) => leftovers.explain(index, error.to_string()),
             },
             Match::Ambiguous | Match::None => {}

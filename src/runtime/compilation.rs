@@ -25,7 +25,7 @@ use crate::host::background::{DropElsewhere, offload, panic_message};
 use crate::ir::Module;
 use crate::pool;
 use crate::stablehlo::Source;
-use crate::tensor::{ElementType, Shape};
+use crate::tensor::{Blocks, ElementType, Shape};
 
 /// A stage of a compile, and the key of its result in a [`Compilation`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -277,8 +277,8 @@ impl Compilation {
             module = Arc::new(compile::with_stored_types(&module, types)?);
             signature = Arc::new(signature.with_element_types(types));
         }
-        let platform = state.backend.platform();
-        let plan = self.timed(Stage::Plan, || compile::plan(&module, platform).map(Arc::new))?;
+        let plan = || compile::plan(&module, &state.config, &key.options.blocks).map(Arc::new);
+        let plan = self.timed(Stage::Plan, plan)?;
         self.plan = Some(plan.clone());
         let code = self.timed(Stage::Code, || state.backend.compile(&plan))?;
         self.code_bytes = Some(code.size_bytes());
@@ -369,4 +369,22 @@ pub(super) fn specialise(state: &Arc<State>, form: &Form, mut shapes: Vec<Shape>
         }
     }
     start(state, key, compilation)
+}
+
+/// A program as it is for arguments that are held in these blocks, as well as any that already are.
+pub(super) async fn with_blocks(
+    state: &Arc<State>,
+    form: &Form,
+    mut blocks: Vec<Option<Blocks>>,
+) -> Result<Form> {
+    let mut key = form.key.clone();
+    blocks.iter_mut().zip(&key.options.blocks).for_each(|(new, old)| *new = old.or(*new));
+    key.options.blocks = blocks;
+    let Body::Compiled(compiled) = &form.body else { return Ok(Form { key, ..form.clone() }) };
+    let compilation = Compilation {
+        optimised: Some(compiled.parts.module.clone()),
+        signature: Some(form.signature.clone()),
+        ..Compilation::default()
+    };
+    start(state, key, compilation).wait().await
 }

@@ -191,10 +191,15 @@ impl Executable {
                     form.signature.check(index, &bound.given.shape)?;
                 }
             }
-            let host = HostParts { kept: live.kept.lock().clone(), ..HostParts::default() };
-            let specialised = Self::new(this.client().clone(), form, host, traceback);
-            Ok(Self { bindings: this.bindings, ..specialised })
+            this.with_form(form, traceback)
         }
+    }
+
+    /// A new executable with the same bindings, for another form of the same program.
+    pub(super) fn with_form(&self, form: Form, traceback: Traceback) -> Result<Self> {
+        let host = HostParts { kept: self.live()?.kept.lock().clone(), ..HostParts::default() };
+        let other = Self::new(self.client().clone(), form, host, traceback);
+        Ok(Self { bindings: self.bindings.clone(), ..other })
     }
 
     /// The client that compiled it.
@@ -263,6 +268,12 @@ impl Executable {
     /// Printing takes time in proportion to the program's constants.
     pub fn modules(&self) -> Result<Vec<String>> {
         Ok(vec![self.compiled()?.parts.module.to_string()])
+    }
+
+    /// The steps that it runs, a line for each, for people to read.
+    pub fn plan(&self) -> Result<String> {
+        let compiled = self.compiled()?;
+        Ok(compiled.plan().describe(&compiled.parts.code.host_steps()))
     }
 
     /// How many replicas it runs. With more than one, each has its own arguments and results.

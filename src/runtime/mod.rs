@@ -28,6 +28,7 @@ mod matching;
 mod meeting;
 mod profile;
 mod program;
+mod quantising;
 mod receiver;
 mod replica;
 mod setup;

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::channel::Functions;
 use crate::compile::LoopSink;
 use crate::ir::Module;
-use crate::tensor::{ElementType, Shape};
+use crate::tensor::{Blocks, ElementType, Shape};
 
 /// A program to compile, and the options of that compile. Nothing is read until then.
 ///
@@ -47,6 +47,8 @@ pub(super) struct Options {
     pub sink: Option<Arc<LoopSink>>,
     /// The element type that each argument is given in, if any is not its own.
     pub stored_types: Option<Vec<ElementType>>,
+    /// How each argument is held, or nothing if none is quantised.
+    pub blocks: Vec<Option<Blocks>>,
 }
 
 /// What a program brings along from the host. It belongs to the executable, never to the cache.
@@ -59,8 +61,13 @@ pub(crate) struct HostParts {
 
 impl Program {
     fn new(input: Input, name: &str) -> Self {
-        let options =
-            Options { entry: "main".into(), shapes: None, sink: None, stored_types: None };
+        let options = Options {
+            entry: "main".into(),
+            shapes: None,
+            sink: None,
+            stored_types: None,
+            blocks: Vec::new(),
+        };
         Self { input, name: name.into(), options, host: HostParts::default() }
     }
 

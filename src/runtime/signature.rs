@@ -314,7 +314,12 @@ impl Signature {
         Err(err!(InvalidArgument, "the program has no argument called `{name}`{nearest}"))
     }
 
-    fn contents(&self, client: &Client, index: usize, buffer: &Buffer) -> Result<Contents> {
+    pub(super) fn contents(
+        &self,
+        client: &Client,
+        index: usize,
+        buffer: &Buffer,
+    ) -> Result<Contents> {
         let at_label = |error: crate::Error| error.at(self.label(index));
         if buffer.device().client() != client {
             return Err(at_label(err!(InvalidArgument, "the buffer is another client's")));

@@ -13,6 +13,7 @@ mod format;
 pub(crate) mod fuzz;
 mod import;
 mod parse;
+mod scheme;
 mod signature;
 mod survey;
 mod syntax;

@@ -4,6 +4,7 @@
 //! definition, so that importing needs no lookups.
 
 use std::fmt;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -11,6 +12,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::Leaf;
 use super::attribute::{Attribute, Attributes};
+use super::scheme::Scheme;
 use crate::error::{Result, err};
 use crate::tensor::{ElementType, Literal, Shape};
 
@@ -58,6 +60,8 @@ pub(super) fn element_type(name: &str) -> Option<ElementType> {
 #[derive(Clone, Debug)]
 pub(super) enum Type {
     Tensor(Shape),
+    /// With the shape of its stored integers.
+    Quantised(Shape, Arc<Scheme>),
     /// A token is the empty tuple.
     Tuple(Vec<Type>),
     /// With its name.
@@ -77,7 +81,7 @@ impl Type {
     pub(super) fn tensors(&self) -> SmallVec<[&Shape; 2]> {
         let mut shapes = SmallVec::new();
         self.for_each_leaf(&mut |leaf| {
-            if let Self::Tensor(shape) = leaf {
+            if let Self::Tensor(shape) | Self::Quantised(shape, _) = leaf {
                 shapes.push(shape);
             }
         });

@@ -1,5 +1,6 @@
 //! Element types, shapes, host tensors and the files that hold them.
 
+mod blocks;
 mod element;
 mod files;
 mod literal;
@@ -7,6 +8,10 @@ pub(crate) mod path;
 mod shape;
 mod shared;
 
+pub use blocks::Quantisation;
+pub(crate) use blocks::{
+    BLOCK, Blocks, GROUP_BYTES, Orientation, SCALES_BYTES, greatest_size, nearest, reciprocal,
+};
 pub use element::{Element, ElementType};
 pub use files::{TensorEntry, TensorFile};
 pub(crate) use files::{argument_keys, can_narrow};

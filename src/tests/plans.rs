@@ -14,7 +14,7 @@ fn plan_of(text: &str) -> Plan {
     };
     let shapes: Vec<_> = source.arguments("main").unwrap().into_iter().map(shape).collect();
     let module = source.import("main", &shapes, &limits).unwrap();
-    plan(&optimise(&module, &limits).unwrap(), crate::config::Platform::Cpu).unwrap()
+    plan(&optimise(&module, &limits).unwrap(), &Config::default(), &[]).unwrap()
 }
 
 /// The steps from the top of the only loop to its end.

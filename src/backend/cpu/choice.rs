@@ -1,12 +1,13 @@
 //! Decides which kernels become generated code, and which have a routine that does them better.
 
+use super::attention::Attender;
 use super::context::Routine;
 use super::convolution::Convolving;
 use super::copy::Copying;
 use super::machine::Target;
 use super::product::Products;
 use super::reference::Reference;
-use super::{fft, linalg, sort};
+use super::{fft, linalg, quantised, sort};
 use crate::compile::kernel::{Kernel, Product};
 use crate::compile::plan::Slot;
 use crate::compile::view::View;
@@ -31,6 +32,8 @@ pub(super) fn routine_for(
             Box::new(Products::new(product, level))
         }
         Kernel::Convolution(convolution) => Box::new(Convolving::new(convolution, level, config)),
+        Kernel::Attention(attending) => Box::new(Attender::new(attending, level)),
+        Kernel::Quantised(kernel) => quantised::prepare(kernel, level),
         Kernel::Op { op, operands, results } => library(op, operands, results, target)?,
         _ => return Ok(None),
     }))

@@ -12,7 +12,7 @@ use super::generate::Bases;
 use super::generated::{Generated, Pace, Part};
 use super::isa::Level;
 use super::machine::Target;
-use super::product::{Matrix, Shareable, WithEpilogue, multiply_together};
+use super::product::{Matrix, Shareable, WithEpilogue};
 use super::scratch::Workspace;
 use crate::backend::{Code, Frame, Run};
 use crate::compile::plan::{Place, Plan, Step};
@@ -50,7 +50,7 @@ struct Share {
 struct Prepared {
     routine: Box<dyn Routine>,
     cost_ns: i64,
-    shareable: Option<Box<Shareable>>,
+    shareable: Option<Shareable>,
     /// Does the next step too.
     with_epilogue: Option<Box<WithEpilogue>>,
 }
@@ -69,12 +69,7 @@ impl CpuCode {
             let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
             let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
             let with_epilogue = WithEpilogue::new(plan, at, target)?.map(Box::new);
-            Ok(Some(Prepared {
-                routine,
-                cost_ns,
-                shareable: shareable.map(Box::new),
-                with_epilogue,
-            }))
+            Ok(Some(Prepared { routine, cost_ns, shareable, with_epilogue }))
         };
         let routines = plan.steps.iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
         let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
@@ -252,9 +247,7 @@ impl Run for CpuRun {
             let multiply = |task: &Arc<dyn Task>, members: &[Member<Share>]| {
                 self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
                 let matrices = members.iter().map(|member| member.work.matrices);
-                pool::on_behalf_of(task, || {
-                    multiply_together(code.target.level, &code.pool, matrices)
-                })
+                pool::on_behalf_of(task, || product.multiply_together(&code.pool, matrices))
             };
             let matrices = product.matrices(&context);
             let key = Key { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };

@@ -1,5 +1,6 @@
 //! The CPU back end.
 
+mod attention;
 mod batch;
 mod choice;
 mod code;
@@ -14,6 +15,7 @@ mod isa;
 mod linalg;
 mod machine;
 mod product;
+mod quantised;
 mod reference;
 mod scratch;
 mod sort;

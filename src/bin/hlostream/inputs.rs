@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use hlostream::{Checkpoint, Executable, Parameter, Shape, TensorEntry};
+use hlostream::{Checkpoint, Executable, Parameter, Quantisation, Shape, TensorEntry};
 
 use crate::replicas;
 
@@ -23,6 +23,9 @@ pub struct InputOptions {
     /// Round inputs to their arguments' types where those hold less, such as f64 to f32.
     #[arg(long)]
     narrow: bool,
+    /// Hold the weights among the inputs in blocks of 8 or 4 bits. Results become approximate.
+    #[arg(long, value_name = "int8|int4")]
+    quantise: Option<Quantisation>,
 }
 
 #[derive(Clone)]
@@ -84,6 +87,15 @@ impl InputOptions {
             checkpoint = checkpoint.rename(move |key| renaming.apply(key));
         }
         if self.narrow { checkpoint.allow_narrowing() } else { checkpoint }
+    }
+
+    /// The executable with all the inputs bound, if its weights are to be quantised.
+    pub async fn load_quantised(&self, executable: &Executable) -> Result<Option<Executable>> {
+        let Some(quantisation) = self.quantise else { return Ok(None) };
+        let checkpoints =
+            self.files.iter().map(|file| self.checkpoint(file).quantise(quantisation));
+        let device = executable.client().default_device();
+        Ok(Some(executable.load(&device, checkpoints).await?))
     }
 
     /// One input for each parameter, in order.

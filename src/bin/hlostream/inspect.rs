@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use hlostream::{Compilation, Executable, Stage};
+use hlostream::{Compilation, Executable};
 
 use crate::inputs;
 use crate::options::{ClientOptions, ProgramOptions};
@@ -21,15 +21,20 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
         }
         let replicas = executable.replicas()?;
         inputs.iter().try_for_each(|input| input.check(replicas))?;
+        executable = options.inputs.load_quantised(&executable).await?.unwrap_or(executable);
     }
 
     let out = &mut io::stdout();
     writeln!(out, "fingerprint: {}", executable.fingerprint())?;
     let parameters = executable.parameters().iter().enumerate();
-    let arguments = parameters.map(|(index, parameter)| match parameter.name() {
-        _ if parameter.is_ignored() => format!("arg{index}: ignored"),
-        Some(name) => format!("arg{index}: {parameter} {name}"),
-        None => format!("arg{index}: {parameter}"),
+    let quantisations = executable.quantisations()?;
+    let arguments = parameters.map(|(index, parameter)| {
+        let held = quantisations[index].map(|bits| format!(", held as {bits}")).unwrap_or_default();
+        match parameter.name() {
+            _ if parameter.is_ignored() => format!("arg{index}: ignored"),
+            Some(name) => format!("arg{index}: {parameter} {name}{held}"),
+            None => format!("arg{index}: {parameter}{held}"),
+        }
     });
     section(out, "arguments", arguments)?;
     if executable.is_symbolic() {
@@ -40,7 +45,7 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     write_memory(out, &executable)?;
     let timings = compilation.timings().iter();
     section(out, "compile time", timings.map(|(stage, time)| format!("{stage:?}: {time:.1?}")))?;
-    Ok(section(out, "plan", compilation.result(Stage::Plan).unwrap_or_default().lines())?)
+    Ok(section(out, "plan", executable.plan()?.lines())?)
 }
 
 fn write_interface(out: &mut impl Write, executable: &Executable) -> Result<()> {

@@ -35,6 +35,9 @@ impl Job {
         let (devices, replicas) = (executable.addressable_devices()?, executable.replicas()?);
         inputs.iter().try_for_each(|input| input.check(replicas))?;
         let mut arguments = Vec::new();
+        if let Some(executable) = options.inputs.load_quantised(&executable).await? {
+            return Ok(Self { executable, arguments, compile_time });
+        }
         for input in &inputs {
             let argument = load(input, &devices, replicas).await;
             arguments.push(argument.with_context(|| input.label.clone())?);

@@ -88,6 +88,15 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
             }
             visit_slots(&mut [], &mut looped.results, visitor);
         }
+        Kernel::Attention(attending) => {
+            let [operands @ .., result] = &mut attending.views;
+            operands.iter_mut().for_each(|view| visit_view(view, READ, visitor));
+            visit_view(result, WRITE, visitor);
+        }
+        Kernel::Quantised(quantised) => {
+            visitor(&mut quantised.operand.place, READ);
+            visitor(&mut quantised.result.place, WRITE);
+        }
         Kernel::Op { operands, results, .. } => visit_slots(operands, results, visitor),
     }
 }

@@ -5,6 +5,7 @@
 //! a value gets memory only when some kernel needs it there. Every kernel writes a fresh buffer,
 //! and an update first copies its operand; the buffer plan removes the copies that it can.
 
+mod attention;
 mod collective;
 mod control;
 mod draft;
@@ -12,6 +13,7 @@ mod fusion;
 mod looped;
 mod movement;
 mod product;
+mod quantised;
 mod reduction;
 mod tensor;
 
@@ -28,12 +30,17 @@ use crate::config::Platform;
 use crate::error::Result;
 use crate::ir::{Block, Graph, Module, Node, NodeId, Op, ValueId};
 use crate::pool;
-use crate::tensor::ElementType;
+use crate::tensor::{Blocks, ElementType};
 
 /// `module` must have been through dead-code removal, which numbers its nodes in program order.
-pub(super) fn lower(module: &Module, platform: Platform) -> Result<Draft> {
+pub(super) fn lower(
+    module: &Module,
+    platform: Platform,
+    blocks: &[Option<Blocks>],
+) -> Result<Draft> {
     let (graph, main) = (&module.graph, module.graph.main());
     let mut lowerer = Lowerer::new(graph, platform);
+    lowerer.held = quantised::held_values(module, blocks)?;
     let results: Vec<Slot> = (0..)
         .zip(graph.shapes(&main.results))
         .map(|(index, shape)| lowerer.draft.result(index, shape))
@@ -61,6 +68,7 @@ struct Uses {
 struct Lowerer<'a> {
     graph: &'a Graph,
     platform: Platform,
+    held: quantised::Held,
     draft: Draft,
     fusions: fusion::Fusions,
     uses: Vec<Uses>,
@@ -97,6 +105,7 @@ impl<'a> Lowerer<'a> {
         Self {
             graph,
             platform,
+            held: quantised::Held::default(),
             draft: Draft::default(),
             fusions: fusion::Fusions::default(),
             uses,
@@ -160,6 +169,9 @@ impl<'a> Lowerer<'a> {
         pool::check()?;
         let node = self.graph.node(id);
         self.draft.origin = node.origin.clone();
+        if !self.held.is_empty() && self.on_blocks(node) {
+            return Ok(());
+        }
         match &node.op {
             Op::While => self.while_loop(node)?,
             Op::Case => self.case(node)?,
@@ -224,6 +236,7 @@ impl<'a> Lowerer<'a> {
             Op::Gather { indexing, .. } => self.gather(node, indexing),
             Op::Dot { axes, .. } => self.dot(node, axes),
             Op::Convolution(spec) => self.convolution(node, spec),
+            Op::Attention(attention) => Some(self.attention(node, attention)),
             Op::Collective { kind, groups } => Some(self.collective(node, kind, groups)?),
             Op::CollectivePermute { sources } => Some(self.permute(node, sources)),
             _ => self.rearrange(node),

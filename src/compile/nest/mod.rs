@@ -177,7 +177,10 @@ impl Nest {
             Kernel::Copy { from, to } => nest.copy(from, to),
             Kernel::Product(product) => nest.product(product),
             Kernel::Looped(looped) => nest.looped(looped),
-            Kernel::Convolution(_) | Kernel::Op { .. } => return None,
+            Kernel::Convolution(_)
+            | Kernel::Attention(_)
+            | Kernel::Quantised(_)
+            | Kernel::Op { .. } => return None,
         }
         Some(nest.simplified())
     }

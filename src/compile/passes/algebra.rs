@@ -50,7 +50,7 @@ impl Emitter {
     }
 
     /// The operand of the broadcast that made `value`, and the axes that it became.
-    fn broadcast_source(&self, value: ValueId) -> Option<(ValueId, Dims)> {
+    pub(super) fn broadcast_source(&self, value: ValueId) -> Option<(ValueId, Dims)> {
         match self.producer(value)? {
             (Op::Broadcast { axes, .. }, &[source]) => Some((source, axes.clone())),
             _ => None,

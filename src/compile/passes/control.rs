@@ -1,9 +1,14 @@
 //! Walks a graph into an [`Emitter`], simplifying its loops and branches on the way.
 
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::attention::{Found, find_all};
 use super::emitter::Emitter;
+use super::remove_dead_code;
 use crate::config::Limits;
 use crate::error::Result;
-use crate::ir::{BinaryOp, Block, Direction, Graph, Node, Op, ValueId, Values};
+use crate::ir::{BinaryOp, Block, Direction, Graph, Node, NodeId, Op, ValueId, Values};
 
 /// Short elementwise loops, such as the rounds of a random number generator, are unrolled so that
 /// they fuse into one kernel.
@@ -12,8 +17,25 @@ const MOST_UNROLLED_OPS: usize = 1024;
 
 /// Folds constants, applies the rewrite rules, shares equal ops and moves ops out of loops.
 pub(in crate::compile) fn simplify(graph: &Graph, limits: &Limits) -> Result<Graph> {
+    rebuild(graph, limits, FxHashMap::default())
+}
+
+/// Makes one op of each attention in a simplified graph. `None` if it has none.
+pub(in crate::compile) fn fuse_attention(graph: &Graph, limits: &Limits) -> Result<Option<Graph>> {
+    let attentions = find_all(graph);
+    if attentions.is_empty() {
+        return Ok(None);
+    }
+    remove_dead_code(&rebuild(graph, limits, attentions)?).map(Some)
+}
+
+fn rebuild<'a>(
+    graph: &'a Graph,
+    limits: &Limits,
+    attentions: FxHashMap<NodeId, Found<'a>>,
+) -> Result<Graph> {
     let renamed = vec![None; graph.value_count()];
-    let mut walker = Walker { graph, emitter: Emitter::new(limits), renamed };
+    let mut walker = Walker { graph, emitter: Emitter::new(limits), renamed, attentions };
     let parameters = walker.parameters(&graph.main().parameters);
     let results = walker.inline(graph.main(), &parameters)?;
     Ok(walker.emitter.builder.finish(results.into_vec()))
@@ -23,6 +45,7 @@ struct Walker<'a> {
     graph: &'a Graph,
     emitter: Emitter,
     renamed: Vec<Option<ValueId>>,
+    attentions: FxHashMap<NodeId, Found<'a>>,
 }
 
 impl Walker<'_> {
@@ -53,11 +76,20 @@ impl Walker<'_> {
             let results = match node.op {
                 Op::While => self.while_loop(node, operands)?,
                 Op::Case => self.case(node, operands[0])?,
-                _ => self.emitter.emit(node.op.clone(), &operands)?,
+                _ => match self.attention(id)? {
+                    Some(result) => smallvec![result],
+                    None => self.emitter.emit(node.op.clone(), &operands)?,
+                },
             };
             self.bind(&node.results, &results);
         }
         Ok(self.rename(&block.results))
+    }
+
+    fn attention(&mut self, last: NodeId) -> Result<Option<ValueId>> {
+        let Some(found) = self.attentions.get(&last) else { return Ok(None) };
+        let rename = |value: ValueId| self.renamed[value.index()].expect("defined before use");
+        self.emitter.attention(self.graph, found, rename)
     }
 
     fn case(&mut self, node: &Node, index: ValueId) -> Result<Values> {

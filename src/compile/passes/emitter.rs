@@ -217,7 +217,10 @@ impl Emitter {
         // A broadcast costs less than its constant would, and a window may dwarf its operand.
         let stays = matches!(
             node.op,
-            Op::Broadcast { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. }
+            Op::Broadcast { .. }
+                | Op::ReduceWindow { .. }
+                | Op::SelectAndScatter { .. }
+                | Op::Attention(_)
         );
         let small = |&value: &ValueId| self.is_small(self.shape(value));
         if stays || node.operands.is_empty() || !results.iter().all(small) {

@@ -4,6 +4,7 @@
 //! rewrite changes which results are NaN or infinite, except that a wider total may not overflow.
 
 mod algebra;
+mod attention;
 mod control;
 mod dead_code;
 mod emitter;
@@ -16,5 +17,5 @@ mod tallies;
 mod totals;
 
 pub(super) use algebra::inverse;
-pub(super) use control::simplify;
+pub(super) use control::{fuse_attention, simplify};
 pub(super) use dead_code::remove_dead_code;

@@ -89,6 +89,8 @@ fn results(graph: &Graph, op: &Op, operands: &[&Shape], blocks: &[Block]) -> Res
         }
         Op::Sort { axis, less } => return reduction::sort(operands, *axis, less),
         Op::TopK { k } => return reduction::top_k(only()?, *k),
+        // The plan's verifier checks its views.
+        Op::Attention(attention) => Shape::new(ElementType::F32, &attention.dims),
 
         Op::While => return control::while_loop(graph, operands, blocks),
         Op::Case => return control::case(graph, only()?, blocks),

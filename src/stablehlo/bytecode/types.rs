@@ -1,21 +1,26 @@
 //! Types, in the encodings of VHLO and of the builtin dialect, which Shardy's ops use.
 
+use std::sync::Arc;
+
 use smol_str::{SmolStr, format_smolstr};
 
 use super::Reader;
 use super::container::Dialect;
 use super::cursor::Cursor;
 use crate::error::{Result, ensure};
+use crate::stablehlo::scheme::Scheme;
 use crate::stablehlo::syntax::{SYMBOLIC, Type, Types, element_type};
 use crate::tensor::{Dims, ElementType, Shape};
 
 /// What MLIR stores for a `?`.
 const DYNAMIC_SIZE: i64 = i64::MIN;
+const QUANTISED: &str = "!quant.uniform";
 
 /// An entry of the type table, which holds more than the types of values.
 #[derive(Clone)]
 pub(super) enum AnyType {
     Element(ElementType),
+    Quantised(Arc<Scheme>),
     Value(Type),
     /// With its results.
     Function(Types),
@@ -32,6 +37,9 @@ enum Encoding {
     EncodedTensor,
     Token,
     Tuple,
+    Quantised {
+        by_axis: bool,
+    },
 }
 
 fn vhlo_encoding(code: u64) -> Option<Encoding> {
@@ -43,6 +51,8 @@ fn vhlo_encoding(code: u64) -> Option<Encoding> {
         22 => return Some(Encoding::Token),
         // A future is, like a tuple, the values that it will give.
         23 | 42 => return Some(Encoding::Tuple),
+        24 => return Some(Encoding::Quantised { by_axis: false }),
+        30 => return Some(Encoding::Quantised { by_axis: true }),
         0 => "i1",
         2 => "bf16",
         3 => "f16",
@@ -61,7 +71,6 @@ fn vhlo_encoding(code: u64) -> Option<Encoding> {
         17 => "ui16",
         18 => "ui32",
         19 => "ui64",
-        24 | 30 => "!quant.uniform",
         25 => "tensor<*>",
         26 => "!shape.witness",
         27 => "f8E4M3FNUZ",
@@ -117,6 +126,7 @@ impl AnyType {
             Self::Element(element) => SmolStr::new_static(element.name()),
             Self::Value(Type::Unsupported(name)) => name.clone(),
             Self::Value(_) => SmolStr::new_static("tensor or tuple as an element"),
+            Self::Quantised(_) => SmolStr::new_static(QUANTISED),
             Self::Function(_) => SmolStr::new_static("function"),
         }
     }
@@ -168,7 +178,40 @@ impl<'b> Reader<'b> {
             Some(Encoding::EncodedTensor) => data.index().and_then(|_| self.tensor_type(data)),
             Some(Encoding::Token) => Ok(AnyType::Value(Type::Tuple(Vec::new()))),
             Some(Encoding::Tuple) => self.tuple_type(data),
+            Some(Encoding::Quantised { by_axis }) => self.quantised_type(data, by_axis),
         }
+    }
+
+    fn quantised_type(&mut self, data: &mut Cursor, by_axis: bool) -> Result<AnyType> {
+        let is_signed = data.unsigned()? & 1 == 1;
+        let (AnyType::Element(stored), AnyType::Element(expressed)) =
+            (self.any_type(data)?, self.any_type(data)?)
+        else {
+            return Ok(AnyType::named(QUANTISED));
+        };
+        let storage = Scheme::storage(is_signed, stored.bits()).filter(|_| stored.is_integer());
+        let Some((storage, _)) = storage else { return Ok(AnyType::named(QUANTISED)) };
+        let scale = |data: &mut Cursor| Ok(f64::from_bits(data.signed()? as u64));
+        let (axis, range, scales, zero_points);
+        if by_axis {
+            axis = Some(data.index()?);
+            range = [data.signed()?, data.signed()?];
+            scales = data.list(scale)?;
+            zero_points = data.list(Cursor::signed)?;
+        } else {
+            axis = None;
+            scales = vec![scale(data)?];
+            zero_points = vec![data.signed()?];
+            range = [data.signed()?, data.signed()?];
+        }
+        Ok(AnyType::Quantised(Arc::new(Scheme {
+            storage,
+            expressed,
+            axis,
+            scales,
+            zero_points,
+            range,
+        })))
     }
 
     fn complex_type(&mut self, data: &mut Cursor) -> Result<AnyType> {
@@ -194,6 +237,7 @@ impl<'b> Reader<'b> {
         let dims = self.dimensions(data)?;
         let shape = match self.any_type(data)? {
             AnyType::Element(element) => Shape::new(element, dims),
+            AnyType::Quantised(scheme) => return scheme.of_tensor(dims).map(AnyType::Value),
             other => return Ok(AnyType::Value(Type::Unsupported(other.name()))),
         };
         if !shape.dims().contains(&SYMBOLIC) {

@@ -186,7 +186,9 @@ fn leaves(tree: Table) -> Option<Vec<Leaf>> {
 }
 
 fn integer_constant(value: usize, declared: Type) -> Result<Operation> {
-    let Type::Tensor(shape) = &declared else { return Err(corrupt()) };
+    let (Type::Tensor(shape) | Type::Quantised(shape, _)) = &declared else {
+        return Err(corrupt());
+    };
     if shape.rank() > 0 || !shape.element_type().is_integer() {
         return Err(corrupt());
     }

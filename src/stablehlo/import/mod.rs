@@ -17,6 +17,7 @@ mod linalg;
 mod normalisation;
 mod partition;
 mod product;
+mod quantised;
 mod random;
 mod reduction;
 mod rules;
@@ -26,11 +27,14 @@ mod sparse;
 pub(super) use partition::Devices;
 pub(super) use rules::is_known;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::Source;
 use super::configuration::Configurations;
+use super::scheme::Scheme;
 use super::survey::Needs;
 use super::syntax::{Function, Operation, Pattern, Position, Region, SYMBOLIC, Slot, Type};
 use crate::config::Limits;
@@ -52,6 +56,7 @@ pub(super) fn import(
         devices,
         scope: Scope::new(source),
         frame: Vec::new(),
+        schemes: FxHashMap::default(),
         current: (SmolStr::new_static("func"), entry.position),
         whole_arrays: needs.manual,
         computation_ops: 0,
@@ -71,6 +76,8 @@ struct Importer<'s> {
     scope: Scope,
     /// The value in each slot of the function that is being inlined.
     frame: Vec<Values>,
+    /// Those of its slots that are quantised.
+    schemes: FxHashMap<Slot, Arc<Scheme>>,
     /// The innermost op that has begun and not finished, which is the one at fault on an error.
     current: (SmolStr, Position),
     /// Whether every partition is computing the same thing, outside any manual computation.
@@ -139,8 +146,10 @@ impl<'s> Importer<'s> {
 
     fn function(&mut self, function: &Function, arguments: &[ValueId]) -> Result<Values> {
         let caller = std::mem::replace(&mut self.frame, vec![Values::new(); function.slot_count]);
+        let schemes = std::mem::take(&mut self.schemes);
         let results = self.region(&function.body, arguments)?;
         self.frame = caller;
+        self.schemes = schemes;
         self.check_returned(function, &results).map(|()| results)
     }
 
@@ -164,7 +173,8 @@ impl<'s> Importer<'s> {
     fn operation(&mut self, op: &Operation) -> Result<()> {
         self.enter((op.name.clone(), op.position));
         let operands = self.read(&op.operands);
-        let results = rules::apply(self, op, &operands)?;
+        let apply = if quantised::concerns(self, op) { quantised::apply } else { rules::apply };
+        let results = apply(self, op, &operands)?;
         self.bind("result", op.first_result, op.results.iter(), &results)?;
         self.check_expansion()
     }
@@ -197,10 +207,14 @@ impl<'s> Importer<'s> {
         mut values: &[ValueId],
     ) -> Result<()> {
         self.check_types(what, types.clone(), values)?;
-        for (slot, declared) in self.frame[first..].iter_mut().zip(types) {
+        for (slot, declared) in (first..).zip(types) {
             let own;
             (own, values) = values.split_at(declared.tensors().len());
-            *slot = Values::from_slice(own);
+            self.frame[slot] = Values::from_slice(own);
+            match declared {
+                Type::Quantised(_, scheme) => self.schemes.insert(slot, scheme.clone()),
+                _ => self.schemes.remove(&slot),
+            };
         }
         Ok(())
     }
@@ -247,7 +261,7 @@ fn regions<const N: usize>(op: &Operation) -> Result<&[Region; N]> {
 /// The declared shape of an op's last result, which may be symbolic.
 fn declared(op: &Operation) -> Result<&Shape> {
     match op.results.last() {
-        Some(Type::Tensor(shape)) => Ok(shape),
+        Some(Type::Tensor(shape) | Type::Quantised(shape, _)) => Ok(shape),
         _ => Err(err!(InvalidProgram, "expected a tensor as result")),
     }
 }

@@ -108,6 +108,9 @@ fn stablehlo_rule(name: &str) -> Option<Rule> {
         | "create_token"
         | "after_all"
         | "optimization_barrier"
+        // Their types say all that they do.
+        | "uniform_quantize"
+        | "uniform_dequantize"
         | "async_done"
         | "sdy.sharding_constraint"
         | "sdy.reshard"

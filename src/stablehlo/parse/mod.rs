@@ -5,6 +5,7 @@ mod attributes;
 mod lexer;
 mod operations;
 mod pretty;
+mod quantised;
 mod sharding;
 mod sizes;
 mod tensors;

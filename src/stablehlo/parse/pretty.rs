@@ -253,6 +253,9 @@ impl<'t> Parser<'t> {
     fn add_applied_region(&mut self, op: &mut Operation, name: &str) -> Result<()> {
         let scalar = match &op.results[..] {
             [Type::Tensor(shape)] => Type::Tensor(Shape::scalar(shape.element_type())),
+            [Type::Quantised(shape, scheme)] => {
+                Type::Quantised(Shape::scalar(shape.element_type()), scheme.clone())
+            }
             [other] => other.clone(),
             _ => {
                 return Err(self

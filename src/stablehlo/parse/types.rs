@@ -1,5 +1,7 @@
 //! Types. One that hlostream lacks is kept by name, so that all of them can be listed together.
 
+use std::sync::Arc;
+
 use super::Parser;
 use crate::error::{Result, err};
 use crate::stablehlo::attribute::Attributes;
@@ -44,12 +46,19 @@ impl Parser<'_> {
     fn tensor_type(&mut self) -> Result<Type> {
         let (start, ranked) = (self.lexer.offset, !self.lexer.eat("*x"));
         let dims = self.dimensions()?;
-        let name = self.type_name()?;
-        let parsed = match element_type(name) {
-            _ if !ranked => Type::Unsupported("tensor<*>".into()),
-            Some(element) => Type::Tensor(Shape::new(element, dims)),
-            None => Type::Unsupported(name.into()),
+        let parsed = match self.scheme()? {
+            Some(scheme) => {
+                let parsed = Arc::new(scheme).of_tensor(dims);
+                parsed.map_err(|error| self.lexer.place(start, error))?
+            }
+            None => {
+                let name = self.type_name()?;
+                let tensor =
+                    element_type(name).map(|element| Type::Tensor(Shape::new(element, dims)));
+                tensor.unwrap_or_else(|| Type::Unsupported(name.into()))
+            }
         };
+        let parsed = if ranked { parsed } else { Type::Unsupported("tensor<*>".into()) };
         if self.lexer.eat(",") {
             self.attribute()?;
         }

@@ -132,7 +132,39 @@ impl TensorEntry {
             let wide = Literal::build(wide.shape.clone(), |bytes| self.fill(&wide, bytes))?;
             return narrowing::narrow(&wide, shape.element_type(), destination);
         }
-        let mut decode = |reader: &mut dyn Read| layout.decode(reader, destination);
+        self.with_reader(|reader| layout.decode(reader, destination))
+    }
+
+    /// Shows `visit` the tensor's bytes in order, so many at a time. Only that much is in memory at
+    /// once, unless the tensor must be rearranged or narrowed.
+    pub(crate) fn read_in_pieces(
+        &self,
+        piece_bytes: usize,
+        visit: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let layout = self.layout()?;
+        if layout.column_major || layout.narrowed_from.is_some() {
+            let whole = self.read()?;
+            let visited = whole.as_bytes().chunks(piece_bytes).try_for_each(visit);
+            return visited.map_err(|error| self.placed(error));
+        }
+        let size_bytes = layout.shape.size_bytes();
+        let mut piece = vec![0; piece_bytes.min(size_bytes)];
+        let mut visited = Ok(());
+        let read = self.with_reader(|reader| {
+            for start in (0..size_bytes).step_by(piece_bytes) {
+                let piece = &mut piece[..piece_bytes.min(size_bytes - start)];
+                layout.decode(reader, piece)?;
+                if visited.is_ok() {
+                    visited = visit(piece);
+                }
+            }
+            Ok(())
+        });
+        read.and(visited).map_err(|error| self.placed(error))
+    }
+
+    fn with_reader(&self, mut decode: impl FnMut(&mut dyn Read) -> io::Result<()>) -> Result<()> {
         match &self.source {
             Source::File { file, offset } => {
                 let mut file = file.lock();

@@ -16,7 +16,7 @@ mod wide;
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use epilogue::WithEpilogue;
 pub(super) use matrix::Matrix;
-pub(super) use shared::{Shareable, multiply_together};
+pub(super) use shared::Shareable;
 
 use super::context::{Context, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;

@@ -3,12 +3,13 @@
 use super::{Matrix, Products, multiply};
 use crate::backend::cpu::context::{Context, Scratch, split};
 use crate::backend::cpu::isa::Level;
-use crate::compile::kernel::Kernel;
+use crate::backend::cpu::quantised::BlockProduct;
+use crate::compile::kernel::{Kernel, Product, QuantisedWork};
 use crate::compile::plan::Base;
 use crate::compile::view::View;
 use crate::error::Result;
 use crate::pool::Pool;
-use crate::tensor::ElementType;
+use crate::tensor::{ElementType, Orientation};
 
 /// Smaller weights stay in the cache, and meeting would cost more than it saves.
 const LEAST_WEIGHTS: usize = 64 << 10;
@@ -19,21 +20,34 @@ const MOST_OWN_ROWS: usize = 8;
 const MOST_SHARED_ROWS: usize = 128;
 
 /// A product of a few rows with a large matrix that an execution cannot change.
-pub(in crate::backend::cpu) struct Shareable {
-    products: Products,
-    weights_on_left: bool,
+pub(in crate::backend::cpu) enum Shareable {
+    Floats { products: Box<Products>, weights_on_left: bool },
+    Blocks(Box<BlockProduct>),
 }
 
 impl Shareable {
     pub(in crate::backend::cpu) fn new(kernel: &Kernel, level: Level) -> Option<Self> {
-        let Kernel::Product(product) = kernel else { return None };
+        match kernel {
+            Kernel::Product(product) => Self::of_floats(product, level),
+            Kernel::Quantised(kernel) if kernel.work == QuantisedWork::Product => {
+                let Orientation { rows, depth, .. } = kernel.blocks.matrix;
+                let is_narrow =
+                    kernel.result.shape.dims()[0] <= MOST_OWN_ROWS && rows * depth >= LEAST_WEIGHTS;
+                is_narrow.then(|| Self::Blocks(Box::new(BlockProduct::new(kernel, level))))
+            }
+            _ => None,
+        }
+    }
+
+    fn of_floats(product: &Product, level: Level) -> Option<Self> {
         let [count, m, k, n] = product.sizes();
         let weights_on_left = m > n;
         let weights: &View = if weights_on_left { &product.lhs } else { &product.rhs };
         let is_fixed = matches!(weights.place.base, Base::Argument(_) | Base::Constant(_));
         let is_narrow = count == 1 && m.min(n) <= MOST_OWN_ROWS && k * m.max(n) >= LEAST_WEIGHTS;
-        (is_fixed && is_narrow && product.result.element == ElementType::F32)
-            .then(|| Self { products: Products::new(product, level), weights_on_left })
+        (is_fixed && is_narrow && product.result.element == ElementType::F32).then(|| {
+            Self::Floats { products: Box::new(Products::new(product, level)), weights_on_left }
+        })
     }
 
     /// The rows, the weights and the result.
@@ -41,22 +55,41 @@ impl Shareable {
     /// # Safety
     /// As for [`crate::backend::cpu::context::Routine::run`].
     pub(in crate::backend::cpu) unsafe fn matrices(&self, context: &Context) -> [Matrix; 3] {
-        // SAFETY: the caller's promise.
-        let [a, b, c] = self.products.member(unsafe { self.products.origins(context) }, 0);
-        if self.weights_on_left { [b, a, c].map(Matrix::transposed) } else { [a, b, c] }
+        match self {
+            Self::Blocks(product) => product.matrices(context),
+            Self::Floats { products, weights_on_left } => {
+                // SAFETY: the frame is this kernel's.
+                let [a, b, c] = products.member(unsafe { products.origins(context) }, 0);
+                if *weights_on_left { [b, a, c].map(Matrix::transposed) } else { [a, b, c] }
+            }
+        }
+    }
+
+    /// Does some executions' products as one.
+    ///
+    /// # Safety
+    /// The members must be from [`Self::matrices`], with the same weights, and valid.
+    pub(in crate::backend::cpu) unsafe fn multiply_together(
+        &self,
+        pool: &Pool,
+        members: impl Iterator<Item = [Matrix; 3]>,
+    ) -> Result<()> {
+        let members: smallvec::SmallVec<[_; 16]> = members.collect();
+        // SAFETY: both ask no more than that.
+        unsafe {
+            match self {
+                Self::Blocks(product) => product.multiply(pool, &members),
+                Self::Floats { products, .. } => multiply_stacked(products.level, pool, &members),
+            }
+        }
     }
 }
 
-/// Does some executions' products as one, by stacking their rows if there is memory for that.
+/// Stacks the members' rows, if there is memory for that.
 ///
 /// # Safety
-/// The matrices must be from one [`Shareable`], with the same weights, and valid.
-pub(in crate::backend::cpu) unsafe fn multiply_together(
-    level: Level,
-    pool: &Pool,
-    members: impl Iterator<Item = [Matrix; 3]>,
-) -> Result<()> {
-    let members: smallvec::SmallVec<[_; 16]> = members.collect();
+/// As for [`Shareable::multiply_together`].
+unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[Matrix; 3]]) -> Result<()> {
     let (weights, [m, k]) = (members[0][1], members[0][0].dims);
     let n = weights.dims[1];
     for some in members.chunks(MOST_SHARED_ROWS / m) {

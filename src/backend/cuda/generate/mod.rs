@@ -127,6 +127,7 @@ impl Generator {
             Kernel::Product(product) => self.product(product),
             Kernel::Convolution(convolution) => self.convolution(convolution),
             Kernel::Looped(looped) => self.looped(looped)?,
+            Kernel::Attention(_) | Kernel::Quantised(_) => return None,
             Kernel::Op { op, operands, results } => self.op(op, operands, results)?,
         }
         Some(())

@@ -1,0 +1,228 @@
+//! The innermost kernel: a few rows times the 32 rows of one panel of the weights.
+
+use std::ops::Range;
+
+use crate::backend::cpu::context::Address;
+use crate::backend::cpu::isa::{LINE_BYTES, Level, prefetch};
+use crate::tensor::{BLOCK, GROUP_BYTES, Quantisation, SCALES_BYTES};
+
+/// How far ahead the weights are asked for.
+const LEAD_BYTES: usize = 2048;
+
+/// One block of a row of the other operand.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Activations {
+    pub bytes: [i8; BLOCK],
+    pub scale: f32,
+    /// What a sum starts from, to make up for the offset of the weights.
+    pub start: i32,
+}
+
+pub(super) struct Panel<'a> {
+    pub tiles: *const u8,
+    /// `blocks` for each result, one row after another.
+    pub rows: *const Activations,
+    pub blocks: usize,
+    /// Where each row of the result starts, and the part of it to set.
+    pub results: &'a [Address],
+    pub columns: Range<usize>,
+}
+
+/// # Safety
+/// The processor must have the instructions that it was chosen for, and the panel be valid, with as
+/// many results as the kernel has rows.
+pub(super) type Kernel = unsafe fn(&Panel);
+
+#[derive(Clone, Copy)]
+pub(super) struct Kernels {
+    /// For one row, for two, and so on.
+    pub by_rows: &'static [Kernel],
+    /// What they add to each weight, where an instruction needs it unsigned.
+    pub offset: i32,
+}
+
+impl Kernels {
+    pub(super) fn best(level: Level, quantisation: Quantisation) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let own = super::x86::kernels(level, quantisation);
+        #[cfg(target_arch = "aarch64")]
+        let own = super::arm::kernels(level, quantisation);
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let own = Some(level).and(None);
+        own.unwrap_or_else(|| super::portable::kernels(quantisation))
+    }
+}
+
+/// The kernels that a generic function gives for some numbers of rows.
+macro_rules! kernels {
+    ($function:ident, $lanes:ty, $quantisation:expr, [$($rows:literal),+]) => {
+        match $quantisation {
+            Quantisation::Int8 => Kernels {
+                by_rows: &[$($function::<$rows, false>),+],
+                offset: <$lanes as ByteLanes>::BYTE_OFFSET,
+            },
+            Quantisation::Int4 => Kernels { by_rows: &[$($function::<$rows, true>),+], offset: 8 },
+        }
+    };
+}
+
+pub(super) use kernels;
+
+/// A vector with four bytes, a sum or a float in each lane.
+///
+/// # Safety
+/// Each function needs the implementer's instructions, and a whole vector at its pointer.
+pub(super) trait ByteLanes: Copy {
+    type Floats: Copy;
+    const LANES: usize;
+    /// What [`Self::load_bytes`] adds to each.
+    const BYTE_OFFSET: i32;
+
+    unsafe fn splat(number: i32) -> Self;
+    unsafe fn load_bytes(from: *const u8) -> Self;
+    /// The low halves of the bytes, and the high ones.
+    unsafe fn load_nibbles(from: *const u8) -> [Self; 2];
+    /// Adds the four products of each lane. Those of nibbles may be kept in another form, until
+    /// [`Self::finish_nibbles`] has had the eight of a block.
+    unsafe fn add_bytes(self, weights: Self, activations: Self) -> Self;
+    unsafe fn add_nibbles(self, weights: Self, activations: Self) -> Self;
+    unsafe fn start_nibbles(start: i32) -> Self;
+    unsafe fn finish_nibbles(self, start: i32) -> Self;
+
+    unsafe fn zeros() -> Self::Floats;
+    /// From `bf16`s.
+    unsafe fn load_scales(from: *const u8) -> Self::Floats;
+    /// `total + self * scales * scale`.
+    unsafe fn add_to(self, total: Self::Floats, scales: Self::Floats, scale: f32) -> Self::Floats;
+}
+
+/// The body of a [`Kernel`], which keeps `VECTORS` of each row's sums in registers at a time.
+///
+/// # Safety
+/// See [`Kernel`].
+#[inline(always)]
+pub(super) unsafe fn multiply<
+    V: ByteLanes,
+    const VECTORS: usize,
+    const ROWS: usize,
+    const NIBBLES: bool,
+>(
+    panel: &Panel,
+) {
+    let tile_bytes = if NIBBLES { Quantisation::Int4 } else { Quantisation::Int8 }.tile_bytes();
+    let width = VECTORS * V::LANES;
+    // SAFETY: the columns stay within a tile and the blocks within the panel and the rows.
+    unsafe {
+        for column in (0..panel.columns.len()).step_by(width) {
+            let mut totals = [[V::zeros(); VECTORS]; ROWS];
+            for block in 0..panel.blocks {
+                let tile = panel.tiles.add(block * tile_bytes);
+                if ROWS <= 2 && column == 0 {
+                    for line in 0..tile_bytes / LINE_BYTES {
+                        prefetch(tile.wrapping_add(LEAD_BYTES + line * LINE_BYTES));
+                    }
+                }
+                let mut rows = [&*panel.rows; ROWS];
+                for (row, own) in rows.iter_mut().enumerate() {
+                    *own = &*panel.rows.add(row * panel.blocks + block);
+                }
+                let groups = tile.add(SCALES_BYTES + 4 * column);
+                let sums = match NIBBLES {
+                    true => sum_nibbles::<V, VECTORS, ROWS>(groups, rows),
+                    false => sum_bytes::<V, VECTORS, ROWS>(groups, rows),
+                };
+                for vector in 0..VECTORS {
+                    let scales = V::load_scales(tile.add(2 * (column + vector * V::LANES)));
+                    for row in 0..ROWS {
+                        let total = &mut totals[row][vector];
+                        *total = sums[row][vector].add_to(*total, scales, rows[row].scale);
+                    }
+                }
+            }
+            let count = width.min(panel.columns.len() - column);
+            for (total, result) in totals.into_iter().zip(panel.results) {
+                let to = result.get::<f32>().add(panel.columns.start + column);
+                if count == width {
+                    to.cast::<[V::Floats; VECTORS]>().write_unaligned(total);
+                } else {
+                    let spilled = std::hint::black_box(total);
+                    to.copy_from_nonoverlapping(spilled.as_ptr().cast(), count);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The instructions of `V` must be there.
+#[inline(always)]
+unsafe fn four_of<V: ByteLanes>(row: &Activations, group: usize) -> V {
+    // SAFETY: a block has eight groups of four bytes, and is aligned for its `i32`.
+    unsafe { V::splat(row.bytes.as_ptr().cast::<i32>().add(group).read()) }
+}
+
+/// # Safety
+/// As for [`multiply`], with `groups` at a column of a tile's first group.
+#[inline(always)]
+unsafe fn sum_bytes<V: ByteLanes, const VECTORS: usize, const ROWS: usize>(
+    groups: *const u8,
+    rows: [&Activations; ROWS],
+) -> [[V; VECTORS]; ROWS] {
+    // SAFETY: a tile of bytes has eight groups.
+    unsafe {
+        let mut sums = [[V::splat(0); VECTORS]; ROWS];
+        for row in 0..ROWS {
+            sums[row] = [V::splat(if V::BYTE_OFFSET == 0 { 0 } else { rows[row].start }); VECTORS];
+        }
+        for group in 0..8 {
+            let mut weights = [V::splat(0); VECTORS];
+            for (vector, loaded) in weights.iter_mut().enumerate() {
+                *loaded = V::load_bytes(groups.add(group * GROUP_BYTES + 4 * vector * V::LANES));
+            }
+            for row in 0..ROWS {
+                let four = four_of(rows[row], group);
+                for (sum, &weights) in sums[row].iter_mut().zip(&weights) {
+                    *sum = sum.add_bytes(weights, four);
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// # Safety
+/// As for [`sum_bytes`].
+#[inline(always)]
+unsafe fn sum_nibbles<V: ByteLanes, const VECTORS: usize, const ROWS: usize>(
+    groups: *const u8,
+    rows: [&Activations; ROWS],
+) -> [[V; VECTORS]; ROWS] {
+    // SAFETY: a tile of nibbles has four groups.
+    unsafe {
+        let mut sums = [[V::splat(0); VECTORS]; ROWS];
+        for row in 0..ROWS {
+            sums[row] = [V::start_nibbles(rows[row].start); VECTORS];
+        }
+        for group in 0..4 {
+            let mut weights = [[V::splat(0); 2]; VECTORS];
+            for (vector, loaded) in weights.iter_mut().enumerate() {
+                *loaded = V::load_nibbles(groups.add(group * GROUP_BYTES + 4 * vector * V::LANES));
+            }
+            for half in 0..2 {
+                for row in 0..ROWS {
+                    let four = four_of(rows[row], 4 * half + group);
+                    for (sum, weights) in sums[row].iter_mut().zip(&weights) {
+                        *sum = sum.add_nibbles(weights[half], four);
+                    }
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for sum in &mut sums[row] {
+                *sum = sum.finish_nibbles(rows[row].start);
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,41 @@
+//! The parameters of [`Op::Attention`](super::Op::Attention).
+
+use crate::tensor::Dims;
+
+/// For each row, `softmax((keep ? scale * query·key : 0) + bias) · value` over the positions, of
+/// which those outside `first..end` may be left out. The result is `f32`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Attention {
+    pub scale_bits: u32,
+    /// Into each operand and then the result. Each has the axes of the rows first, then that of the
+    /// positions if it varies with them, and then that of its features if it has any.
+    pub views: [Strided; 8],
+    /// Of the result.
+    pub dims: Dims,
+}
+
+/// Positions in a dense tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Strided {
+    pub start: isize,
+    pub dims: Dims,
+    pub strides: Vec<isize>,
+}
+
+impl Attention {
+    // These three are `f32`, `f16` or `bf16`.
+    pub(crate) const QUERY: usize = 0;
+    pub(crate) const KEY: usize = 1;
+    pub(crate) const VALUE: usize = 2;
+    /// `f32`.
+    pub(crate) const BIAS: usize = 3;
+    /// Boolean.
+    pub(crate) const KEEP: usize = 4;
+    // These two are `i32`.
+    pub(crate) const FIRST: usize = 5;
+    pub(crate) const END: usize = 6;
+    pub(crate) const RESULT: usize = 7;
+
+    pub(crate) const HAS_POSITIONS: [bool; 8] =
+        [false, true, true, true, true, false, false, false];
+}
