@@ -2,7 +2,9 @@
 //! SIMD level that this machine has.
 
 mod accuracy;
+mod attention;
 mod bodies;
+mod dequantising;
 mod elementwise;
 mod factorisations;
 mod generator;

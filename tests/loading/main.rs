@@ -3,5 +3,6 @@
 mod attributes;
 mod exports;
 mod keys;
+mod quantised;
 mod support;
 mod types;

@@ -135,7 +135,7 @@ impl<'t> Parser<'t> {
         Ok(Head { start, names, result_count, generic })
     }
 
-    fn generic_form(&mut self, op: &mut Operation) -> Result<()> {
+    pub(super) fn generic_form(&mut self, op: &mut Operation) -> Result<()> {
         self.operand_list(&mut op.operands)?;
         self.properties(&mut op.attributes)?;
         if self.lexer.peek() == b'(' {

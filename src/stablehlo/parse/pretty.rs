@@ -44,6 +44,8 @@ impl<'t> Parser<'t> {
             "reduce" => self.reduce(op),
             "chlo.scan" => self.scan(op),
             "sdy.manual_computation" => self.manual_computation(op),
+            // One whose type is not its value's, as a quantised one's is not.
+            "constant" if self.lexer.peek() == b'(' => self.generic_form(op),
             "constant" | "chlo.constant" | "sdy.constant" => self.constant(op),
             "return" | "optimization_barrier" if self.lexer.peek() != b'%' => {
                 self.without_operands(op)

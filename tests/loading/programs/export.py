@@ -28,6 +28,9 @@ def write_artifacts() -> None:
             module = ir.Module.parse(text, context=mlir.make_ir_context())
             artifact = stablehlo.serialize_portable_artifact(module, version, True)
             (FOLDER / f"ops.{version}.mlirbc").write_bytes(artifact)
+    quantised = (FOLDER / "quantised.mlir").read_text()
+    artifact = stablehlo.serialize_portable_artifact_str(quantised, "1.0.0")
+    (FOLDER / "quantised.mlirbc").write_bytes(artifact)
 
 
 def affine(params: dict[str, jax.Array], unused: jax.Array, x: jax.Array) -> dict[str, jax.Array]:

@@ -5,26 +5,26 @@
 //! far, and what earlier stretches gave is scaled down when that grows.
 
 mod softmax;
+mod tile;
 
 use std::ops::Range;
 
-use super::context::{Address, Context, Routine, Scratch, chunks, pieces, share};
+use super::context::{Address, Context, Routine, Scratch, pieces, share};
 use super::copy::Grid;
-use super::isa::{Level, with_isa};
-use super::product::{Matrix, multiply};
+use super::isa::Level;
+use super::product::Matrix;
 use crate::compile::kernel::Attending;
 use crate::compile::view::{Layout, View};
 use crate::error::Result;
 use crate::ir::Attention;
-use crate::pool;
-use softmax::{Masks, Running};
+use softmax::Masks;
+use tile::Tile;
 
 /// Each tile packs the keys again, which then takes about a tenth of its time.
 const MOST_TILE_ROWS: usize = 96;
-/// A tile's scores for one stretch stay in the second-level cache.
-const STRETCH: usize = 256;
-/// Rows of scores are padded to whole vectors.
-const WIDEST_VECTOR: usize = 16;
+const MOST_CUT_ROWS: usize = 12;
+/// The fewest positions that are worth a thread of their own.
+const LEAST_PART: usize = 64;
 
 pub(super) struct Attender {
     level: Level,
@@ -82,24 +82,54 @@ impl Routine for Attender {
         let typical = unsafe { operands.range(row_count / 2) }.len();
         let row_ns = 20 + typical * (self.depth + self.width + 40) / 40;
         let cost_ns = (self.batches * self.queries.max(6)).saturating_mul(row_ns);
-        let pieces = pieces(context.pool, cost_ns).min(count);
+        let pieces = pieces(context.pool, cost_ns);
+        let rows_of = |tile: usize| {
+            let batch = tile / tiles * self.queries;
+            let first = batch + tile % tiles * height;
+            first..(first + height).min(batch + self.queries)
+        };
+        let tile_bytes = Tile::size_bytes(self, height);
         let failure = parking_lot::Mutex::new(Ok(()));
-        context.pool.for_each(pieces, &|piece| {
-            let work = || {
-                let mut scratch = Scratch::try_new(Tile::size_bytes(self, height))?;
-                for tile in share(count, pieces, piece) {
-                    let batch = tile / tiles * self.queries;
-                    let first = batch + tile % tiles * height;
-                    let rows = first..(first + height).min(batch + self.queries);
-                    // SAFETY: as above, and each tile has its own rows of the result.
-                    unsafe { Tile::new(self, scratch.address(), rows).attend(&operands)? };
-                }
-                Ok(())
-            };
-            if let Err(error) = work() {
-                *failure.lock() = Err(error);
+        let record = |outcome: Result<()>| {
+            if outcome.is_err() {
+                *failure.lock() = outcome;
             }
-        });
+        };
+        // A few tiles of a few queries each, as in decoding, are cut along their positions too.
+        let is_few = pieces > 1 && height <= MOST_CUT_ROWS && count < 2 * context.pool.threads();
+        let parts = (2 * context.pool.threads()).div_ceil(count).min(typical / LEAST_PART);
+        if is_few && parts > 1 {
+            let mut scratch = Scratch::try_new(count * parts * tile_bytes)?;
+            let memory = scratch.address();
+            let tile = |piece: usize| {
+                Tile::new(self, memory.at(piece as isize, tile_bytes), rows_of(piece / parts))
+            };
+            // SAFETY: as above; each piece has its own memory, and all end before the merging.
+            unsafe {
+                let attend =
+                    |piece: usize| record(tile(piece).attend(&operands, piece % parts, parts));
+                context.pool.for_each(count * parts, &attend);
+                for first in (0..count * parts).step_by(parts) {
+                    (first + 1..first + parts).for_each(|piece| tile(first).absorb(&tile(piece)));
+                    tile(first).finish(&operands);
+                }
+            }
+            return failure.into_inner();
+        }
+        let pieces = pieces.min(count);
+        let attend = |piece: usize| {
+            let mut scratch = Scratch::try_new(tile_bytes)?;
+            for index in share(count, pieces, piece) {
+                let tile = Tile::new(self, scratch.address(), rows_of(index));
+                // SAFETY: as above, and each tile has its own rows of the result.
+                unsafe {
+                    tile.attend(&operands, 0, 1)?;
+                    tile.finish(&operands);
+                }
+            }
+            Ok(())
+        };
+        context.pool.for_each(pieces, &|piece| record(attend(piece)));
         failure.into_inner()
     }
 }
@@ -157,95 +187,5 @@ impl Operands<'_> {
             keep: self.address(Attention::KEEP, row).at(position as isize * strides[1], 1).get(),
             strides,
         }
-    }
-}
-
-/// Some queries of one batch, and their working memory.
-struct Tile {
-    rows: Range<usize>,
-    scores: Matrix,
-    queries: Matrix,
-    /// What this stretch adds to the result, and what the earlier ones gave.
-    part: Matrix,
-    total: Matrix,
-}
-
-impl Tile {
-    /// An odd number of cache lines apart, the rows of scores do not compete for the same sets.
-    const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
-
-    fn size_bytes(of: &Attender, height: usize) -> usize {
-        height * (Self::SCORES_STRIDE + of.depth + 2 * of.width) * size_of::<f32>()
-    }
-
-    fn new(of: &Attender, mut memory: Address, rows: Range<usize>) -> Self {
-        let [scores, queries, part, total] = [Self::SCORES_STRIDE, of.depth, of.width, of.width]
-            .map(|length| {
-                let matrix = Matrix::rows(memory, [rows.len(), length], length);
-                memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
-                matrix
-            });
-        Self { rows, scores, queries, part, total }
-    }
-
-    /// # Safety
-    /// The views must be valid, the tile's memory its own, and its rows of the result too.
-    unsafe fn attend(&self, operands: &Operands) -> Result<()> {
-        let &Attender { level, scale, positions, depth, width, .. } = operands.of;
-        let height = self.rows.len();
-        let keys = operands.table(Attention::KEY, self.rows.start, depth);
-        let values = operands.table(Attention::VALUE, self.rows.start, width);
-        let mut running = [Running::START; MOST_TILE_ROWS];
-        let (mut first, mut end) = (positions, 0);
-        // SAFETY: every part below is within the rows and positions that the views have.
-        unsafe {
-            let floats = |matrix: Matrix, at: usize, length: usize| {
-                std::slice::from_raw_parts_mut(
-                    matrix.grid.at(at, 0, 4).address.get::<f32>(),
-                    length,
-                )
-            };
-            for (at, row) in self.rows.clone().enumerate() {
-                let own = operands.range(row);
-                first = first.min(own.start);
-                end = end.max(own.end);
-                let query = operands.vector(Attention::QUERY, row, depth);
-                query.copy_to(level, self.queries.part(at..at + 1, 0..depth));
-                floats(self.total, at, width).fill(0.0);
-            }
-            // Whole vectors of positions are faster, and more of them change nothing.
-            let first = first / WIDEST_VECTOR * WIDEST_VECTOR;
-            for stretch in
-                chunks(first..end.next_multiple_of(WIDEST_VECTOR).min(positions), STRETCH)
-            {
-                if stretch.start > first {
-                    pool::checkpoint()?;
-                }
-                let count = stretch.len();
-                let scores = self.scores.part(0..height, 0..count);
-                let keys = keys.part(stretch.clone(), 0..depth).transposed();
-                multiply(level, None, [self.queries, keys, scores]);
-                for (at, row) in self.rows.clone().enumerate() {
-                    let padded = floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
-                    let masks = operands.masks(row, stretch.start);
-                    with_isa!(level, I => running[at].weigh::<I>(padded, count, scale, masks));
-                }
-                let values = values.part(stretch, 0..width);
-                multiply(level, None, [scores, values, self.part]);
-                for (at, running) in running[..height].iter().enumerate() {
-                    let pairs =
-                        floats(self.total, at, width).iter_mut().zip(floats(self.part, at, width));
-                    pairs.for_each(|(total, part)| *total = *total * running.shrinking + *part);
-                }
-            }
-            for (at, row) in self.rows.clone().enumerate() {
-                floats(self.total, at, width)
-                    .iter_mut()
-                    .for_each(|total| *total /= running[at].sum);
-                let result = operands.vector(Attention::RESULT, row, width);
-                self.total.part(at..at + 1, 0..width).copy_to(level, result);
-            }
-        }
-        Ok(())
     }
 }

@@ -24,6 +24,16 @@ pub(super) struct Running {
 impl Running {
     pub(super) const START: Self = Self { greatest: f32::NEG_INFINITY, sum: 0.0, shrinking: 0.0 };
 
+    /// Takes in the weights of other positions, and gives what its own and those are multiplied by.
+    pub(super) fn absorb(&mut self, other: Self) -> [f32; 2] {
+        let greatest = self.greatest.max(other.greatest);
+        let shift = if greatest == f32::NEG_INFINITY { 0.0 } else { greatest };
+        let factors = [self.greatest, other.greatest].map(|own| (own - shift).exp());
+        self.sum = self.sum * factors[0] + other.sum * factors[1];
+        self.greatest = greatest;
+        factors
+    }
+
     /// Turns `count` products into weights. `padded` has them first, and is whole vectors long.
     ///
     /// # Safety

@@ -1,0 +1,127 @@
+//! Weights that are quantised as they are loaded, and programs with quantised types.
+
+use hlostream::half::bf16;
+use hlostream::{
+    Checkpoint, Client, Config, Executable, Literal, Program, Quantisation, Simd, TensorFile,
+};
+
+use crate::support::{Outcome, client, fails, results};
+
+/// Looks rows up in a tied table, and has a weight in each orientation and one that it also returns.
+const MODEL: &str = r#"
+func.func @main(%table: tensor<150x70xf32> loc("p['table']"), %up: tensor<70x100xf32> loc("p['up']"),
+                %down: tensor<70x100xf32> loc("p['down']"), %kept: tensor<70x70xf32> loc("p['kept']"),
+                %tokens: tensor<?xi32> loc("tokens")) -> (tensor<?x150xf32>, tensor<70x70xf32>) {
+  %rows = "stablehlo.gather"(%table, %tokens) {slice_sizes = array<i64: 1, 70>,
+      dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0],
+                                            start_index_map = [0], index_vector_dim = 1>}
+      : (tensor<150x70xf32>, tensor<?xi32>) -> tensor<?x70xf32>
+  %wide = stablehlo.dot_general %rows, %up, contracting_dims = [1] x [0]
+      : (tensor<?x70xf32>, tensor<70x100xf32>) -> tensor<?x100xf32>
+  %narrow = stablehlo.dot_general %down, %wide, contracting_dims = [1] x [1]
+      : (tensor<70x100xf32>, tensor<?x100xf32>) -> tensor<70x?xf32>
+  %mixed = stablehlo.dot_general %narrow, %kept, contracting_dims = [0] x [0]
+      : (tensor<70x?xf32>, tensor<70x70xf32>) -> tensor<?x70xf32>
+  %turned = stablehlo.transpose %table, dims = [1, 0] : (tensor<150x70xf32>) -> tensor<70x150xf32>
+  %scores = stablehlo.dot_general %mixed, %turned, contracting_dims = [1] x [0]
+      : (tensor<?x70xf32>, tensor<70x150xf32>) -> tensor<?x150xf32>
+  return %scores, %kept : tensor<?x150xf32>, tensor<70x70xf32>
+}"#;
+
+fn write_weights(path: &std::path::Path, spoil: bool) -> hlostream::Result<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut floats = |count: usize| Vec::from_iter((0..count).map(|_| random.f32() - 0.5));
+    let table = Literal::new([150, 70], floats(10500).into_iter().map(bf16::from_f32).collect())?;
+    let mut up = floats(7000);
+    if spoil {
+        up[4000] = f32::NAN;
+    }
+    let up = Literal::new([70, 100], up)?;
+    let down = Literal::new([70, 100], floats(7000))?;
+    let kept = Literal::new([70, 70], floats(4900))?;
+    TensorFile::write(path, [("table", &table), ("up", &up), ("down", &down), ("kept", &kept)])
+}
+
+async fn load(client: &Client, checkpoint: Checkpoint) -> hlostream::Result<Executable> {
+    let program = client.compile(Program::text(MODEL)).await?;
+    program.load(&client.default_device(), [checkpoint]).await
+}
+
+async fn scores(model: &Executable, count: i32) -> hlostream::Result<Vec<f32>> {
+    let tokens = Vec::from_iter((0..count).map(|index| index * 37 - 2));
+    Ok(results(model.call().arg("tokens", tokens)).await?[0].as_slice()?.to_vec())
+}
+
+fn relative_error(got: &[f32], exact: &[f32]) -> f32 {
+    let missed: f32 = got.iter().zip(exact).map(|(a, b)| (a - b).powi(2)).sum();
+    (missed / exact.iter().map(|x| x * x).sum::<f32>()).sqrt()
+}
+
+#[tokio::test]
+async fn every_instruction_set_gives_nearly_the_exact_answer() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("weights.safetensors");
+    write_weights(&path, false)?;
+    let exact = load(&client(1), Checkpoint::new(&path)).await?;
+    for (quantisation, most_error) in [(Quantisation::Int8, 0.015), (Quantisation::Int4, 0.12)] {
+        let mut first = None;
+        for simd in [Simd::Portable, Simd::Avx2, Simd::Avx512, Simd::Neon] {
+            let mut config = Config::default();
+            config.cpu.simd = simd;
+            let Ok(client) = Client::new(config) else { continue };
+            let model = load(&client, Checkpoint::new(&path).quantise(quantisation)).await?;
+            for count in [1, 2, 3, 4, 5, 6, 13] {
+                let error =
+                    relative_error(&scores(&model, count).await?, &scores(&exact, count).await?);
+                assert!(error < most_error, "{quantisation} on {simd:?}, {count} rows: {error}");
+            }
+            let own = scores(&model, 13).await?;
+            assert!(relative_error(&own, first.get_or_insert(own.clone())) < 1e-3, "{simd:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_the_blocks_are_resident_and_sensitive_weights_keep_more_bits() -> Outcome {
+    use Quantisation::{Int4, Int8};
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("weights.npz");
+    write_weights(&path, false)?;
+    let client = client(1);
+    let model = load(&client, Checkpoint::new(&path).quantise(Int4)).await?;
+    assert_eq!(model.quantisations()?, [Some(Int8), Some(Int4), Some(Int4), None, None]);
+    let resident: usize =
+        client.live_buffers().iter().map(|buffer| buffer.shape.size_bytes()).sum();
+    // Tiles of 32 by 32: 15 of 1,088 bytes and 24 of 576, and the weight that stays as it was.
+    assert_eq!(resident, 15 * 1088 + 24 * 576 + 4900 * 4);
+
+    let replacement = Literal::new([70, 100], vec![0f32; 7000])?;
+    fails(model.call().arg("up", replacement).arg("tokens", vec![1]).await, &["p['up']"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_weight_that_is_not_finite_is_named() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("weights.safetensors");
+    write_weights(&path, true)?;
+    let loading = load(&client(1), Checkpoint::new(&path).quantise(Quantisation::Int8)).await;
+    fails(loading, &["weights.safetensors", "\"up\"", "not finite"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn quantised_types_round_and_clamp_in_text_and_in_an_artifact() -> Outcome {
+    let forms: [&'static [u8]; 2] =
+        [include_bytes!("programs/quantised.mlir"), include_bytes!("programs/quantised.mlirbc")];
+    for form in forms {
+        let layer = client(1).compile(Program::bytes(form)).await?;
+        // These become 1, -0.5 and 2, and then 63.5, 0 and -64.
+        let input = Literal::new([2, 3], vec![1.1f32, -0.6, 2.0, 500.0, 0.2, -500.0])?;
+        let output = results(layer.call().args([input])).await?;
+        // The products are 3, 14, 31.5 and -257, and the result's type holds -12 to 13.
+        assert_eq!(output[0].as_slice::<f32>()?, [3.0, 13.0, 13.0, -12.0]);
+    }
+    Ok(())
+}
