@@ -68,6 +68,53 @@ impl Value {
         })
     }
 
+    /// The `size` slices along `axis` from the integer scalar `start` on. If they would not fit,
+    /// `start` moves to the nearest place where they do, so a negative one counts as 0.
+    #[track_caller]
+    pub fn dynamic_slice(&self, start: impl Into<Operand>, size: usize, axis: isize) -> Value {
+        let start = start.into().of_type(self.builder(), ElementType::I64);
+        self.compose(|| {
+            let axis = self.axis(axis)?;
+            let mut sizes = Dims::from_slice(self.dims()?);
+            sizes[axis] = size;
+            let operands = [vec![self.clone()], self.starts(&start, axis)?].concat();
+            Ok(self.builder().op(Op::DynamicSlice { sizes }, &operands))
+        })
+    }
+
+    /// A copy that has `update` along `axis` from the integer scalar `start` on, which moves as in
+    /// [`dynamic_slice`](Self::dynamic_slice). The other axes of `update` are broadcast.
+    ///
+    /// A loop's state is updated in place, which suits a cache that grows with each turn.
+    #[track_caller]
+    pub fn dynamic_update_slice(
+        &self,
+        start: impl Into<Operand>,
+        update: impl Into<Operand>,
+        axis: isize,
+    ) -> Value {
+        let start = start.into().of_type(self.builder(), ElementType::I64);
+        let update = self.like(update);
+        self.compose(|| {
+            let axis = self.axis(axis)?;
+            let mut sizes = Dims::from_slice(self.dims()?);
+            let later_axes = sizes.len() - 1 - axis;
+            sizes[axis] = update.dims()?.iter().rev().nth(later_axes).copied().unwrap_or(1);
+            let tensors = vec![self.clone(), update.broadcast_to(sizes)];
+            let operands = [tensors, self.starts(&start, axis)?].concat();
+            Ok(self.builder().op(Op::DynamicUpdateSlice, &operands))
+        })
+    }
+
+    /// A position for each axis: `start` for `axis`, and 0 for the others.
+    fn starts(&self, start: &Value, axis: usize) -> Result<Vec<Value>> {
+        let is_position = start.element()?.is_integer() && start.dims()?.is_empty();
+        ensure!(is_position, InvalidProgram, "the start must be an integer scalar, not {start:?}");
+        let mut starts = vec![start.like(0); self.shape()?.rank()];
+        starts[axis] = start.clone();
+        Ok(starts)
+    }
+
     /// A new last axis of `classes` elements: 1 at the position that this holds, and 0 elsewhere.
     #[track_caller]
     pub fn one_hot(&self, classes: usize, element: ElementType) -> Value {

@@ -4,7 +4,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use super::{Axes, Value};
+use super::{Axes, Value, convolution};
 use crate::compile::patterns;
 use crate::error::Result;
 use crate::ir::lower::combiner;
@@ -74,6 +74,7 @@ impl Backward<'_> {
             Op::Scatter { indexing, combine } => return self.scatter(indexing, combine, position),
 
             Op::Dot { axes, .. } => self.dot(axes, position)?,
+            Op::Convolution(spec) => convolution::share(spec, self.operands, position, g)?,
             Op::Reduce { axes, body } if position == 0 => {
                 return patterns::combiner(body).map_or(Ok(None), |op| self.reduce(op, axes));
             }

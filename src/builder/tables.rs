@@ -173,10 +173,21 @@ static TENSOR_METHODS: &[Method] = methods! { Tensor:
     at: (index: Index);
     set add_at: (index: Index, value: Operand);
     take take_along: (positions: &Value, axis: isize);
+    dynamic_slice: (start: Operand, size: usize, axis: isize);
+    dynamic_update_slice: (start: Operand, update: Operand, axis: isize);
     one_hot: (classes: usize, element: ElementType);
 
     matmul: (other: &Value);
     dot_general: (other: &Value, contracting: Vec<(isize, isize)>, batch: Vec<(isize, isize)>);
+    conv: (kernel: &Value, strides: Vec<usize>, padding: Vec<(i64, i64)>);
+    conv_general: (
+        kernel: &Value, strides: Vec<usize>, padding: Vec<(i64, i64)>,
+        input_dilation: Vec<usize>, kernel_dilation: Vec<usize>, groups: usize
+    );
+
+    fold_in: (data: Operand);
+    random_bits random_uniform random_normal: (element: ElementType, dims: Vec<usize>);
+    random_categorical: (logits: &Value, axis: isize);
 
     all_sum all_mean all_max all_min: ();
     all_gather reduce_scatter: (axis: isize);

@@ -158,3 +158,29 @@ fn at_corners_and_zeros() {
     case.expect(inner, &[3], [0, 8, 8]);
     case.check();
 }
+
+#[test]
+fn of_convolutions() {
+    let functions = functions! { |a, b|
+        a.conv(b.at((.., .., .., ..2)).reshape([1, 3, 4, 2]), [], []),
+        a.conv_general(b, [2, 1], [(1, 0), (2, 1)], [], [], 2),
+        a.conv_general(b, [1, 2], [(2, -1), (1, 3)], [2, 3], [1, 2], 2),
+        a.conv_general(b.reshape([2, 3, 1, 8]), [3, 3], [], [], [2, 1], 4),
+        a.conv_general(b, [], [], [], [9, 9], 2),
+        a.reshape([2, 12, 4]).conv(b.reshape([3, 4, 4]), [5], [(1, 1)]),
+        a.conv_general(b, [2, 2], [], [], [], 2).square().sum(..).grad(b),
+    };
+    check([&[2, 3, 4, 4], &[2, 3, 2, 4]], &functions);
+}
+
+#[test]
+fn of_dynamic_slices_and_of_noise() {
+    let functions = functions! { |a, b|
+        a.dynamic_slice(at(a, &[1]).at(0), 2, 1),
+        a.dynamic_slice(9, 3, -1),
+        a.dynamic_update_slice(at(a, &[1]).at(0), b, 1),
+        a.dynamic_update_slice(9, b, -1),
+        a * a.builder().constant(3).random_normal(F64, [3, 4]),
+    };
+    check([&[3, 4], &[2]], &functions);
+}

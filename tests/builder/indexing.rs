@@ -88,3 +88,18 @@ fn positions_out_of_range_move_to_the_nearest_end() {
     case.expect(x.at(case.builder.constant(u64::MAX - 1)), &[], [2]);
     case.check();
 }
+
+#[test]
+fn dynamic_slices_start_where_they_fit() {
+    let mut case = Case::new(1);
+    let x = case.input(&[2, 4], 0..8);
+    let [inside, below, above] = [1, -2, 9].map(|start| case.input(&[], [start]));
+    case.expect(x.dynamic_slice(&inside, 2, 1), &[2, 2], [1, 2, 5, 6]);
+    case.expect(x.dynamic_slice(&below, 1, 0), &[1, 4], [0, 1, 2, 3]);
+    case.expect(x.dynamic_slice(&above, 3, -1), &[2, 3], [1, 2, 3, 5, 6, 7]);
+    let pair = case.input(&[2], [8, 9]);
+    case.expect(x.dynamic_update_slice(&inside, &pair, 1), &[2, 4], [0, 8, 9, 3, 4, 8, 9, 7]);
+    case.expect(x.dynamic_update_slice(&above, &pair, 1), &[2, 4], [0, 1, 8, 9, 4, 5, 8, 9]);
+    case.expect(x.dynamic_update_slice(1, 0, 0), &[2, 4], [0, 1, 2, 3, 0, 0, 0, 0]);
+    case.check();
+}

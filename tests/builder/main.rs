@@ -3,12 +3,14 @@
 //! `HLOSTREAM_TEST_BACKEND` chooses the back end, and is `cpu` by default.
 
 mod control;
+mod convolution;
 mod effects;
 mod gradients;
 mod indexing;
 mod mistakes;
 mod operations;
 mod primitives;
+mod random;
 mod sink;
 mod support;
 mod tables;

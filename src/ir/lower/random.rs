@@ -15,11 +15,11 @@ pub(crate) enum Algorithm {
 }
 
 /// The low and the high half of a `u64`.
-fn halves(x: Term<'_>) -> [Term<'_>; 2] {
+pub(crate) fn halves(x: Term<'_>) -> [Term<'_>; 2] {
     [x.convert(U32), (x >> 32).convert(U32)]
 }
 
-fn join<'f>(low: Term<'f>, high: Term<'f>) -> Term<'f> {
+pub(crate) fn join<'f>(low: Term<'f>, high: Term<'f>) -> Term<'f> {
     low.convert(U64) | (high.convert(U64) << 32)
 }
 
