@@ -120,7 +120,13 @@ fn no_arguments_make_a_method_panic() {
     let mut random = fastrand::Rng::with_seed(11);
     for method in ValueType::Tensor.methods() {
         let mut successes = 0;
-        for _ in 0..100 << (2 * method.parameters().len().min(3)) {
+        // Arguments that suit these are too rare to come by chance.
+        let is_demanding = ["grad", "conv", "conv_general"].contains(&method.name());
+        let usual_tries = 100 << (2 * method.parameters().len().min(3));
+        for tried in 0..100_000 {
+            if tried >= usual_tries && (successes > 0 || is_demanding) {
+                break;
+            }
             let builder = Builder::replicated("any", 2);
             let takes_key = method.name().starts_with("random") || method.name() == "fold_in";
             let is_key = takes_key && random.u8(..4) > 0;
@@ -132,8 +138,6 @@ fn no_arguments_make_a_method_panic() {
                 let _ = y.astype(F32).sum(..).grad(&x);
             }
         }
-        // Arguments that suit these are too rare to come by chance.
-        let is_demanding = ["grad", "conv", "conv_general"].contains(&method.name());
         assert!(successes > 0 || is_demanding, "{method:?} never succeeds");
     }
 }
