@@ -93,6 +93,48 @@ scenarios! {
         assert_eq!(ints(&run.await?[0]).await?, [200 + sent; 4]);
     }
 
+    async fn a_loop_exported_from_jax_needs_no_change() {
+        let client = client("outfeed.subscription_bytes = 1");
+        let program = client.compile(Program::file("tests/runtime/exports/exported_loop.mlir")).await?;
+        let one = HostFunction::new(|_| async { Ok(vec![1.into()]) });
+        let mut run = program.call().args([ENDLESS]).function("ask", one).stream()?;
+        let mut total = 0;
+        while let Some(message) = run.next().await {
+            total = message?.scalar()?;
+            if total == 3 {
+                run.finish_early()?;
+            }
+        }
+        assert!(total >= 3);
+        assert_eq!(int(&run.await?[0]).await?, total);
+    }
+
+    async fn a_donated_cache_comes_back_without_a_copy() {
+        const LENGTH: usize = 1 << 16;
+        let builder = Builder::new("cache");
+        let cache = builder.parameter("cache", I32, [LENGTH]);
+        builder.donate(&cache);
+        let cache = builder.for_loop(LENGTH, cache, |turn, cache| {
+            builder.outfeed(0, &turn);
+            cache.dynamic_update_slice(turn, 1, 0)
+        });
+        let client = client("outfeed.subscription_bytes = 1");
+        let program = client.compile(builder.build(&cache)?).await?;
+        let cache = client.default_device().upload(vec![0; LENGTH]).await?;
+
+        let mut run = program.call().arg("cache", cache).stream()?;
+        run.next().await.unwrap()?;
+        assert!(live_bytes(&client) < 2 * LENGTH * size_of::<i32>());
+        run.finish_early()?;
+        let mut turns = 1;
+        while run.next().await.transpose()?.is_some() {
+            turns += 1;
+        }
+        assert!(turns < LENGTH);
+        let expected = Vec::from_iter((0..LENGTH).map(|at| i32::from(at < turns)));
+        assert_eq!(ints(&run.await?[0]).await?, expected);
+    }
+
     async fn a_program_on_several_devices_is_refused() {
         let counting = repeat(
             "%id = stablehlo.partition_id : tensor<ui32>
