@@ -16,13 +16,15 @@ from jax import Array, lax
 LAYERS, HEADS, WIDTH, VOCABULARY, POSITIONS = 6, 12, 768, 50257, 1024
 HEAD_WIDTH = WIDTH // HEADS
 END_OF_TEXT = 50256
+LINE_BREAK, TWO_LINE_BREAKS = 198, 628
 CONTEXT = 512  # The prompt and its continuation together.
 CHUNK = 32  # Prompt tokens that share one pass over the weights.
 MAX_TOP_K = 64
 
 Weights = dict[str, Array]
 Cache = list[tuple[Array, Array]]  # Each layer's keys and values: [head, position, feature].
-State = tuple[Array, Array, Array, Cache]  # Whether to go on, a position, its token, the cache.
+# Whether to go on, a position, the token before it, its own token, and the cache.
+State = tuple[Array, Array, Array, Array, Cache]
 
 
 def outfeed(token: Array) -> None:
@@ -68,6 +70,14 @@ def forward(weights: Weights, tokens: Array, start: Array, cache: Cache) -> tupl
     return normalize(weights, "transformer.ln_f", x), updated
 
 
+def limit_blank_lines(logits: Array, previous: Array, token: Array) -> Array:
+    """Rules out a second blank line: after one, this model tends to write nothing else."""
+    follows_blank_line = (previous == LINE_BREAK) & (token == LINE_BREAK)
+    tokens = jnp.arange(VOCABULARY)
+    barred = (tokens == TWO_LINE_BREAKS) | ((tokens == LINE_BREAK) & follows_blank_line)
+    return jnp.where(barred, -jnp.inf, logits)
+
+
 def sample(key: Array, logits: Array, temperature: Array, top_k: Array) -> Array:
     """Draws from the `top_k` likeliest tokens. At temperature 0 that is always the likeliest."""
     best, tokens = lax.top_k(logits, MAX_TOP_K)
@@ -95,17 +105,18 @@ def generate(
         return forward(weights, tokens, chunk * CHUNK, cache)[1]
 
     def decode(state: State) -> State:
-        _, position, token, cache = state
+        _, position, previous, token, cache = state
         hidden, cache = forward(weights, token[None], position, cache)
         logits = weights["transformer.wte.weight"] @ hidden[0]
+        logits = jnp.where(temperature > 0, limit_blank_lines(logits, previous, token), logits)
         key = jax.random.fold_in(jax.random.key(seed), position)
-        token = sample(key, logits, temperature, top_k)
-        emit(token)
-        return (token != END_OF_TEXT) & (position + 1 < end), position + 1, token, cache
+        chosen = sample(key, logits, temperature, top_k)
+        emit(chosen)
+        return (chosen != END_OF_TEXT) & (position + 1 < end), position + 1, token, chosen, cache
 
     empty = jnp.zeros((HEADS, CONTEXT, HEAD_WIDTH))
     cache = lax.fori_loop(0, (last + CHUNK - 1) // CHUNK, read_chunk, [(empty, empty)] * LAYERS)
-    first = (last < end, last, prompt[last], cache)
+    first = (last < end, last, prompt[jnp.maximum(last - 1, 0)], prompt[last], cache)
     return lax.while_loop(lambda state: state[0], decode, first)[1] - last
 
 

@@ -6,6 +6,8 @@
 //!
 //! `export.py` is the JAX script that wrote the program, `generate.mlir`.
 
+#[path = "../common/hub.rs"]
+mod hub;
 mod model;
 
 use std::io::{self, Write};

@@ -1,19 +1,16 @@
 //! DistilGPT-2 from text to text: its files, its tokenizer, and the program in `generate.mlir`.
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, ensure};
-use hf_hub::HFClient;
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use anyhow::{Error, Result, ensure};
 use hlostream::{Client, Executable, Program, Streaming};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
-const OWNER: &str = "distilbert";
-const MODEL: &str = "distilgpt2";
+use crate::hub::Repository;
+
+const REPOSITORY: Repository = Repository { owner: "distilbert", name: "distilgpt2" };
 
 // Fixed by export.py.
 const CONTEXT: usize = 512;
@@ -65,8 +62,8 @@ pub struct Model {
 impl Model {
     /// Downloads the model unless it is in the Hugging Face cache, and puts it on the device.
     pub async fn load(client: &Client) -> Result<Self> {
-        let tokenizer_file = download("tokenizer.json").await?;
-        let weights_file = download("model.safetensors").await?;
+        let tokenizer_file = REPOSITORY.fetch("tokenizer.json").await?;
+        let weights_file = REPOSITORY.fetch("model.safetensors").await?;
         let device = client.default_device();
         let (program, weights, tokenizer) = tokio::join!(
             client.compile(Program::text(include_str!("generate.mlir"))),
@@ -155,35 +152,5 @@ impl Generation {
 
     fn decode_pending(&self) -> Result<String> {
         self.tokenizer.decode(&self.pending, false).map_err(Error::from_boxed)
-    }
-}
-
-async fn download(file: &'static str) -> Result<PathBuf> {
-    let repository = HFClient::new()?.model(OWNER, MODEL);
-    let request = || repository.download_file().filename(file);
-    if let Ok(cached) = request().local_files_only(true).send().await {
-        return Ok(cached);
-    }
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
-    let bar = ProgressBar::no_length().with_style(style).with_message(file);
-    let downloaded = request().progress(Bar(bar)).send();
-    downloaded.await.with_context(|| format!("cannot download {file} of {OWNER}/{MODEL}"))
-}
-
-struct Bar(ProgressBar);
-
-impl ProgressHandler for Bar {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
-        match event {
-            DownloadEvent::Start { total_bytes, .. } => self.0.set_length(*total_bytes),
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.0.set_position(file.bytes_completed));
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
-                self.0.set_position(*bytes_completed);
-            }
-            DownloadEvent::Complete => self.0.finish_and_clear(),
-        }
     }
 }

@@ -1,18 +1,28 @@
-//! Serves DistilGPT-2 over HTTP, streaming each generation as server-sent events.
+//! Serves a chat model through OpenAI's routes, and DistilGPT-2 through `/generate`. Both stream
+//! their text as server-sent events.
 //!
 //! ```sh
 //! cargo run --release --example serve
 //! ```
 //!
-//! Each request is one execution of one shared executable. The runtime batches their matrix
+//! Each request is one execution of a shared executable. The runtime batches their matrix
 //! products, bounds how many run and wait, and cancels the one whose response is dropped.
 
+#[path = "../chat/model/mod.rs"]
+#[allow(dead_code, reason = "a server keeps no cache between replies")]
+mod chat;
+#[path = "../common/hub.rs"]
+mod hub;
 mod metrics;
 #[path = "../generate/model.rs"]
 mod model;
+mod openai;
 mod service;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+#[path = "../common/tiny_llama.rs"]
+mod tiny_llama;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,7 +36,7 @@ use tracing_subscriber::EnvFilter;
 
 use model::Model;
 
-/// Serves DistilGPT-2, which is downloaded (350 MB) on first use.
+/// Serves a chat model and DistilGPT-2, which are downloaded (1.1 GB) on first use.
 #[derive(Parser)]
 struct Options {
     /// The address to listen on. There is no authentication or TLS.
@@ -41,6 +51,18 @@ struct Options {
     /// How long generations may go on after SIGTERM or Ctrl-C.
     #[arg(long, default_value_t = 25)]
     drain_seconds: u64,
+    /// The chat model: a folder, or a repository on the Hugging Face Hub, of the Llama family.
+    #[arg(long, default_value = chat::DEFAULT_MODEL)]
+    model: String,
+    /// How many tokens a chat's prompt and reply can have together, if the model allows so many.
+    #[arg(long, default_value_t = 2048)]
+    context: usize,
+    /// Leave out the chat model, and the routes under /v1.
+    #[arg(long, conflicts_with_all = ["model", "context", "no_generate"])]
+    no_chat: bool,
+    /// Leave out DistilGPT-2, /generate and its page.
+    #[arg(long)]
+    no_generate: bool,
 }
 
 // The runtime's own threads do the computing, and one is plenty for HTTP.
@@ -56,7 +78,14 @@ async fn main() -> Result<()> {
     config.scheduler.max_running = options.max_running;
     config.scheduler.max_queued = options.max_queued;
     let client = Client::new(config)?;
-    let routes = service::routes(client.clone(), Model::load(&client).await?);
+    let mut routes = metrics::routes(client.clone());
+    if !options.no_chat {
+        let model = chat::Model::load(&client, &options.model, options.context).await?;
+        routes = routes.merge(openai::routes(model));
+    }
+    if !options.no_generate {
+        routes = routes.merge(service::routes(Model::load(&client).await?));
+    }
 
     let stop = stop_signal()?;
     eprintln!("listening on http://{}", listener.local_addr()?);

@@ -1,10 +1,19 @@
 //! The runtime's statistics in Prometheus's text format.
 
-use hlostream::Statistics;
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+use hlostream::{Client, Statistics};
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(statistics: &Statistics) -> String {
+pub fn routes(client: Client) -> Router {
+    let metrics =
+        async move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], render(&client.statistics()));
+    Router::new().route("/metrics", get(metrics))
+}
+
+fn render(statistics: &Statistics) -> String {
     let Statistics { executions, devices, outfeed, .. } = statistics;
     let memory = || devices.iter().filter_map(|device| device.memory.as_ref());
     let counters = [

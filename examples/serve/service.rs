@@ -1,4 +1,4 @@
-//! The routes, and the server's life from listening to drained.
+//! The routes of DistilGPT-2, and the server's life from listening to drained.
 
 use std::io;
 use std::pin::pin;
@@ -18,7 +18,6 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::metrics;
 use crate::model::{Generation, Model, Request};
 
 /// Room for the longest prompt that fits the model, even with its characters escaped.
@@ -29,14 +28,10 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 pub const PAGE: &str = include_str!("page.html");
 
-pub fn routes(client: Client, model: Model) -> Router {
-    let metrics = async move || {
-        ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&client.statistics()))
-    };
+pub fn routes(model: Model) -> Router {
     Router::new()
         .route("/", get(Html(PAGE)))
         .route("/generate", post(generate))
-        .route("/metrics", get(metrics))
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .with_state(Arc::new(model))
 }

@@ -18,7 +18,7 @@ use tokio::sync::{SetOnce, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::model::Model;
-use crate::service;
+use crate::{metrics, service};
 
 /// With this seed, a generation sends its text and then waits for [`Server::release`].
 pub const HELD: u32 = 1;
@@ -43,16 +43,24 @@ pub struct Server {
 
 impl Server {
     /// One that runs two generations at once and queues one more.
+    pub fn client() -> Client {
+        let settings = "scheduler = { max_running = 2, max_queued = 1 }
+                        outfeed.subscription_bytes = '64 KiB'";
+        Client::new(Config::from_toml(settings).unwrap()).unwrap()
+    }
+
     pub async fn start() -> Self {
         Self::start_with(Router::new(), Duration::from_secs(3600)).await
     }
 
     pub async fn start_with(more_routes: Router, drain: Duration) -> Self {
-        let settings = "scheduler = { max_running = 2, max_queued = 1 }
-                        outfeed.subscription_bytes = '64 KiB'";
-        let client = Client::new(Config::from_toml(settings).unwrap()).unwrap();
+        Self::start_on(Self::client(), more_routes, drain).await
+    }
+
+    pub async fn start_on(client: Client, more_routes: Router, drain: Duration) -> Self {
         let gate = Arc::new(SetOnce::new());
-        let routes = service::routes(client.clone(), echo(&client, gate.clone()).await);
+        let routes = service::routes(echo(&client, gate.clone()).await);
+        let routes = routes.merge(metrics::routes(client.clone()));
 
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_send_buffer_size(SOCKET_BUFFER_BYTES).unwrap();

@@ -1,4 +1,5 @@
 mod harness;
+mod openai;
 #[cfg(unix)]
 mod page;
 

@@ -1,0 +1,134 @@
+//! Chats with a model of the Llama family, which is built with the Rust builder from its
+//! `config.json`. Each reply is one execution, whose loop on the device emits the tokens.
+//!
+//! ```sh
+//! cargo run --release --example chat                             # a conversation
+//! cargo run --release --example chat -- "Why is the sky blue?"   # one answer
+//! ```
+
+mod console;
+mod conversation;
+#[path = "../common/hub.rs"]
+mod hub;
+mod model;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+#[path = "../common/tiny_llama.rs"]
+mod tiny_llama;
+
+use std::io::{self, IsTerminal};
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use hlostream::{Client, Config};
+use tokio::sync::mpsc::{self, Receiver};
+
+use console::Console;
+use conversation::Conversation;
+use model::{DEFAULT_MODEL, Ending, Model, Sampling};
+
+/// The exit status of a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+/// Chats with a language model. The default one is downloaded (720 MB) on first use.
+#[derive(Parser)]
+struct Options {
+    /// Answer this and exit. Without it, each line of the standard input is a message.
+    prompt: Option<String>,
+    /// A folder, or a repository on the Hugging Face Hub, with a model of the Llama family.
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    model: String,
+    /// Instructions for the model, in place of those in its chat template.
+    #[arg(long)]
+    system: Option<String>,
+    /// How many tokens the model keeps in view, if it was made for so many.
+    #[arg(long, default_value_t = 4096)]
+    context: usize,
+    /// End a reply after this many tokens.
+    #[arg(long)]
+    max_tokens: Option<NonZero<usize>>,
+    /// Higher is more varied; 0 always takes the likeliest token.
+    #[arg(long, default_value_t = 0.3)]
+    temperature: f32,
+    /// Choose among the likeliest tokens whose chances add up to this.
+    #[arg(long, default_value_t = 0.9)]
+    top_p: f32,
+    /// The same seed gives the same replies. By default it is random.
+    #[arg(long)]
+    seed: Option<u64>,
+    /// After each reply, list its tokens and those of its prompt on the standard error.
+    #[arg(long)]
+    show_tokens: bool,
+}
+
+impl Options {
+    fn sampling(&self) -> Result<Sampling> {
+        let &Self { temperature, top_p, .. } = self;
+        ensure!(
+            temperature.is_finite() && temperature >= 0.0,
+            "--temperature must be 0 or more, not {temperature}"
+        );
+        ensure!((0.0..=1.0).contains(&top_p), "--top-p must be from 0 to 1, not {top_p}");
+        let seed = self.seed.unwrap_or_else(|| fastrand::u64(..));
+        Ok(Sampling { temperature, top_p, seed, ..Sampling::default() })
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    run(Options::parse()).await.unwrap_or_else(report)
+}
+
+async fn run(options: Options) -> Result<ExitCode> {
+    let sampling = options.sampling()?;
+    let client = Client::new(Config::default())?;
+    let model = Arc::new(Model::load(&client, &options.model, options.context).await?);
+    let max_tokens = options.max_tokens.map(NonZero::get);
+    let mut console = Console {
+        conversation: Conversation::new(model.clone(), options.system, sampling, max_tokens),
+        interrupts: interrupts(),
+        replies: io::stdout(),
+        notes: io::stderr(),
+        shows_tokens: options.show_tokens,
+    };
+
+    if let Some(prompt) = options.prompt {
+        let question = console.conversation.prepare(&prompt)?;
+        let is_stopped = console.answer(question).await? == Ending::Stopped;
+        return Ok(if is_stopped { INTERRUPTED.into() } else { ExitCode::SUCCESS });
+    }
+    let is_typed = io::stdin().is_terminal();
+    if is_typed {
+        eprintln!("This is {}. Ctrl-C stops a reply, and Ctrl-D leaves.", model.name());
+    }
+    console.chat(input_lines(), if is_typed { "\n> " } else { "" }).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn interrupts() -> Receiver<()> {
+    let (sender, receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {}
+    });
+    receiver
+}
+
+/// A read of the standard input cannot be cancelled, so it gets a thread that nobody waits for.
+fn input_lines() -> Receiver<io::Result<String>> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.blocking_send(line)));
+    receiver
+}
+
+/// The exit status for `error`. A reader that has seen enough, like `head`, is no failure.
+fn report(error: anyhow::Error) -> ExitCode {
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,127 @@
+//! OpenAI's routes around a tiny model: on the wire, and through the official Python client.
+
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::harness::{Response, Server, under_watchdog};
+use super::{held, hold};
+use crate::chat::Model;
+use crate::openai;
+use crate::tiny_llama::{TinyLlama, token_of};
+
+/// A server with both models, and the name of the chat model.
+async fn start(drain: Duration) -> (Server, String) {
+    let client = Server::client();
+    let folder = TinyLlama::new(json!({})).write();
+    let model = Model::load(&client, folder.path().to_str().unwrap(), usize::MAX).await.unwrap();
+    let name = model.name().to_owned();
+    (Server::start_on(client, openai::routes(model), drain).await, name)
+}
+
+/// Asks for three tokens, all `a`.
+async fn complete(server: &Server, model: &str, stream: bool) -> Response {
+    let request = json!({
+        "model": model,
+        "messages": [{"role": "user", "content": "hi"}],
+        "logit_bias": {token_of('a').to_string(): 100},
+        "max_tokens": 3,
+        "stream": stream,
+    });
+    server.request("POST /v1/chat/completions", "application/json", &request.to_string()).await
+}
+
+async fn json_body(response: Response) -> Value {
+    serde_json::from_str(&response.body().await).unwrap()
+}
+
+#[tokio::test]
+async fn a_stream_has_a_role_then_text_then_a_reason_then_done() {
+    under_watchdog(async {
+        let (server, model) = start(Duration::ZERO).await;
+        let body = complete(&server, &model, true).await.body().await;
+        let mut events =
+            Vec::from_iter(body.lines().filter_map(|line| line.strip_prefix("data: ")));
+        assert_eq!(events.pop(), Some("[DONE]"));
+        let choice = |event| serde_json::from_str::<Value>(event).unwrap()["choices"][0].clone();
+        let choices = Vec::from_iter(events.into_iter().map(choice));
+        let texts =
+            Value::from_iter(choices.iter().map(|choice| choice["delta"]["content"].clone()));
+        assert_eq!(texts, json!(["", "a", "a", "a", null]));
+        assert_eq!(choices[0]["delta"]["role"], "assistant");
+        assert_eq!(choices[4]["finish_reason"], "length");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_is_not_a_request_gets_an_error_object_too() {
+    under_watchdog(async {
+        let (server, _) = start(Duration::ZERO).await;
+        for (target, content_type, body, status, cause) in [
+            ("POST /v1/chat/completions", "application/json", "{", 400, "JSON"),
+            ("POST /v1/chat/completions", "application/json", "{}", 400, "model"),
+            ("POST /v1/chat/completions", "text/plain", "{}", 415, "Content-Type"),
+            ("GET /v1/chat/completions", "", "", 405, "GET /v1/chat/completions"),
+            ("GET /v1/files", "", "", 404, "GET /v1/files"),
+        ] {
+            let response = server.request(target, content_type, body).await;
+            assert_eq!(response.status, status, "{cause}");
+            let error = &json_body(response).await["error"];
+            assert_eq!(error["type"], "invalid_request_error");
+            assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn completions_share_the_queue_and_a_disconnect_leaves_it() {
+    under_watchdog(async {
+        let (server, model) = start(Duration::ZERO).await;
+        let running = (hold(&server).await, hold(&server).await);
+        let queued = complete(&server, &model, true).await;
+        let refused = complete(&server, &model, false).await;
+        assert_eq!((queued.status, refused.status), (200, 503));
+        assert!(refused.head.contains("retry-after: 1"), "{}", refused.head);
+        assert_eq!(json_body(refused).await["error"]["type"], "server_error");
+        assert_eq!(server.generate(held()).await.status, 503);
+
+        drop((queued, running));
+        server.until(|statistics| statistics.executions.cancelled == 3).await;
+        let answer = json_body(complete(&server, &model, false).await).await;
+        assert_eq!(answer["choices"][0]["message"]["content"], "aaa");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stream_that_is_cut_short_ends_with_an_error() {
+    under_watchdog(async {
+        let (mut server, model) = start(Duration::ZERO).await;
+        let _running = (hold(&server).await, hold(&server).await);
+        let mut queued = complete(&server, &model, true).await;
+        assert_eq!(queued.event().await.1["choices"][0]["delta"]["role"], "assistant");
+        server.stop();
+        assert_eq!(queued.event().await.1["error"]["type"], "server_error");
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs python on the PATH, with the openai package"]
+async fn the_official_client_is_served() {
+    under_watchdog(async {
+        let (server, _) = start(Duration::ZERO).await;
+        let mut command = Command::new("python");
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/serve/openai_client.py"));
+        command.arg(format!("http://{}/v1", server.address));
+        let status = tokio::task::spawn_blocking(move || command.status()).await.unwrap();
+        assert!(status.expect("cannot start python").success());
+        let executions = server.client.statistics().executions;
+        assert!(executions.succeeded > 0);
+        assert_eq!(executions.failed + executions.cancelled, 0);
+    })
+    .await;
+}
