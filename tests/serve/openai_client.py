@@ -5,6 +5,8 @@
 The model is the tiny one of examples/common/tiny_llama.rs, which has a token for each byte.
 """
 
+# ruff: noqa: ANN
+
 import string
 import sys
 import unittest
