@@ -97,7 +97,7 @@ scenarios! {
         let client = client("outfeed.subscription_bytes = 1");
         let program = client.compile(Program::file("tests/runtime/exports/exported_loop.mlir")).await?;
         let one = HostFunction::new(|_| async { Ok(vec![1.into()]) });
-        let mut run = program.call().args([ENDLESS]).function("ask", one).stream()?;
+        let mut run = program.call().args([i32::MAX]).function("ask", one).stream()?;
         let mut total = 0;
         while let Some(message) = run.next().await {
             total = message?.scalar()?;

@@ -5,7 +5,7 @@
 The model is the tiny one of examples/common/tiny_llama.rs, which has a token for each byte.
 """
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN003, ANN201, ANN202
 
 import string
 import sys

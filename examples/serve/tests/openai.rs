@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use hlostream::{Client, Config};
 use serde_json::{Value, json};
 
 use super::harness::{Response, Server, under_watchdog};
@@ -12,12 +13,15 @@ use crate::openai;
 use crate::tiny_llama::{TinyLlama, token_of};
 
 /// A server with both models, and the name of the chat model.
-async fn start(drain: Duration) -> (Server, String) {
-    let client = Server::client();
-    let folder = TinyLlama::new(json!({})).write();
+async fn start() -> (Server, String) {
+    start_on(Server::client(), json!({})).await
+}
+
+async fn start_on(client: Client, changes: Value) -> (Server, String) {
+    let folder = TinyLlama::new(changes).write();
     let model = Model::load(&client, folder.path().to_str().unwrap(), usize::MAX).await.unwrap();
     let name = model.name().to_owned();
-    (Server::start_on(client, openai::routes(model), drain).await, name)
+    (Server::start_on(client, openai::routes(model), Duration::ZERO).await, name)
 }
 
 /// Asks for three tokens, all `a`.
@@ -39,7 +43,7 @@ async fn json_body(response: Response) -> Value {
 #[tokio::test]
 async fn a_stream_has_a_role_then_text_then_a_reason_then_done() {
     under_watchdog(async {
-        let (server, model) = start(Duration::ZERO).await;
+        let (server, model) = start().await;
         let body = complete(&server, &model, true).await.body().await;
         let mut events =
             Vec::from_iter(body.lines().filter_map(|line| line.strip_prefix("data: ")));
@@ -58,7 +62,7 @@ async fn a_stream_has_a_role_then_text_then_a_reason_then_done() {
 #[tokio::test]
 async fn what_is_not_a_request_gets_an_error_object_too() {
     under_watchdog(async {
-        let (server, _) = start(Duration::ZERO).await;
+        let (server, _) = start().await;
         for (target, content_type, body, status, cause) in [
             ("POST /v1/chat/completions", "application/json", "{", 400, "JSON"),
             ("POST /v1/chat/completions", "application/json", "{}", 400, "model"),
@@ -79,7 +83,7 @@ async fn what_is_not_a_request_gets_an_error_object_too() {
 #[tokio::test]
 async fn completions_share_the_queue_and_a_disconnect_leaves_it() {
     under_watchdog(async {
-        let (server, model) = start(Duration::ZERO).await;
+        let (server, model) = start().await;
         let running = (hold(&server).await, hold(&server).await);
         let queued = complete(&server, &model, true).await;
         let refused = complete(&server, &model, false).await;
@@ -97,14 +101,21 @@ async fn completions_share_the_queue_and_a_disconnect_leaves_it() {
 }
 
 #[tokio::test]
-async fn a_stream_that_is_cut_short_ends_with_an_error() {
+async fn a_failed_execution_is_status_500_or_the_last_event() {
     under_watchdog(async {
-        let (mut server, model) = start(Duration::ZERO).await;
-        let _running = (hold(&server).await, hold(&server).await);
-        let mut queued = complete(&server, &model, true).await;
-        assert_eq!(queued.event().await.1["choices"][0]["delta"]["role"], "assistant");
-        server.stop();
-        assert_eq!(queued.event().await.1["error"]["type"], "server_error");
+        // The weights fit this memory, and the cache does not.
+        let config = Config::from_toml("memory.limit_bytes = '4 MiB'").unwrap();
+        let long_context = json!({"max_position_embeddings": 1 << 16});
+        let (server, model) = start_on(Client::new(config).unwrap(), long_context).await;
+        let whole = complete(&server, &model, false).await;
+        assert_eq!(whole.status, 500);
+        let error = json_body(whole).await;
+        assert!(error["error"]["message"].as_str().unwrap().contains("memory"), "{error}");
+
+        let mut stream = complete(&server, &model, true).await;
+        assert_eq!(stream.event().await.1["choices"][0]["delta"]["role"], "assistant");
+        assert_eq!(stream.event().await.1["error"]["type"], "server_error");
+        assert_eq!(stream.body().await.trim(), "");
     })
     .await;
 }
@@ -113,7 +124,7 @@ async fn a_stream_that_is_cut_short_ends_with_an_error() {
 #[ignore = "needs python on the PATH, with the openai package"]
 async fn the_official_client_is_served() {
     under_watchdog(async {
-        let (server, _) = start(Duration::ZERO).await;
+        let (server, _) = start().await;
         let mut command = Command::new("python");
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/serve/openai_client.py"));
         command.arg(format!("http://{}/v1", server.address));
