@@ -48,6 +48,9 @@ struct Options {
     /// How many tokens the model keeps in view, if it was made for so many.
     #[arg(long, default_value_t = 4096)]
     context: usize,
+    /// Hold the chat model's weights in 8 or 4 bits, which is faster and less exact.
+    #[arg(long, value_name = "int8|int4")]
+    quantise: Option<hlostream::Quantisation>,
     /// End a reply after this many tokens.
     #[arg(long)]
     max_tokens: Option<NonZero<usize>>,
@@ -86,7 +89,8 @@ async fn main() -> ExitCode {
 async fn run(options: Options) -> Result<ExitCode> {
     let sampling = options.sampling()?;
     let client = Client::new(Config::default())?;
-    let model = Arc::new(Model::load(&client, &options.model, options.context).await?);
+    let model =
+        Arc::new(Model::load(&client, &options.model, options.context, options.quantise).await?);
     let max_tokens = options.max_tokens.map(NonZero::get);
     let mut console = Console {
         conversation: Conversation::new(model.clone(), options.system, sampling, max_tokens),

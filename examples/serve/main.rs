@@ -57,8 +57,11 @@ struct Options {
     /// How many tokens a chat's prompt and reply can have together, if the model allows so many.
     #[arg(long, default_value_t = 2048)]
     context: usize,
+    /// Hold the chat model's weights in 8 or 4 bits, which is faster and less exact.
+    #[arg(long, value_name = "int8|int4")]
+    quantise: Option<hlostream::Quantisation>,
     /// Leave out the chat model, and the routes under /v1.
-    #[arg(long, conflicts_with_all = ["model", "context", "no_generate"])]
+    #[arg(long, conflicts_with_all = ["model", "context", "quantise", "no_generate"])]
     no_chat: bool,
     /// Leave out DistilGPT-2, /generate and its page.
     #[arg(long)]
@@ -80,7 +83,8 @@ async fn main() -> Result<()> {
     let client = Client::new(config)?;
     let mut routes = metrics::routes(client.clone());
     if !options.no_chat {
-        let model = chat::Model::load(&client, &options.model, options.context).await?;
+        let model =
+            chat::Model::load(&client, &options.model, options.context, options.quantise).await?;
         routes = routes.merge(openai::routes(model));
     }
     if !options.no_generate {

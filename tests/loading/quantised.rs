@@ -2,7 +2,8 @@
 
 use hlostream::half::bf16;
 use hlostream::{
-    Checkpoint, Client, Config, Executable, Literal, Program, Quantisation, Simd, TensorFile,
+    Checkpoint, Client, Config, ElementType, Executable, Literal, Program, Quantisation, Shape,
+    Simd, TensorFile,
 };
 
 use crate::support::{Outcome, client, fails, results};
@@ -91,10 +92,13 @@ async fn only_the_blocks_are_resident_and_sensitive_weights_keep_more_bits() -> 
     let client = client(1);
     let model = load(&client, Checkpoint::new(&path).quantise(Int4)).await?;
     assert_eq!(model.quantisations()?, [Some(Int8), Some(Int4), Some(Int4), None, None]);
-    let resident: usize =
-        client.live_buffers().iter().map(|buffer| buffer.shape.size_bytes()).sum();
-    // Tiles of 32 by 32: 15 of 1,088 bytes and 24 of 576, and the weight that stays as it was.
-    assert_eq!(resident, 15 * 1088 + 24 * 576 + 4900 * 4);
+    let tokens = Shape::new(ElementType::I32, [1]);
+    let shapes =
+        model.parameters().iter().map(|parameter| parameter.shape().unwrap_or(tokens.clone()));
+    let memory = model.specialise(shapes).await?.memory_usage()?;
+    // Tiles of 32 by 32: 15 of 1,088 bytes and 24 of 576, and the arguments that stay as they were.
+    assert_eq!(memory.argument_bytes, 15 * 1088 + 24 * 576 + 4900 * 4 + 4);
+    assert!(memory.temporary_bytes < 4096, "{memory:?}");
 
     let replacement = Literal::new([70, 100], vec![0f32; 7000])?;
     fails(model.call().arg("up", replacement).arg("tokens", vec![1]).await, &["p['up']"]);

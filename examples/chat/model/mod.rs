@@ -13,7 +13,7 @@ mod weights;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hlostream::{Client, Executable, Literal, TensorFile};
+use hlostream::{Checkpoint, Client, Executable, Literal, Quantisation, TensorFile};
 use serde_json::Value as Json;
 use tokio::task::spawn_blocking;
 
@@ -44,12 +44,23 @@ pub struct Model {
 impl Model {
     /// Loads the model in the folder or repository at `location`, for `context` tokens or as many
     /// as it was made for, if that is fewer.
-    pub async fn load(client: &Client, location: &str, context: usize) -> Result<Self> {
-        let loaded = async { Self::from_files(client, &Files::at(location)?, context).await };
+    pub async fn load(
+        client: &Client,
+        location: &str,
+        context: usize,
+        quantisation: Option<Quantisation>,
+    ) -> Result<Self> {
+        let loaded =
+            async { Self::from_files(client, &Files::at(location)?, context, quantisation).await };
         loaded.await.with_context(|| format!("cannot load the model {location}"))
     }
 
-    async fn from_files(client: &Client, files: &Files<'_>, context: usize) -> Result<Self> {
+    async fn from_files(
+        client: &Client,
+        files: &Files<'_>,
+        context: usize,
+        quantisation: Option<Quantisation>,
+    ) -> Result<Self> {
         // The small files come first, so that a model is refused before its weights are downloaded.
         let config: Json = read_json(&files.required("config.json").await?)?;
         let sizes = Architecture::from_config(&config).context("config.json")?;
@@ -71,7 +82,8 @@ impl Model {
 
         let checkpoint = files.checkpoint().await?;
         let built = program::build(&sizes, &TensorFile::open(&checkpoint)?, context, &end_tokens)?;
-        let program = bind_weights(&client.compile(built).await?, &checkpoint).await?;
+        let program =
+            bind_weights(&client.compile(built).await?, &checkpoint, quantisation).await?;
         let blank_cache = blank_cache(&sizes, context)?;
         let name = files.name()?;
         Ok(Self { name, sizes, context, program, blank_cache, template, vocabulary, end_tokens })
@@ -117,7 +129,15 @@ impl Model {
 }
 
 /// Reads the weights onto the device, where all replies share them.
-async fn bind_weights(program: &Executable, checkpoint: &Path) -> Result<Executable> {
+async fn bind_weights(
+    program: &Executable,
+    path: &Path,
+    quantisation: Option<Quantisation>,
+) -> Result<Executable> {
+    let mut checkpoint = Checkpoint::new(path);
+    if let Some(quantisation) = quantisation {
+        checkpoint = checkpoint.quantise(quantisation);
+    }
     Ok(program.load(&program.client().default_device(), [checkpoint]).await?)
 }
 

@@ -23,7 +23,7 @@ fn client() -> Client {
 }
 
 async fn load(folder: &Path) -> Result<Arc<Model>> {
-    Model::load(&client(), folder.to_str().unwrap(), usize::MAX).await.map(Arc::new)
+    Model::load(&client(), folder.to_str().unwrap(), usize::MAX, None).await.map(Arc::new)
 }
 
 async fn usual_model() -> Arc<Model> {

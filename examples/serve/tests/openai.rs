@@ -19,7 +19,8 @@ async fn start() -> (Server, String) {
 
 async fn start_on(client: Client, changes: Value) -> (Server, String) {
     let folder = TinyLlama::new(changes).write();
-    let model = Model::load(&client, folder.path().to_str().unwrap(), usize::MAX).await.unwrap();
+    let model =
+        Model::load(&client, folder.path().to_str().unwrap(), usize::MAX, None).await.unwrap();
     let name = model.name().to_owned();
     (Server::start_on(client, openai::routes(model), Duration::ZERO).await, name)
 }

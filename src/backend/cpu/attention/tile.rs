@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::softmax::Running;
 use super::{Attender, Operands};
 use crate::backend::cpu::context::{Address, chunks, share};
-use crate::backend::cpu::isa::{LINE_BYTES, with_isa};
+use crate::backend::cpu::isa::{LINE_BYTES, prefetch, with_isa};
 use crate::backend::cpu::product::{Matrix, multiply};
 use crate::error::Result;
 use crate::ir::Attention;
@@ -35,6 +35,20 @@ pub(super) struct Tile {
 unsafe fn floats<'a>(matrix: Matrix, row: usize, length: usize) -> &'a mut [f32] {
     // SAFETY: a tile's memory is aligned and has been written.
     unsafe { std::slice::from_raw_parts_mut(matrix.grid.at(row, 0, 4).address.get(), length) }
+}
+
+/// Asks for a matrix's rows one after another. Transposing it would read them across the grain,
+/// which the processor does not foresee.
+fn fetch_in_order(matrix: Matrix) {
+    let size = matrix.element.size_bytes();
+    if matrix.grid.strides[1] != 1 {
+        return;
+    }
+    for row in 0..matrix.dims[0] {
+        for column in (0..matrix.dims[1]).step_by(LINE_BYTES / size) {
+            prefetch(matrix.grid.at(row, column, size).address.get::<u8>());
+        }
+    }
 }
 
 impl Tile {
@@ -105,8 +119,9 @@ impl Tile {
         let scores = self.scores.part(0..self.rows.len(), 0..count);
         // SAFETY: a row of scores has room for a stretch that is padded to whole vectors.
         unsafe {
-            let keys = keys.part(stretch.clone(), 0..depth).transposed();
-            multiply(level, None, [self.queries, keys, scores]);
+            let keys = keys.part(stretch.clone(), 0..depth);
+            fetch_in_order(keys);
+            multiply(level, None, [self.queries, keys.transposed(), scores]);
             for (at, row) in self.rows.clone().enumerate() {
                 let padded = floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
                 let masks = operands.masks(row, stretch.start);

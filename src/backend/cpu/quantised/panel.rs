@@ -3,12 +3,8 @@
 use std::ops::Range;
 
 use crate::backend::cpu::context::Address;
-use crate::backend::cpu::isa::{LINE_BYTES, Level, prefetch};
+use crate::backend::cpu::isa::Level;
 use crate::tensor::{BLOCK, GROUP_BYTES, Quantisation, SCALES_BYTES};
-
-/// How far ahead the weights are asked for.
-static LEAD: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("LEAD").map_or(6144, |x| x.parse().unwrap()));
 
 /// One block of a row of the other operand.
 #[derive(Clone, Copy)]
@@ -112,7 +108,6 @@ pub(super) unsafe fn multiply<
     panel: &Panel,
 ) {
     let tile_bytes = if NIBBLES { Quantisation::Int4 } else { Quantisation::Int8 }.tile_bytes();
-    let lead = *LEAD;
     let width = VECTORS * V::LANES;
     // SAFETY: the columns stay within a tile and the blocks within the panel and the rows.
     unsafe {
@@ -120,11 +115,6 @@ pub(super) unsafe fn multiply<
             let mut totals = [[V::zeros(); VECTORS]; ROWS];
             for block in 0..panel.blocks {
                 let tile = panel.tiles.add(block * tile_bytes);
-                if ROWS <= 2 && column == 0 && lead > 0 {
-                    for line in 0..tile_bytes / LINE_BYTES {
-                        prefetch(tile.wrapping_add(lead + line * LINE_BYTES));
-                    }
-                }
                 let mut rows = [&*panel.rows; ROWS];
                 for (row, own) in rows.iter_mut().enumerate() {
                     *own = &*panel.rows.add(row * panel.blocks + block);
