@@ -37,8 +37,7 @@ unsafe fn floats<'a>(matrix: Matrix, row: usize, length: usize) -> &'a mut [f32]
     unsafe { std::slice::from_raw_parts_mut(matrix.grid.at(row, 0, 4).address.get(), length) }
 }
 
-/// Asks for a matrix's rows one after another. Transposing it would read them across the grain,
-/// which the processor does not foresee.
+/// Asks for a matrix's rows one after another.
 fn fetch_in_order(matrix: Matrix) {
     let size = matrix.element.size_bytes();
     if matrix.grid.strides[1] != 1 {
@@ -82,6 +81,11 @@ impl Tile {
         parts: usize,
     ) -> Result<()> {
         let &Attender { level, positions, depth, width, .. } = operands.of;
+        // Each row is a short run of its own, which the processor would not fetch ahead.
+        for row in self.rows.clone() {
+            fetch_in_order(operands.vector(Attention::QUERY, row, depth));
+            fetch_in_order(operands.vector(Attention::RESULT, row, width));
+        }
         let (mut first, mut end) = (positions, 0);
         for (at, row) in self.rows.clone().enumerate() {
             // SAFETY: the row is one of the views' and one of the tile's.
@@ -120,6 +124,7 @@ impl Tile {
         // SAFETY: a row of scores has room for a stretch that is padded to whole vectors.
         unsafe {
             let keys = keys.part(stretch.clone(), 0..depth);
+            // They are about to be read across the grain.
             fetch_in_order(keys);
             multiply(level, None, [self.queries, keys.transposed(), scores]);
             for (at, row) in self.rows.clone().enumerate() {

@@ -146,6 +146,13 @@ pub(super) unsafe fn multiply<
     }
 }
 
+/// The number of a loop's turns. For many rows it is hidden from the compiler, which would unroll
+/// the loop, load far ahead, and run out of registers.
+#[inline(always)]
+fn turns<const ROWS: usize>(count: usize) -> usize {
+    if ROWS > 2 { std::hint::black_box(count) } else { count }
+}
+
 /// # Safety
 /// The instructions of `V` must be there.
 #[inline(always)]
@@ -167,7 +174,7 @@ unsafe fn sum_bytes<V: ByteLanes, const VECTORS: usize, const ROWS: usize>(
         for row in 0..ROWS {
             sums[row] = [V::splat(if V::BYTE_OFFSET == 0 { 0 } else { rows[row].start }); VECTORS];
         }
-        for group in 0..8 {
+        for group in 0..turns::<ROWS>(8) {
             let mut weights = [V::splat(0); VECTORS];
             for (vector, loaded) in weights.iter_mut().enumerate() {
                 *loaded = V::load_bytes(groups.add(group * GROUP_BYTES + 4 * vector * V::LANES));
@@ -196,7 +203,7 @@ unsafe fn sum_nibbles<V: ByteLanes, const VECTORS: usize, const ROWS: usize>(
         for row in 0..ROWS {
             sums[row] = [V::start_nibbles(rows[row].start); VECTORS];
         }
-        for group in 0..4 {
+        for group in 0..turns::<ROWS>(4) {
             let mut weights = [[V::splat(0); 2]; VECTORS];
             for (vector, loaded) in weights.iter_mut().enumerate() {
                 *loaded = V::load_nibbles(groups.add(group * GROUP_BYTES + 4 * vector * V::LANES));
