@@ -14,7 +14,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
 
 use crate::error::{Result, err};
-use crate::host::HostLock;
+use crate::host::{HostLock, fork};
 
 struct Gate {
     /// Threads that hold the GIL through this gate, or wait for it.
@@ -78,6 +78,10 @@ impl Drop for Absence {
 }
 
 fn shut_gate(py: Python<'_>) {
+    // The threads that were inside at a `fork` do not exist in the child, and would never leave.
+    if fork::is_child() {
+        return;
+    }
     py.detach(|| {
         let mut gate = GATE.lock();
         gate.shut = true;

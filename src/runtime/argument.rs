@@ -1,7 +1,7 @@
 //! The values that are given for a program's parameters.
 
-use super::Buffer;
 use super::buffer::Contents;
+use super::{Buffer, Executable};
 use crate::tensor::{Literal, Shape};
 
 /// Says which argument a value is for. It converts from `usize` and `&str`.
@@ -83,6 +83,14 @@ impl From<&Vec<Buffer>> for Argument {
 impl From<&[Buffer]> for Argument {
     fn from(buffers: &[Buffer]) -> Self {
         buffers.to_vec().into()
+    }
+}
+
+impl Executable {
+    /// Whether it has a value for the [parameter](Self::parameters) at `index`, so that a call need
+    /// not give one.
+    pub fn is_bound(&self, index: usize) -> bool {
+        index < self.parameters().len() && self.bindings.arguments.get(index).is_some()
     }
 }
 

@@ -14,6 +14,7 @@ mod run;
 mod sink;
 mod trace;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::process;
 
@@ -31,10 +32,15 @@ const INTERRUPTED: i32 = 130;
 const PIPE_CLOSED: i32 = 141;
 const TERMINATED: i32 = 143;
 
+fn main() {
+    run_and_exit(std::env::args_os().collect());
+}
+
+/// Runs the command line `arguments`, and ends the process. The Python package calls this too.
 // The compute pool has a thread for each core, so more tokio workers would only get in its way.
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let command = Command::try_parse().unwrap_or_else(|usage| {
+pub async fn run_and_exit(arguments: Vec<OsString>) {
+    let command = Command::try_parse_from(arguments).unwrap_or_else(|usage| {
         let _ = usage.print();
         process::exit(if usage.use_stderr() { FAILED } else { 0 })
     });

@@ -1,0 +1,173 @@
+"""PyTorch modules, exported and compared with PyTorch."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+from torch import nn
+from torch.nn import functional
+
+import hlostream
+
+torch.manual_seed(0)
+X = torch.randn(3, 4, 9, 8)
+
+
+class Apply(nn.Module):  # type: ignore[misc]
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Any) -> Any:
+        return self.function(x)
+
+
+def elementwise(x: Any) -> Any:
+    whole = (x * 9).long()
+    activations = "gelu silu elu leaky_relu hardswish softplus mish relu6 logsigmoid".split()
+    return [
+        *(getattr(functional, name)(x) for name in activations),
+        *(x.erf(), x.abs().rsqrt(), x.clamp(min=0.1), x.round(), 2**x, x**3, 1 - x, x.sign()),
+        *(whole // 4, whole % 4, whole / 4, whole.div(4, rounding_mode="trunc"), whole.fmod(4)),
+        *(whole * 0.5, whole > 1.5, torch.where((x > 0) & ~(whole == 2), x, 0), x.add(x, alpha=2)),
+        x.masked_fill(x < 0, -torch.inf),
+        torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (4, 2))) ** 2),
+    ]
+
+
+def layout(x: Any) -> Any:
+    order = x.argsort(-1)
+    changed = x.clone()
+    changed[:, 1:3] = 0
+    changed[:, 0] += 1
+    changed[changed > 1] = 5
+    return [
+        *(changed, x[:, -1, None, ::2], x[..., [2, 0]], x.flatten(1).T, x.flip(1), x.roll(2, 2)),
+        *(*x.chunk(2, 1), *x.unbind(1), torch.stack([x, x], 1), x.repeat(2, 1, 1, 2), x.triu(1)),
+        *(x.gather(-1, order), x.scatter(-1, order, x), x.scatter_add(-1, order // 2, x)),
+        *(functional.pad(x, (1, 2, -1, 0), mode=mode) for mode in ("constant", "reflect")),
+        *(functional.one_hot(order, 8), torch.arange(len(x[0])), torch.linspace(0, 1, 5)),
+        *(x.new_ones(x.shape[0], 2), functional.pixel_shuffle(x, 2), x.diagonal(0, 2, 3)),
+    ]
+
+
+def reductions(x: Any) -> Any:
+    return [
+        *(x.sum(), x.mean((0, 2), keepdim=True), x.prod(-1), (x > 0).sum(1), x.max(), *x.min(1)),
+        *(x.var(1), x.std(2, correction=0), x.norm(dim=1), x.logsumexp(1), x.log_softmax(1)),
+        *(x.cumsum(2), x.argmax(1), *x.topk(3, 2), *x.topk(2, largest=False), (x > 1).any(1)),
+        *(*x.sort(2, descending=True), (x > -1).all(-1), functional.normalize(x)),
+    ]
+
+
+def windows(x: Any) -> Any:
+    return [
+        functional.max_pool2d(x, 3, 2, 1),
+        functional.max_pool2d(x, 2, ceil_mode=True),
+        functional.max_pool1d(x[:, 0], 2, dilation=2),
+        functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+        functional.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        functional.adaptive_avg_pool2d(x, (4, 3)),
+        functional.unfold(x, 3),
+        *(functional.interpolate(x, (12, 5), mode=m) for m in ("nearest", "bilinear", "bicubic")),
+    ]
+
+
+def attention(x: Any) -> Any:
+    attend = functional.scaled_dot_product_attention
+    return [
+        attend(x, x, x, is_causal=True),
+        attend(x, x[:, :2], x[:, 2:], x @ x.mT > 6, enable_gqa=True),
+        attend(x, x, x, x @ x.mT, scale=0.1),
+        torch.einsum("bhqf,bhkf->bqk", x, x),
+    ]
+
+
+MODULES = {
+    **{f.__name__: Apply(f) for f in (elementwise, layout, reductions, windows, attention)},
+    "convolutions": nn.Sequential(
+        nn.Conv2d(4, 6, 3, 2, 1, groups=2),
+        nn.BatchNorm2d(6),
+        nn.ConvTranspose2d(6, 4, 3, 2, 1, output_padding=1, groups=2, dilation=2),
+        nn.GroupNorm(2, 4),
+        nn.Flatten(2),
+        nn.Conv1d(4, 2, 3, dilation=2),
+        nn.Dropout(),
+    ),
+    "transformer": nn.Sequential(
+        nn.Flatten(1, 2), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.RMSNorm(8)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_ops_agree_at_another_batch_size(name: str) -> None:
+    module = MODULES[name]
+    argument = "x" if isinstance(module, Apply) else "input"
+    program = hlostream.export(module, X, varying={argument: {0: "batch"}})
+    assert program.error is not None and program.error < 1e-5
+    assert module.training
+
+    model = hlostream.Client().compile(program).wait()
+    for x in (torch.randn(1, *X.shape[1:]), torch.randn(5, *X.shape[1:])):
+        with torch.no_grad():
+            results = module.eval()(x)
+        expected = results if isinstance(results, list) else [results]
+        for found, result in zip(model(x).wait(), expected, strict=True):
+            np.testing.assert_allclose(found, result.numpy(), rtol=1e-4, atol=1e-4)
+
+
+class Tied(nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(10, 4)
+        self.head = nn.Linear(4, 10, bias=False)
+        self.head.weight = self.embed.weight
+        self.register_buffer("scale", torch.tensor(2.0))
+        self.register_buffer("positions", torch.randn(16, 4), persistent=False)
+
+    def forward(self, ids: Any, unused: Any, shift: float = 0.0) -> Any:
+        hidden = self.embed(ids) + self.positions[: ids.shape[1]]
+        return {"logits": self.head(hidden) * self.scale + shift, "hidden": hidden}
+
+
+def test_names_buffers_and_bounds(tmp_path: Path) -> None:
+    module = Tied()
+    varying = {"ids": {0: "batch", 1: "length"}}
+    ids = torch.tensor([[1, 2, 3]])
+    hlostream.export(module, ids, X, kwargs={"shift": 1.0}, varying=varying).save(tmp_path)
+    assert set(load_file(tmp_path / "model.safetensors")) == {"embed.weight", "scale"}
+
+    model = hlostream.Client().compile(tmp_path).wait()
+    assert [parameter.name for parameter in model.parameters] == ["ids", "unused"]
+    assert model.result_names == ["logits", "hidden"]
+    ids = torch.randint(10, (2, 16))
+    logits = torch.from_dlpack(model(ids, X).wait()[0])
+    torch.testing.assert_close(logits, module(ids, X, 1.0)["logits"])
+    with pytest.raises(hlostream.Error, match="length"):
+        model(torch.randint(10, (2, 17)), X).wait()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_other_floats(dtype: Any, tmp_path: Path) -> None:
+    module = nn.Sequential(nn.Linear(8, 3), nn.LayerNorm(3)).to(dtype)
+    hlostream.export(module, X.to(dtype)).save(tmp_path)
+    (found,) = hlostream.Client().compile(tmp_path).wait()(X.to(dtype)).wait()
+    tolerance = 0.1 if dtype == torch.bfloat16 else 1e-12
+    torch.testing.assert_close(torch.from_dlpack(found), module(X.to(dtype)), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (torch.nonzero, r"no rule to export aten.nonzero.default \(in 0\)"),
+        (lambda x: x if x.sum() > 0 else -x, "tracing Sequential with torch.export failed"),
+    ],
+)
+def test_failures_name_the_op_or_the_step(function: Any, message: str) -> None:
+    with pytest.raises(hlostream.ExportError, match=message):
+        hlostream.export(nn.Sequential(Apply(function)), X)

@@ -1,0 +1,57 @@
+"""Whatever holds numbers, as a NumPy array that the runtime can read."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hlostream import _dlpack
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+# The kinds of number in order: each holds the values of those before it.
+_KINDS = ("bool", "int", "float", "complex")
+
+
+def _kind(dtype: DType) -> int:
+    for position, kind in enumerate(_KINDS):
+        if kind in dtype.name:
+            return position
+    raise TypeError(f"expected an array of numbers, found the dtype {dtype}")
+
+
+def _read(value: Any) -> Array:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    try:
+        return _dlpack.to_array(value)
+    except (BufferError, RuntimeError):
+        # Such as an array that is spread over devices, which can still copy itself.
+        if not hasattr(value, "__array__"):
+            raise
+        return np.asarray(value)
+
+
+def _convert(array: Array, dtype: DType) -> Array:
+    converted = array.astype(dtype)
+    if "int" in dtype.name and not np.array_equal(converted, array):
+        raise OverflowError(f"a value is out of range for {dtype}")
+    return converted
+
+
+def as_array(value: Any, dtype: DType | None = None) -> Array:
+    """`value` in row-major order, copied only if it must be.
+
+    An array becomes a `dtype` of its own kind, and Python's numbers one of a wider kind too. Any
+    other mismatch is left for the runtime, whose error names the place.
+    """
+    array = _read(value)
+    kind = _kind(array.dtype)
+    if dtype is not None and array.dtype != dtype:
+        is_typed = hasattr(value, "dtype")
+        if kind == _kind(dtype) or (kind < _kind(dtype) and not is_typed):
+            array = _convert(array, dtype)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return np.asarray(array, order="C")

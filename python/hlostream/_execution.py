@@ -1,0 +1,165 @@
+"""Launched programs."""
+
+import asyncio
+import weakref
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, TypeVar
+
+from hlostream import _native
+from hlostream._arrays import as_array
+from hlostream._buffer import Buffer
+from hlostream._messages import Message, Messages
+from hlostream._pending import Pending, Token, is_turn_over, nothing
+
+# A buffer, or a list with a buffer for each device.
+Output = TypeVar("Output")
+
+# What each task has launched and not detached.
+_launches = weakref.WeakKeyDictionary["asyncio.Task[Any]", "weakref.WeakSet[Execution[Any]]"]()
+
+
+def _cancel_launches(task: asyncio.Task[Any]) -> None:
+    executions = _launches.pop(task)
+    if task.cancelled():
+        for execution in list(executions):
+            if not execution._is_detached:
+                execution.cancel()
+
+
+def _tie_to_current_task(execution: "Execution[Any]") -> None:
+    loop = asyncio._get_running_loop()
+    task = None if loop is None else asyncio.current_task(loop)
+    if task is None:
+        return
+    if task not in _launches:
+        _launches[task] = weakref.WeakSet()
+        task.add_done_callback(_cancel_launches)
+    _launches[task].add(execution)
+
+
+def _to_buffers(outputs: list[Any]) -> list[Any]:
+    if outputs and type(outputs[0]) is list:
+        return [_to_buffers(shards) for shards in outputs]
+    return list(map(Buffer, outputs))
+
+
+class Infeed:
+    """Feeds a running program. Once it is closed or dropped, a read past its end fails."""
+
+    def __init__(self, sink: _native.Infeed) -> None:
+        self._sink = sink
+
+    def push(self, *arrays: Any) -> Pending[None]:
+        """Queues the tensors of one infeed, which must have exactly its types, once there is room."""
+        return Pending(self._sink.push([as_array(array) for array in arrays]), nothing)
+
+    def close(self) -> None:
+        self._sink.close()
+
+
+class Execution(Pending[list[Output]]):
+    """A program that is running, whose result is the list of its outputs.
+
+    It is cancelled if it is dropped, if a wait for it is given up, or if the task that launched it
+    is cancelled, unless it is detached.
+    """
+
+    # The loop that answers its async host functions.
+    _serving_loop: asyncio.AbstractEventLoop | None = None
+    _is_detached = False
+
+    def __init__(self, run: _native.Run) -> None:
+        self._run = run
+        self._convert = _to_buffers
+        self._ready_outputs = run.take_ready_outputs()
+        if self._ready_outputs is None:
+            self._pending = run.outcome()
+            _tie_to_current_task(self)
+
+    def _interrupt(self) -> None:
+        if not self._is_detached:
+            self.cancel()
+        if self._ready_outputs is None:
+            self._pending.wake()
+
+    def _check_may_block(self) -> None:
+        if self._serving_loop is not None and self._serving_loop is asyncio._get_running_loop():
+            raise RuntimeError("blocking would stop the loop that runs the host function: await")
+
+    def wait(self) -> list[Output]:
+        if self._ready_outputs is not None:
+            return list(map(Buffer, self._ready_outputs))  # type: ignore[arg-type]
+        self._check_may_block()
+        return super().wait()
+
+    def __await__(self) -> Generator[Any, None, list[Output]]:
+        if self._ready_outputs is None:
+            return (yield from super().__await__())
+        if is_turn_over():
+            yield
+        return self.wait()
+
+    def send(self, value: object, /) -> Any:
+        if self._ready_outputs is not None:
+            raise StopIteration(self.wait())
+        return super().send(value)
+
+    def cancel(self) -> None:
+        """Asks it to stop. It then fails with the kind `cancelled`, unless it ended first."""
+        self._run.cancel()
+
+    def finish_early(self) -> None:
+        """Ends its loop after the turn that is under way, and keeps the results."""
+        self._run.finish_early()
+
+    def detach(self) -> Token:
+        """Lets it run on unattended, and returns the token of its end."""
+        self._is_detached = True
+        self._run.detach()
+        return Token(self._run.token())
+
+    def outputs(self) -> list[Output]:
+        """Detaches it, and returns outputs that further launches can take before they are ready."""
+        if self._ready_outputs is not None:
+            return self.wait()
+        has_been_waited_for = self._pending.has_ended()
+        outputs = self._result() if has_been_waited_for else _to_buffers(self._run.outputs())
+        self.detach()
+        return outputs
+
+    def infeeds(self) -> list[Infeed]:
+        """Takes its infeed, or that of each device if it is sharded. Do so before waiting for it."""
+        return [Infeed(sink) for sink in self._run.infeeds()]
+
+
+class _Reading(Pending[Message | None]):
+    """A wait for a stream's next message."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, stream: "Stream[Any]") -> None:
+        super().__init__(stream._run.next(), stream._to_message)
+        self._stream = stream
+
+    def _interrupt(self) -> None:
+        super()._interrupt()
+        self._stream._interrupt()
+
+
+class Stream(Execution[Output], Messages):
+    """An execution and its messages. Iteration raises the execution's error after the last one.
+
+    Waiting for the outputs discards the messages that are unread. Dropping a stream always cancels
+    it, unless a callback has taken it over.
+    """
+
+    def __init__(self, run: _native.Run, formats: Mapping[int, str]) -> None:
+        Execution.__init__(self, run)
+        Messages.__init__(self, run, formats)
+
+    def _next(self) -> Pending[Message | None]:
+        return _Reading(self)
+
+    def __iter__(self) -> Iterator[Message]:
+        self._check_may_block()
+        return super().__iter__()

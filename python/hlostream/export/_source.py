@@ -1,0 +1,121 @@
+"""What every framework's model is turned into before it is lowered."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from hlostream._arrays import Array
+from hlostream.export._errors import ExportError
+
+# For an argument's name, the names of its axes that vary.
+Varying: TypeAlias = Mapping[str, Mapping[int, str]]
+
+
+def to_numpy(value: Any) -> Array:
+    """A copy in the type that JAX gives it, with a random key as its bits."""
+    if is_random_key(value):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    return np.array(array, jax.dtypes.canonicalize_dtype(array.dtype), order="C")
+
+
+def is_random_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def path_key(path: Any) -> str:
+    """A place in a tree, as a checkpoint names it."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def check_names(names: Any, arguments: Mapping[str, Any], option: str) -> None:
+    for name in names:
+        if name not in arguments:
+            known = ", ".join(arguments)
+            raise ExportError(f"`{option}` names {name!r}, but the arguments are: {known}")
+
+
+def axis_names(name: str, rank: int, varying: Varying) -> dict[int, str]:
+    """The axes that vary in a tensor of the argument `name`, counted from 0."""
+    axes = varying.get(name, {})
+    if not isinstance(axes, Mapping):
+        raise ExportError(f"`varying` must map axes to names, as in {{{name!r}: {{0: 'batch'}}}}")
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise ExportError(f"`varying` names axis {axis} of {name!r}, whose rank is {rank}")
+    return {axis % rank: dimension for axis, dimension in axes.items()}
+
+
+@dataclass
+class Source:
+    """A JAX function with examples of its arguments, which it takes by name."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: dict[str, Any]
+    reference: Callable[[], Any] | None = None
+    """Runs the source framework on the examples."""
+    weights_argument: str | None = None
+    constraints: Sequence[str] = field(default_factory=list)
+    """What the dimensions that vary must satisfy, such as `length <= 512`."""
+    needs_x64: bool = False
+
+    def saved_weights(self) -> dict[str, Array]:
+        if self.weights_argument is None:
+            return {}
+        leaves = jax.tree.leaves_with_path(self.arguments[self.weights_argument])
+        with self.precision():
+            return {path_key(path) or self.weights_argument: to_numpy(x) for path, x in leaves}
+
+    def inputs(self) -> list[Any]:
+        """The example's arrays that are not weights, in the program's order."""
+        trees = [tree for name, tree in self.arguments.items() if name != self.weights_argument]
+        return jax.tree.leaves(trees)
+
+    def precision(self) -> Any:
+        """The context in which JAX keeps the model's types."""
+        return jax.enable_x64(self.needs_x64 or bool(jax.config.read("jax_enable_x64")))
+
+
+class NamedCall:
+    """A call of `function`, split into the arguments that hold arrays and those that are fixed."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_array: Callable[[Any], bool],
+    ) -> None:
+        self._positional = _positional_names(function, len(args))
+        self._given = dict(zip(self._positional, args, strict=True))
+        for name, value in kwargs.items():
+            if name in self._given:
+                raise ExportError(f"the argument {name!r} is given twice")
+            self._given[name] = value
+
+        self.arguments: dict[str, Any] = {}
+        for name, value in self._given.items():
+            leaves = jax.tree.leaves(value)
+            if leaves and all(map(is_array, leaves)):
+                self.arguments[name] = value
+
+    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        """Makes the call, with other values for the arguments that hold arrays."""
+        values = {**self._given, **arguments}
+        args = [values.pop(name) for name in self._positional]
+        return function(*args, **values)
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [parameter.name for parameter in parameters if parameter.kind in kinds]
+    return names[:count] + [f"input_{position}" for position in range(len(names), count)]

@@ -1,0 +1,166 @@
+//! Clients, what they compile, and their buffers.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::TryFutureExt;
+use hlostream::python::Gil;
+use hlostream::{Config, Device, Program};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::array::{self, Array};
+use crate::error::{OrRaise, invalid_argument};
+use crate::executable::Executable;
+use crate::outfeed::Subscription;
+use crate::pending::Pending;
+
+pub fn device(client: &hlostream::Client, ordinal: usize) -> PyResult<Device> {
+    let devices = client.devices();
+    let count = devices.len();
+    let missing = || invalid_argument(format!("there is no device {ordinal}: there are {count}"));
+    devices.into_iter().nth(ordinal).ok_or_else(missing)
+}
+
+pub fn duration(seconds: f64) -> PyResult<Duration> {
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| invalid_argument(format!("expected a timeout in seconds, found {seconds}")))
+}
+
+/// A program without its weights.
+#[pyclass(frozen, module = "hlostream._native")]
+pub struct Source(pub Program);
+
+#[pymethods]
+impl Source {
+    #[staticmethod]
+    fn file(path: PathBuf) -> Self {
+        Self(Program::file(path))
+    }
+
+    #[staticmethod]
+    fn from_bytes(contents: &[u8]) -> Self {
+        Self(Program::bytes(contents.to_vec()).name("program"))
+    }
+}
+
+#[pyclass(frozen, module = "hlostream._native")]
+pub struct Client(hlostream::Client);
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(py: Python<'_>, settings: &str) -> PyResult<Self> {
+        let config = Config::from_toml(settings).or_raise()?;
+        hlostream::Client::builder(config).host_lock(Gil::new(py)?).build().map(Self).or_raise()
+    }
+
+    fn platform(&self) -> String {
+        self.0.platform().to_string()
+    }
+
+    fn device_count(&self) -> usize {
+        self.0.devices().len()
+    }
+
+    /// Compiles `source`, and binds the tensors of `files` and then `arrays` on one device.
+    fn compile(
+        &self,
+        source: &Source,
+        files: Vec<PathBuf>,
+        arrays: Vec<(String, Bound<'_, PyAny>)>,
+        ordinal: usize,
+    ) -> PyResult<Pending> {
+        let device = device(&self.0, ordinal)?;
+        let mut tensors = Vec::new();
+        for (key, array) in arrays {
+            tensors.push((key, array::share(self.0.references(), &array)?));
+        }
+        let compiled = self.0.compile(source.0.clone());
+        Ok(Pending::new(async move {
+            let mut executable = compiled.await?;
+            if !files.is_empty() {
+                executable = executable.load(&device, files).await?;
+            }
+            let mut buffers = BTreeMap::new();
+            for (key, tensor) in tensors {
+                buffers.insert(key, device.upload(tensor).await?);
+            }
+            if !buffers.is_empty() {
+                executable = executable.bind(&buffers)?;
+            }
+            Ok(Executable::new(executable))
+        }))
+    }
+
+    fn upload(&self, array: &Bound<'_, PyAny>, ordinal: usize) -> PyResult<Pending> {
+        let tensor = array::share(self.0.references(), array)?;
+        Ok(Pending::new(device(&self.0, ordinal)?.upload(tensor).map_ok(Buffer)))
+    }
+
+    fn share(&self, array: &Bound<'_, PyAny>, ordinal: usize) -> PyResult<Pending> {
+        let tensor = array::share(self.0.references(), array)?;
+        Ok(Pending::new(device(&self.0, ordinal)?.share(tensor).map_ok(Buffer)))
+    }
+
+    fn subscribe(&self) -> Subscription {
+        Subscription::new(&self.0, self.0.receiver().subscribe())
+    }
+
+    fn statistics(&self) -> Vec<(&'static str, u64)> {
+        let all = self.0.statistics();
+        vec![
+            ("executions_in_flight", all.executions.in_flight),
+            ("executions_succeeded", all.executions.succeeded),
+            ("executions_cancelled", all.executions.cancelled),
+            ("executions_failed", all.executions.failed),
+            ("compiles", all.compile_cache.compiles),
+            ("garbage_pending", all.garbage.pending),
+            ("garbage_destroyed", all.garbage.destroyed),
+        ]
+    }
+
+    fn shutdown(&self, timeout_seconds: Option<f64>) -> PyResult<Pending> {
+        let timeout = timeout_seconds.map(duration).transpose()?;
+        let client = self.0.clone();
+        Ok(Pending::new(async move {
+            match timeout {
+                Some(timeout) => _ = client.shutdown_timeout(timeout).await,
+                None => client.shutdown().await,
+            }
+            Ok(())
+        }))
+    }
+}
+
+#[pyclass(frozen, module = "hlostream._native")]
+pub struct Buffer(pub hlostream::Buffer);
+
+#[pymethods]
+impl Buffer {
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape().dims())
+    }
+
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        array::to_dtype(py, self.0.shape().element_type())
+    }
+
+    fn device(&self) -> usize {
+        self.0.device().ordinal()
+    }
+
+    fn download(&self) -> Pending {
+        Pending::new(self.0.download().map_ok(Array))
+    }
+
+    fn copy_to(&self, ordinal: usize) -> PyResult<Pending> {
+        let device = device(self.0.device().client(), ordinal)?;
+        Ok(Pending::new(self.0.copy_to(&device).map_ok(Self)))
+    }
+
+    fn delete(&self) {
+        self.0.delete();
+    }
+}

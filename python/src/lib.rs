@@ -1,0 +1,55 @@
+//! `hlostream._native`: the runtime, as the Python package sees it.
+//!
+//! Nothing here waits or gives up the GIL. Work that takes time is a [`pending::Pending`], for which
+//! the package waits in Python, so a thread that Python ends at exit has no Rust on its stack.
+
+mod array;
+mod builder;
+mod client;
+mod error;
+mod executable;
+mod function;
+mod outfeed;
+mod pending;
+mod primitive;
+mod run;
+mod value;
+
+use std::ffi::OsString;
+
+use hlostream::python::Gil;
+use pyo3::prelude::*;
+
+/// Runs the `hlostream` command, which ends the process.
+#[pyfunction]
+fn run_command(arguments: Vec<OsString>) {
+    hlostream_command::run_and_exit(arguments);
+}
+
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    // This registers the runtime's exit hook now, so that the package's own hook runs before it.
+    Gil::new(py)?;
+    array::NumPy::get(py)?;
+
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", py.get_type::<error::Error>())?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_class::<builder::Builder>()?;
+    module.add_class::<client::Buffer>()?;
+    module.add_class::<client::Client>()?;
+    module.add_class::<client::Source>()?;
+    module.add_class::<executable::Executable>()?;
+    module.add_class::<function::Request>()?;
+    module.add_class::<function::Requests>()?;
+    module.add_class::<outfeed::Subscription>()?;
+    module.add_class::<pending::Doorbell>()?;
+    module.add_class::<pending::Pending>()?;
+    module.add_class::<primitive::Phase>()?;
+    module.add_class::<primitive::Primitive>()?;
+    module.add_class::<run::Infeed>()?;
+    module.add_class::<run::Run>()?;
+    module.add_class::<run::Token>()?;
+    module.add_class::<value::Value>()
+}
