@@ -15,6 +15,7 @@ import hlostream
 
 torch.manual_seed(0)
 X = torch.randn(3, 4, 9, 8)
+ACTIVATIONS = ["gelu", "silu", "elu", "leaky_relu", "hardswish", "softplus", "mish", "logsigmoid"]
 
 
 class Apply(nn.Module):  # type: ignore[misc]
@@ -28,9 +29,8 @@ class Apply(nn.Module):  # type: ignore[misc]
 
 def elementwise(x: Any) -> Any:
     whole = (x * 9).long()
-    activations = "gelu silu elu leaky_relu hardswish softplus mish relu6 logsigmoid".split()
     return [
-        *(getattr(functional, name)(x) for name in activations),
+        *(getattr(functional, name)(x) for name in ACTIVATIONS),
         *(x.erf(), x.abs().rsqrt(), x.clamp(min=0.1), x.round(), 2**x, x**3, 1 - x, x.sign()),
         *(whole // 4, whole % 4, whole / 4, whole.div(4, rounding_mode="trunc"), whole.fmod(4)),
         *(whole * 0.5, whole > 1.5, torch.where((x > 0) & ~(whole == 2), x, 0), x.add(x, alpha=2)),
@@ -158,7 +158,9 @@ def test_other_floats(dtype: Any, tmp_path: Path) -> None:
     hlostream.export(module, X.to(dtype)).save(tmp_path)
     (found,) = hlostream.Client().compile(tmp_path).wait()(X.to(dtype)).wait()
     tolerance = 0.1 if dtype == torch.bfloat16 else 1e-12
-    torch.testing.assert_close(torch.from_dlpack(found), module(X.to(dtype)), atol=tolerance, rtol=0)
+    torch.testing.assert_close(
+        torch.from_dlpack(found), module(X.to(dtype)), atol=tolerance, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

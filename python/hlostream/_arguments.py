@@ -54,7 +54,9 @@ def to_native(value: Any, dtype: DType | None) -> Any:
     return as_array(value, dtype)
 
 
-def by_position(values: Sequence[Any], dtypes: Sequence[DType | None], is_sharded: bool) -> list[Any]:
+def by_position(
+    values: Sequence[Any], dtypes: Sequence[DType | None], is_sharded: bool
+) -> list[Any]:
     """The tensors of `values`, for parameters of these types."""
     # Most calls give only what needs no conversion, and a tiny one would feel the general way.
     ready: list[Any] = []

@@ -111,7 +111,7 @@ class Executable(Generic[Output]):
         return execution
 
     def bind(self, /, **arguments: Any) -> "Executable[Output]":
-        """Gives arguments for every call. Arrays are uploaded by each, so large ones are buffers."""
+        """Gives arguments for every call. Each call copies an array, so upload a large one."""
         executable = self._executable
         for path, value in self._by_name(arguments):
             executable = executable.bind(path, value)

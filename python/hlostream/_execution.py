@@ -50,7 +50,7 @@ class Infeed:
         self._sink = sink
 
     def push(self, *arrays: Any) -> Pending[None]:
-        """Queues the tensors of one infeed, which must have exactly its types, once there is room."""
+        """Queues the tensors of one infeed once there is room. They must have its exact types."""
         return Pending(self._sink.push([as_array(array) for array in arrays]), nothing)
 
     def close(self) -> None:
@@ -128,7 +128,7 @@ class Execution(Pending[list[Output]]):
         return outputs
 
     def infeeds(self) -> list[Infeed]:
-        """Takes its infeed, or that of each device if it is sharded. Do so before waiting for it."""
+        """Takes its infeed, or each device's if it is sharded. Do so before waiting for it."""
         return [Infeed(sink) for sink in self._run.infeeds()]
 
 

@@ -40,7 +40,7 @@ async def _answer(function: Function, request: _native.Request) -> None:
     try:
         operands, attributes, shapes = request.fields()
         request.answer(_to_results(await function(*operands, **attributes), shapes))
-    except Exception as exception:
+    except Exception as exception:  # noqa: BLE001 (the execution reports it)
         request.fail(exception)
     except asyncio.CancelledError:
         request.fail(RuntimeError("the function was cancelled"))

@@ -78,6 +78,10 @@ class Pending(Coroutine[Any, Any, T_co]):
         self._interrupt()
         raise exception if value is None else value
 
+    def close(self) -> None:
+        """Gives the work up, as cancelling a waiter does."""
+        self._interrupt()
+
 
 class Token(Pending[None]):
     """The end of an execution or of a callback's work, which fails if that does.

@@ -25,7 +25,9 @@ _FORMAT_PATTERN = re.compile(r"outfeed\.(\d+)\.format")
 
 def shard_names(index: Path) -> list[str]:
     """The files beside `index` that it lists."""
-    return sorted({Path(name).name for name in json.loads(index.read_text())["weight_map"].values()})
+    return sorted(
+        {Path(name).name for name in json.loads(index.read_text())["weight_map"].values()}
+    )
 
 
 def _read_formats(file: Path) -> dict[int, str]:

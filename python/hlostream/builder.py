@@ -46,7 +46,7 @@ class Value:
     """A tensor in a program that is being built.
 
     Its methods and attributes are those in the runtime's tables, which `dir` lists: `x.sum(0)`,
-    `x.softmax(axes=-1)`, `x.max(1, keepdims=True)`, `x.shape`. It has NumPy's operators and indices.
+    `x.softmax(axes=-1)`, `x.max(1, keepdims=True)`, `x.shape`. Operators and indices work too.
     """
 
     def __init__(self, builder: "Builder", value: _native.Value) -> None:

@@ -101,7 +101,8 @@ impl Memory {
         // The buffer protocol has no formats for the types of ml_dtypes, and pyo3 takes no scalars.
         let buffer = if dims.is_empty() || matches!(element, Bf16 | F8E4M3Fn | F8E5M2 | I4 | U4) {
             let flat = array.call_method0(intern!(py, "ravel"))?;
-            let bytes = flat.call_method1(intern!(py, "view"), (to_dtype(py, ElementType::U8)?,))?;
+            let bytes =
+                flat.call_method1(intern!(py, "view"), (to_dtype(py, ElementType::U8)?,))?;
             PyUntypedBuffer::get(&bytes)?
         } else {
             PyUntypedBuffer::get(array)?

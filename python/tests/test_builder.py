@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from programs import becomes_true
+from support import becomes_true
 
 import hlostream
 from hlostream import Client

@@ -23,8 +23,12 @@ def sent(client: Client, program: hlostream.Program, *args: Any) -> list[Any]:
 
 
 def test_a_loop_is_exported_saved_and_streamed(client: Client, tmp_path: Path) -> None:
+    def double(_: Any, x: Any) -> Any:
+        hlostream.outfeed(x)
+        return x * 2
+
     def f(x: Any) -> Any:
-        return jax.lax.fori_loop(0, 3, lambda i, x: (hlostream.outfeed(x), x * 2)[1], x)
+        return jax.lax.fori_loop(0, 3, double, x)
 
     async def stream() -> list[Any]:
         program = hlostream.export(f, X)
@@ -78,7 +82,7 @@ def test_prints_keep_their_format_strings(client: Client, tmp_path: Path) -> Non
     *prints, callback = client.compile(tmp_path).wait().stream(2.0)
     texts = [(message.format or "").format(*message.tensors) for message in prints]
     assert texts == ["x {is} 2.0, 3.0", "twice: (4.0, '!')"]
-    assert (callback.format, callback.tensors) == (None, [2])
+    assert (callback.format, callback.tensors[0].item()) == (None, 2)
 
 
 class Scores(NamedTuple):
@@ -103,7 +107,11 @@ def test_names_weights_and_varying_sizes_are_kept_and_paths_are_not(
     assert list(load_file(tmp_path / "model.safetensors")) == ["dense.w"]
     artifact = (tmp_path / "model.jaxexport").read_bytes()
     assert b"test_export.py" in artifact
-    for folder in (Path(__file__).parent, Path(hlostream.__file__).parent, Path(jax.__file__).parent):
+    for folder in (
+        Path(__file__).parent,
+        Path(hlostream.__file__).parent,
+        Path(jax.__file__).parent,
+    ):
         assert str(folder).encode() not in artifact
 
     model = client.compile(tmp_path).wait()
@@ -133,7 +141,7 @@ def test_flax_modules(client: Client) -> None:
         nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
     )
     layers.eval()
-    exports = [
+    exports: list[tuple[hlostream.Program, Any]] = [
         (hlostream.export(dense, variables, X), dense.apply(variables, X + 1)),
         (hlostream.export(layers, X), layers(X + 1)),
     ]

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import doubling
+from support import doubling
 
 PRELUDE = """
 import asyncio, os, signal, sys, threading, time
 import numpy as np
 import hlostream
-from programs import calling, counting, doubling
+from support import calling, counting, doubling
 
 client = hlostream.Client()
 endless = client.compile(counting(sends=False)).wait()
@@ -30,7 +30,12 @@ def run_python(script: str, prelude: str = PRELUDE) -> str:
     command = [sys.executable, "-c", prelude + textwrap.dedent(script)]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     ended = subprocess.run(
-        command, capture_output=True, text=True, env=environment, timeout=PATIENCE_SECONDS
+        command,
+        capture_output=True,
+        text=True,
+        env=environment,
+        timeout=PATIENCE_SECONDS,
+        check=False,
     )
     assert (ended.returncode, ended.stderr) == (0, "")
     return ended.stdout
@@ -110,7 +115,7 @@ def test_a_child_that_is_forked_before_any_client_can_make_one() -> None:
     script = """
         import os, sys
         import hlostream
-        from programs import doubling
+        from support import doubling
 
         print("jax" in sys.modules, flush=True)
         if (child := os.fork()) == 0:
@@ -128,4 +133,4 @@ def test_the_package_has_the_command(tmp_path: Path) -> None:
     arguments = ["run", "model.mlir", "--input", "in.npz", "--output", "out.npz"]
     subprocess.run([command, *arguments], cwd=tmp_path, check=True)
     assert np.load(tmp_path / "out.npz")["out0"].tolist() == [2, 2, 2]
-    assert subprocess.run([command, "run", "absent.mlir"], capture_output=True).returncode == 1
+    assert subprocess.run([command, "run", "absent.mlir"], check=False).returncode == 1

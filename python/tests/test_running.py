@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from programs import becomes_true, counting, doubling
+from support import becomes_true, counting, doubling
 
 import hlostream
 from hlostream import Client, Program
@@ -30,7 +30,7 @@ def test_a_call_is_awaited_or_waited_for(client: Client) -> None:
 
     assert asyncio.run(call()).tolist() == [2, 4, 6]
     (result,) = client.compile(doubling()).wait()(x=np.ones(3)).wait()
-    assert (result.shape, result.dtype, result.device) == ((3,), np.float32, 0)
+    assert (result.shape, result.dtype, result.device) == ((3,), np.dtype(np.float32), 0)
     assert np.asarray(result).tolist() == [2, 2, 2]
 
 
@@ -117,7 +117,9 @@ def test_threads_and_tasks_share_an_executable(client: Client) -> None:
 
     async def gather() -> Any:
         shared = model(100_000)
-        return await asyncio.gather(*(asyncio.create_task(run) for run in (shared, shared, model(7))))
+        return await asyncio.gather(
+            *(asyncio.create_task(run) for run in (shared, shared, model(7)))
+        )
 
     assert [int(np.asarray(count)) for (count,) in asyncio.run(gather())] == [100_000, 100_000, 7]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from programs import becomes_true, calling, counting, summing
+from support import becomes_true, calling, counting, summing
 
 import hlostream
 from hlostream import Client, Message

@@ -12,7 +12,9 @@ from hlostream.export._source import NamedCall, Source, check_names, is_random_k
 
 def _is_array(value: Any) -> bool:
     # A Python boolean is nearly always a switch, such as `train`, that the function branches on.
-    return hasattr(value, "dtype") and hasattr(value, "shape") or type(value) in (int, float, complex)
+    return (
+        hasattr(value, "dtype") and hasattr(value, "shape") or type(value) in (int, float, complex)
+    )
 
 
 def of_model(

@@ -58,7 +58,9 @@ def _jitted(source: Source, donate: Collection[str]) -> Any:
         return source.function(**dict(zip(names, values, strict=True)))
 
     # JAX takes the names that it records from these two.
-    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names
+    ]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = source.name
     return jax.jit(function, keep_unused=True, donate_argnames=list(donate))
@@ -113,7 +115,9 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
             export = jax.export.export(
                 function,
                 platforms=["cpu"],
-                disabled_checks=list(map(jax.export.DisabledSafetyCheck.custom_call, sorted(targets))),
+                disabled_checks=list(
+                    map(jax.export.DisabledSafetyCheck.custom_call, sorted(targets))
+                ),
                 _override_lowering_rules=callbacks.overrides(),
             )
             exported = export(*specifications)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hlostream._arrays import Array
@@ -24,7 +25,7 @@ def to_numpy(value: Any) -> Array:
 
 
 def is_random_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def path_key(path: Any) -> str:
@@ -103,6 +104,8 @@ class NamedCall:
             leaves = jax.tree.leaves(value)
             if leaves and all(map(is_array, leaves)):
                 self.arguments[name] = value
+            elif any(hasattr(leaf, "dtype") and is_array(leaf) for leaf in leaves):
+                raise ExportError(f"the argument {name!r} mixes arrays with other values")
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Makes the call, with other values for the arguments that hold arrays."""

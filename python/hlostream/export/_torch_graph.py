@@ -148,7 +148,9 @@ class Graph:
 
     def _select_nodes(self, traced: Any) -> list[Any]:
         """Chooses the nodes to evaluate, and returns those that have no rule."""
-        outputs = zip(traced.graph_signature.output_specs, traced.graph.output_node().args[0], strict=True)
+        outputs = zip(
+            traced.graph_signature.output_specs, traced.graph.output_node().args[0], strict=True
+        )
         self._results = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
         needed = _needed_nodes(traced.graph, self._results)
         self._needed = {node.name for node in needed}
@@ -158,7 +160,9 @@ class Graph:
     def _read_inputs(self, module: torch.nn.Module, traced: Any) -> None:
         """Sorts the graph's inputs into arguments, weights and constants."""
         for name in traced.graph_signature.buffers_to_mutate.values():
-            message = f"the export does not keep the module's updates to {name.removeprefix('module.')}"
+            message = (
+                f"the export does not keep the module's updates to {name.removeprefix('module.')}"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=5)
 
         named = dict(module.named_parameters(remove_duplicate=False))

@@ -1,4 +1,4 @@
-"""PyTorch's ops in JAX. PyTorch decomposes a graph to its core ops, and each of those has a rule."""
+"""PyTorch's ops in JAX. PyTorch decomposes a graph to its core ops, which have rules here."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence

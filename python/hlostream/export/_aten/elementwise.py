@@ -37,9 +37,9 @@ def _elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> 
 
 
 _SAME_IN_JAX = (
-    "acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos "
-    "cosh exp exp2 expm1 floor fmod log log10 log1p log2 maximum minimum reciprocal remainder sign "
-    "sin sinh sqrt tan tanh trunc"
+    "acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
+    "cos cosh exp exp2 expm1 floor fmod log log10 log1p log2 maximum minimum reciprocal remainder "
+    "sign sin sinh sqrt tan tanh trunc"
 )
 # Their results have another type than their operands.
 _PREDICATES = "abs imag isinf isnan logical_and logical_not logical_or logical_xor real"

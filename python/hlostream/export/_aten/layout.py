@@ -17,7 +17,7 @@ def _is(size: Any, number: int) -> bool:
     return isinstance(size, int) and size == number
 
 
-def _along(x: Any, dim: int, entry: Any) -> tuple[Any, ...]:
+def _along(x: Any, dim: int, entry: Any) -> Any:
     """The index that has `entry` for one axis."""
     return (slice(None),) * (dim % x.ndim) + (entry,)
 
@@ -87,7 +87,7 @@ def _gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
 
 
 def _scatter(x: Any, dim: int, index: Any, source: Any, reduce: str = "set") -> Any:
-    places = list(jnp.indices(index.shape, sparse=True))
+    places = [lax.broadcasted_iota(jnp.int32, index.shape, axis) for axis in range(index.ndim)]
     places[dim] = index
     if source.ndim:
         source = source[tuple(slice(size) for size in index.shape)]
@@ -104,7 +104,9 @@ def _write_rows(cache: Any, rows: Any, start: Any) -> Any:
 
 
 RULES = {
-    **rules(**dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy", "_to_copy"), lambda x: x)),
+    **rules(
+        **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy", "_to_copy"), lambda x: x)
+    ),
     **rules(
         sym_size=lambda x, dim: x.shape[dim],
         sym_numel=lambda x: x.size,

@@ -17,7 +17,7 @@ from hlostream.export._hub.examples import Examples
 
 def _load(repo: str, class_name: str | None) -> Any:
     with step(f"loading {repo}"):
-        config = transformers.AutoConfig.from_pretrained(repo)
+        config = transformers.AutoConfig.from_pretrained(repo, trust_remote_code=False)
         if class_name is not None and not hasattr(transformers, class_name):
             raise ExportError(f"transformers has no class {class_name}")
         recorded = [name for name in config.architectures or [] if hasattr(transformers, name)]

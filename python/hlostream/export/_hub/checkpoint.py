@@ -44,7 +44,7 @@ class _Stored:
         self._keys: dict[object, list[str]] = defaultdict(list)
         for path in paths:
             reader: Any = safetensors.safe_open(path, "pt")
-            for key in reader.keys():
+            for key in reader.offset_keys():
                 tensor = reader.get_tensor(key)
                 if tensor.dtype in _BINDABLE:
                     sample = tensor.reshape(-1)[:_SAMPLE_LENGTH].float().numpy()

@@ -16,7 +16,7 @@ from hlostream.export._torch_graph import Graph, inference
 
 Tensors = list[torch.Tensor]
 
-# With this, transformers leaves shared keys to the attention op and does not copy them for each head.
+# With this, transformers does not copy shared keys for each head, but leaves them to attention.
 _SHARE_KEYS = {"TRANSFORMERS_SDPA_FORCE_GQA": "1"}
 
 
@@ -95,7 +95,9 @@ class Decoder:
         examples = {"tokens": tokens, "start": torch.tensor(0), "cache": self.cache, **memory}
         with mock.patch.dict(os.environ, _SHARE_KEYS):
             self.encode = Graph(model, self._encode, inputs, varying) if self._has_encoder else None
-            self.advance = Graph(model, self._advance, examples, {"tokens": {1: "count"}} | step_varying)
+            self.advance = Graph(
+                model, self._advance, examples, {"tokens": {1: "count"}} | step_varying
+            )
 
     def _run(self, tokens: torch.Tensor, cache: Any, memory: Mapping[str, Any]) -> torch.Tensor:
         options = {self._cache_keyword: cache, "use_cache": cache is not None}
@@ -106,7 +108,9 @@ class Decoder:
         encoded = BaseModelOutput(last_hidden_state=memory["hidden"])
         return self._model(decoder_input_ids=tokens, encoder_outputs=encoded, **options).logits
 
-    def _run_afresh(self, tokens: torch.Tensor, memory: Mapping[str, Any], cross: Any = None) -> Any:
+    def _run_afresh(
+        self, tokens: torch.Tensor, memory: Mapping[str, Any], cross: Any = None
+    ) -> Any:
         """The logits and the cache's tensors, from an empty cache. It also fills `cross`."""
         own = cache_utils.DynamicCache()
         cross = cache_utils.DynamicCache() if cross is None else cross
@@ -122,7 +126,9 @@ class Decoder:
         self._run_afresh(torch.zeros((1, 1), dtype=torch.long), memory, cross)
         return memory | {"cross": _tensors_of(cross)}
 
-    def _advance(self, tokens: torch.Tensor, start: torch.Tensor, cache: Tensors, **memory: Any) -> Any:
+    def _advance(
+        self, tokens: torch.Tensor, start: torch.Tensor, cache: Tensors, **memory: Any
+    ) -> Any:
         pairs = zip(cache[::2], cache[1::2], strict=True)
         own = cache_utils.Cache(layers=[_Layer(keys, values, start) for keys, values in pairs])
         whole = own

@@ -38,7 +38,8 @@ def calling() -> Program:
 def summing(count: int) -> Program:
     """Adds up `count` numbers from its infeed."""
     builder = Builder("summing")
-    return builder.build(sum(builder.infeed(((), np.int32))[0] for _ in range(count)))
+    numbers = [builder.infeed(((), np.int32))[0] for _ in range(count)]
+    return builder.build(sum(numbers, builder.constant(0)))
 
 
 def becomes_true(condition: Callable[[], object]) -> bool:
