@@ -21,10 +21,14 @@ STORY = (
 )
 
 
-def export(repo: str, folder: Path, *options: str) -> tuple[Any, Any]:
-    """The exported model, and PyTorch's."""
+def run_command(repo: str, folder: Path, *options: str) -> None:
     with mock.patch.object(sys, "argv", ["export", repo, str(folder), *options]):
         main()
+
+
+def export(repo: str, folder: Path, *options: str) -> tuple[Any, Any]:
+    """The exported model, and PyTorch's."""
+    run_command(repo, folder, *options)
     assert filecmp.cmp(folder / "model.safetensors", hf_hub_download(repo, "model.safetensors"))
     assert not (folder / "extra.safetensors").exists()
     assert sys.prefix.encode() not in (folder / "model.jaxexport").read_bytes()
@@ -137,3 +141,40 @@ def test_speech_to_text(tmp_path: Path) -> None:
     opening = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|> The town council met to"
     prompt = processor.tokenizer(opening, add_special_tokens=False)["input_ids"]
     check_generation(model, source, prompt, **inputs)
+
+
+SMALL = {
+    "vocab_size": 50257,
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 64,
+}
+
+
+def save_untrained(class_name: str, folder: Path, **settings: Any) -> Any:
+    model_class = getattr(transformers, class_name)
+    torch.manual_seed(0)
+    source = model_class(model_class.config_class(**SMALL, **settings)).eval()
+    source.save_pretrained(folder, max_shard_size="5MB")
+    transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder)
+    return source
+
+
+def test_shards_rearranged_weights_and_a_sliding_window(tmp_path: Path) -> None:
+    source = save_untrained("MixtralForCausalLM", tmp_path / "in", sliding_window=4)
+    run_command(str(tmp_path / "in"), tmp_path / "out", "--context", "48")
+    assert (tmp_path / "out/model.safetensors.index.json").exists()
+    assert (tmp_path / "out/extra.safetensors").exists()
+
+    # The second chunk of this prompt would run past the context.
+    prompt = list(range(100, 140))
+    model = hlostream.Client().compile(tmp_path / "out").wait()
+    assert read(start(model, prompt, new_tokens=99)) == greedy(source, prompt)
+
+
+def test_a_model_without_keys_and_values_is_refused(tmp_path: Path) -> None:
+    save_untrained("MambaForCausalLM", tmp_path / "in")
+    with pytest.raises(SystemExit, match="state is keys and values"):
+        run_command(str(tmp_path / "in"), tmp_path / "out")

@@ -94,6 +94,7 @@ MODULES = {
         nn.BatchNorm2d(6),
         nn.ConvTranspose2d(6, 4, 3, 2, 1, output_padding=1, groups=2, dilation=2),
         nn.GroupNorm(2, 4),
+        nn.InstanceNorm2d(4, affine=True),
         nn.Flatten(2),
         nn.Conv1d(4, 2, 3, dilation=2),
         nn.Dropout(),
@@ -167,6 +168,7 @@ def test_other_floats(dtype: Any, tmp_path: Path) -> None:
     ("function", "message"),
     [
         (torch.nonzero, r"no rule to export aten.nonzero.default \(in 0\)"),
+        (lambda x: x[x > 0], r"the size of aten.index.Tensor \(in 0\) depends on data"),
         (lambda x: x if x.sum() > 0 else -x, "tracing Sequential with torch.export failed"),
     ],
 )

@@ -11,12 +11,17 @@ import jax
 import jax.numpy as jnp
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from hlostream import _dlpack
 from hlostream._arrays import Array
 from hlostream.export import _aten
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import Varying, axis_names
+
+
+class SizeError(ExportError):
+    """The size of a tensor does not follow from the sizes of the arguments."""
 
 
 def to_array(tensor: torch.Tensor) -> Array:
@@ -88,6 +93,29 @@ def _describe(node: Any) -> str:
     return f"{node.target} (in {path})" if path else str(node.target)
 
 
+class _Sizes:
+    """JAX's size for each of PyTorch's symbolic ones that a tensor has had.
+
+    The two simplify differently, so JAX may not see that a size which PyTorch works out anew is one
+    that it has already.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Any] = {}
+
+    def learn(self, traced: Any, value: Any) -> None:
+        if isinstance(traced, torch.Tensor):
+            for symbolic, size in zip(traced.shape, value.shape, strict=True):
+                if isinstance(symbolic, torch.SymInt):
+                    self._known.setdefault(symbolic.node.expr, size)
+
+    def get(self, traced: Any, default: Any) -> Any:
+        if not isinstance(traced, torch.SymInt):
+            return default
+        expression = traced.node.expr
+        return int(expression) if expression.is_Integer else self._known.get(expression, default)
+
+
 class Graph:
     """What `function` does with the parameters of `module`, and with arguments like `examples`.
 
@@ -144,6 +172,9 @@ class Graph:
             firsts = {node.target: node for node in reversed(missing)}
             ops = ", ".join(map(_describe, reversed(firsts.values())))
             raise ExportError(f"there is no rule to export {ops}")
+        for node in self._nodes:
+            if free_unbacked_symbols(tuple(getattr(self._traced[node.name], "shape", ()))):
+                raise SizeError(f"the size of {_describe(node)} depends on data")
         return traced
 
     def _select_nodes(self, traced: Any) -> list[Any]:
@@ -154,6 +185,7 @@ class Graph:
         self._results = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
         needed = _needed_nodes(traced.graph, self._results)
         self._needed = {node.name for node in needed}
+        self._traced = {node.name: node.meta.get("val") for node in traced.graph.nodes}
         self._nodes = [node for node in needed if node.op == "call_function"]
         return [node for node in self._nodes if not _aten.has_rule(node.target)]
 
@@ -185,11 +217,10 @@ class Graph:
                 self._constants[node_name] = to_array(traced.constants[spec.target])
 
     def _find_constraints(self, traced: Any, axes: list[dict[int, str]]) -> list[str]:
-        nodes = {node.name: node for node in traced.graph.nodes}
         constraints = set()
         for node_name, names in zip(self._arguments, axes, strict=True):
             for axis, name in names.items():
-                size = nodes[node_name].meta["val"].shape[axis]
+                size = self._traced[node_name].shape[axis]
                 bounds = traced.range_constraints.get(size.node.expr)
                 if bounds is None:
                     continue
@@ -205,8 +236,18 @@ class Graph:
         values = dict(zip(self._arguments, tensors, strict=True))
         values |= {node: weights[name] for node, name in self._weight_names.items()}
         values |= {node: jnp.asarray(array) for node, array in self._constants.items()}
+        sizes = _Sizes()
+        for name, tensor in zip(self._arguments, tensors, strict=True):
+            sizes.learn(self._traced[name], tensor)
+
+        def read(node: Any) -> Any:
+            return sizes.get(self._traced[node.name], values[node.name])
+
         for node in self._nodes:
-            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: values[n.name])
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), read)
+            traced = self._traced[node.name]
+            shape = [sizes.get(size, size) for size in getattr(traced, "shape", ())]
             with step(f"converting {_describe(node)}"):
-                values[node.name] = _aten.apply(node.target, args, kwargs, node.meta.get("val"))
+                values[node.name] = _aten.apply(node.target, args, kwargs, traced, shape)
+            sizes.learn(traced, values[node.name])
         return jax.tree.unflatten(self._structure, [values[node.name] for node in self._results])

@@ -14,14 +14,22 @@ from hlostream.export._aten.rules import Rule, cast, to_dtype
 
 _RULES: dict[str, Rule] = elementwise.RULES | layout.RULES | networks.RULES | reductions.RULES
 
+
+def _pick_result(results: Sequence[Any], position: int) -> Any:
+    if position >= len(results):
+        raise ValueError("the positions of a max pool and the statistics of a norm have no rule")
+    return results[position]
+
+
 # Arithmetic on sizes, which JAX's symbolic dimensions have too.
 _SIZE_FUNCTIONS: dict[Any, Any] = {
+    operator.getitem: _pick_result,
     torch.sym_max: jax.core.max_dim,
     torch.sym_min: jax.core.min_dim,
     torch.sym_float: lambda size: size * 1.0,
 } | {
     getattr(operator, name): getattr(operator, name)
-    for name in ("getitem", "add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "pow")
+    for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "pow")
 }
 
 # These say where a result lives, or give the type that the graph records for it anyway.
@@ -74,8 +82,13 @@ def _conform(result: Any, like: Any) -> Any:
     return result
 
 
-def apply(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any) -> Any:
-    """Applies `op` to JAX's values. `like` is what PyTorch traced as its result."""
+def apply(
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any, shape: Sequence[Any]
+) -> Any:
+    """Applies `op` to JAX's values.
+
+    `like` is what PyTorch traced as its result, and `shape` is that tensor's in JAX's terms.
+    """
     rule = _find_rule(op)
     if rule is None:
         return _SIZE_FUNCTIONS[op](*args, **kwargs)
@@ -86,4 +99,6 @@ def apply(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any) ->
     for position in rule.promoted:
         if position < len(args) and args[position] is not None:
             args[position] = cast(args[position], to_dtype(like.dtype))
+    if rule.takes_shape:
+        kwargs["shape"] = shape
     return _conform(rule.function(*args, **kwargs), like)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -27,7 +28,11 @@ def _range(start: Any, end: Any, step: Any) -> slice:
     return slice(start, None if is_open else end, step)
 
 
-def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+def _slice(
+    x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1, *, shape: Any
+) -> Any:
+    if isinstance(start, jax.Array) and step == 1:
+        return lax.dynamic_slice_in_dim(x, start, shape[dim], dim % x.ndim)
     return x[_along(x, dim, _range(start, end, step))]
 
 
@@ -82,7 +87,7 @@ def _gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
     """PyTorch's index may be smaller than the tensor on the other axes."""
     for axis, size in enumerate(index.shape):
         if axis != dim % x.ndim and size != x.shape[axis]:
-            x = _slice(x, axis, 0, size)
+            x = x[_along(x, axis, slice(size))]
     return jnp.take_along_axis(x, index, dim, mode="clip")
 
 
@@ -94,7 +99,9 @@ def _scatter(x: Any, dim: int, index: Any, source: Any, reduce: str = "set") -> 
     return getattr(x.at[tuple(places)], reduce)(source)
 
 
-def _arange(start: Any, end: Any, step: Any = 1) -> Any:
+def _arange(start: Any, end: Any, step: Any = 1, *, shape: Any) -> Any:
+    if isinstance(start, jax.Array):
+        return start + jnp.arange(shape[0]) * step
     return jnp.arange(start, end, step)
 
 
@@ -121,7 +128,7 @@ RULES = {
         cat=_concatenate,
         split_with_sizes=_split,
         constant_pad_nd=_pad,
-        slice=_slice,
+        _local_scalar_dense=lambda x: x.reshape(()),
         select=lambda x, dim, index: x[_along(x, dim, index)],
         index=lambda x, indices: x[_index(indices)],
         _unsafe_index=lambda x, indices: x[_index(indices)],
@@ -143,7 +150,8 @@ RULES = {
     ),
     "view.default": Rule(jnp.reshape),
     "scalar_tensor": Rule(jnp.asarray, (0,)),
-    "arange.start_step": Rule(_arange),
+    "arange.start_step": Rule(_arange, takes_shape=True),
+    "slice.Tensor": Rule(_slice, takes_shape=True),
     "index_put": Rule(_index_put, (2,)),
     "scatter": Rule(_scatter, (3,)),
     "scatter_add": Rule(lambda x, dim, index, source: _scatter(x, dim, index, source, "add")),

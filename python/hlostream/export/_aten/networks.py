@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlostream.export._aten.rules import rules
+from hlostream.export._aten.rules import Rule, rules
 
 
 def _widened(x: Any) -> Any:
@@ -99,6 +99,14 @@ def _batch_norm(
     scale = _affine(lax.rsqrt(_widened(variance) + eps), weight, None)
     shift = _affine(-mean * scale, None, bias)
     return [x * _by_channel(scale, x) + _by_channel(shift, x)]
+
+
+def _instance_norm(
+    x: Any, weight: Any, bias: Any, _is_training: bool, _momentum: float, eps: float
+) -> Any:
+    """PyTorch writes it as a batch norm that has no running statistics."""
+    standard = _standardise(x, (0, *range(2, x.ndim)), eps)
+    return [_affine(standard, _by_channel(weight, x), _by_channel(bias, x))]
 
 
 def _per_axis(values: int | Sequence[int], rank: int) -> list[int]:
@@ -248,3 +256,4 @@ RULES = rules(
     _adaptive_avg_pool2d=_adaptive_average_pool,
     _adaptive_avg_pool3d=_adaptive_average_pool,
 )
+RULES["_native_batch_norm_legit.no_stats"] = Rule(_instance_norm)

@@ -19,6 +19,8 @@ class Rule:
     function: Callable[..., Any]
     promoted: tuple[int, ...] = ()
     """The positions of the arguments that are converted to the result's type first."""
+    takes_shape: bool = False
+    """Whether it also takes the result's `shape`, for when its arguments depend on data."""
 
 
 def rules(promoted: tuple[int, ...] = (), /, **functions: Callable[..., Any]) -> dict[str, Rule]:

@@ -22,7 +22,9 @@ def _load(repo: str, class_name: str | None) -> Any:
             raise ExportError(f"transformers has no class {class_name}")
         recorded = [name for name in config.architectures or [] if hasattr(transformers, name)]
         model_class = getattr(transformers, class_name or next(iter(recorded), "AutoModel"))
-        return model_class.from_pretrained(repo, dtype=torch.float32).eval()
+        # This way to run a mixture of experts has no sizes that depend on the routing.
+        options = {"dtype": torch.float32, "experts_implementation": "batched_mm"}
+        return model_class.from_pretrained(repo, **options).eval()
 
 
 def export_model(

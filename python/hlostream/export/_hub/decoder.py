@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -12,12 +13,13 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import Varying
-from hlostream.export._torch_graph import Graph, inference
+from hlostream.export._torch_graph import Graph, SizeError, inference
 
 Tensors = list[torch.Tensor]
 
 # With this, transformers does not copy shared keys for each head, but leaves them to attention.
 _SHARE_KEYS = {"TRANSFORMERS_SDPA_FORCE_GQA": "1"}
+_OTHER_STATE = "the loop needs a model whose state is keys and values for each token"
 
 
 def _copy_rows(cache: torch.Tensor, rows: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
@@ -35,7 +37,7 @@ class _Layer(cache_utils.StaticLayer):  # type: ignore[misc]
     It is as long as the whole context, so a sliding window is left to the attention mask.
     """
 
-    def __init__(self, keys: torch.Tensor, values: torch.Tensor, start: torch.Tensor) -> None:
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, start: Any) -> None:
         super().__init__(keys.shape[-2])
         self.keys = keys
         self.values = values
@@ -43,8 +45,9 @@ class _Layer(cache_utils.StaticLayer):  # type: ignore[misc]
         self.is_initialized = True
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-        self.keys = _write_rows(self.keys, keys, self.cumulative_length)
-        self.values = _write_rows(self.values, values, self.cumulative_length)
+        start = keys.new_zeros((), dtype=torch.long) + self.cumulative_length
+        self.keys = _write_rows(self.keys, keys, start)
+        self.values = _write_rows(self.values, values, start)
         self.cumulative_length = self.cumulative_length + keys.shape[-2]
         return self.keys, self.values
 
@@ -77,30 +80,39 @@ class Decoder:
     ) -> None:
         self._model = model
         self._has_encoder = model.config.is_encoder_decoder
-        parameters = inspect.signature(model.forward).parameters
-        self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"
+        self._keywords = inspect.signature(model.forward).parameters
+        self._cache_keyword = "cache" if "cache" in self._keywords else "past_key_values"
 
         tokens = torch.zeros((1, 2), dtype=torch.long)
         with step("finding the shapes of the cache"), inference(model):
+            if any(cache_utils.DynamicCache(config=model.config).is_linear):
+                raise ExportError(_OTHER_STATE)
             memory = self._encode(**inputs) if self._has_encoder else {}
             logits, grown = self._run_afresh(tokens, memory)
             if not grown or any(getattr(x, "shape", ())[-2:-1] != (2,) for x in grown):
-                raise ExportError("the model's state is not keys and values for each token")
+                raise ExportError(_OTHER_STATE)
         self.vocabulary: int = logits.shape[-1]
         self.cache = [x.new_zeros((*x.shape[:-2], context, x.shape[-1])) for x in grown]
 
         # The memory is as long as the encoder's input, if that varies.
         lengths = {"hidden": {1: "source"}, "mask": {1: "source"}, "cross": {-2: "source"}}
         step_varying = {name: lengths[name] for name in memory if varying}
+        step_varying["tokens"] = {1: "count"}
         examples = {"tokens": tokens, "start": torch.tensor(0), "cache": self.cache, **memory}
         with mock.patch.dict(os.environ, _SHARE_KEYS):
             self.encode = Graph(model, self._encode, inputs, varying) if self._has_encoder else None
-            self.advance = Graph(
-                model, self._advance, examples, {"tokens": {1: "count"}} | step_varying
-            )
+            try:
+                self.advance = Graph(model, self._advance, examples, step_varying)
+            except SizeError:
+                # A model that wants a number reads the position twice, as in `arange(at, at + n)`.
+                # PyTorch sees that the two are equal only if it is given a number.
+                advance = partial(self._advance, as_number=True)
+                self.advance = Graph(model, advance, examples, step_varying)
 
-    def _run(self, tokens: torch.Tensor, cache: Any, memory: Mapping[str, Any]) -> torch.Tensor:
-        options = {self._cache_keyword: cache, "use_cache": cache is not None}
+    def _run(
+        self, tokens: torch.Tensor, cache: Any, memory: Mapping[str, Any], **options: Any
+    ) -> torch.Tensor:
+        options |= {self._cache_keyword: cache, "use_cache": cache is not None}
         if not self._has_encoder:
             return self._model(input_ids=tokens, **options).logits
         if "mask" in memory:
@@ -127,14 +139,27 @@ class Decoder:
         return memory | {"cross": _tensors_of(cross)}
 
     def _advance(
-        self, tokens: torch.Tensor, start: torch.Tensor, cache: Tensors, **memory: Any
+        self,
+        tokens: torch.Tensor,
+        start: torch.Tensor,
+        cache: Tensors,
+        as_number: bool = False,
+        **memory: Any,
     ) -> Any:
         pairs = zip(cache[::2], cache[1::2], strict=True)
-        own = cache_utils.Cache(layers=[_Layer(keys, values, start) for keys, values in pairs])
-        whole = own
+        position = start.item() if as_number else start
+        own = cache_utils.Cache(layers=[_Layer(keys, values, position) for keys, values in pairs])
         if self._has_encoder:
             whole = cache_utils.EncoderDecoderCache(own, _filled(memory["cross"]))
-        return self._run(tokens, whole, memory), _tensors_of(own)
+            return self._run(tokens, whole, memory), _tensors_of(own)
+
+        # Without these, some decoders make tensors whose size is the position.
+        hints = {
+            "attention_mask": tokens.new_ones((1, cache[0].shape[-2])),
+            "position_ids": (start + torch.arange(tokens.shape[1]))[None],
+        }
+        options = {name: hint for name, hint in hints.items() if name in self._keywords}
+        return self._run(tokens, own, memory, **options), _tensors_of(own)
 
     def reference_logits(self, inputs: Mapping[str, torch.Tensor], tokens: torch.Tensor) -> Any:
         """What PyTorch gives after `tokens`, read in one go without a cache."""
