@@ -46,7 +46,11 @@ def _replace(target: Path, write: Callable[[Path], object]) -> None:
     """Writes a file so that a failure keeps the old one."""
     temporary = target.with_name(f".{target.name}.{os.getpid()}")
     try:
+        # safetensors would leave a file that only its owner can read.
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
         write(temporary)
+        temporary.chmod(usual_mode)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

@@ -105,6 +105,7 @@ def test_names_weights_and_varying_sizes_are_kept_and_paths_are_not(
     )
     program.save(tmp_path)
     assert list(load_file(tmp_path / "model.safetensors")) == ["dense.w"]
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
     artifact = (tmp_path / "model.jaxexport").read_bytes()
     assert b"test_export.py" in artifact
     for folder in (
