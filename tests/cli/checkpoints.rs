@@ -169,3 +169,24 @@ fn results_saved_by_name_are_the_next_runs_input() {
     assert_eq!(sandbox.load("state.npz", "result.0.step"), 3.into());
     assert_eq!(sandbox.load("state.npz", "result.0.params.w"), 115.into());
 }
+
+#[test]
+fn weights_are_quantised_on_request_and_inspect_says_which() {
+    let sandbox = Sandbox::new(
+        r#"func.func @main(%w: tensor<64x64xf32> loc("w"), %x: tensor<1x64xf32> loc("x")) -> tensor<1x1xf32> {
+          %y = stablehlo.dot %x, %w : (tensor<1x64xf32>, tensor<64x64xf32>) -> tensor<1x64xf32>
+          %first = stablehlo.slice %y [0:1, 0:1] : (tensor<1x64xf32>) -> tensor<1x1xf32>
+          return %first : tensor<1x1xf32>
+        }"#,
+    );
+    sandbox.save("w.safetensors", &[("w", Literal::new([64, 64], vec![0.3f32; 4096]).unwrap())]);
+    sandbox.save("x.npy", &[("", Literal::new([1, 64], vec![1f32; 64]).unwrap())]);
+    for width in ["int8", "int4"] {
+        let inputs = format!("p.mlir --input w.safetensors --input x.npy --quantise {width}");
+        sandbox.succeeds(&format!("run {inputs} --output y.npz"));
+        let sum = sandbox.load("y.npz", "out0").as_slice::<f32>().unwrap()[0];
+        assert!((sum - 19.2).abs() < 0.2, "{width}: {sum}");
+        let report = sandbox.succeeds(&format!("inspect {inputs}"));
+        assert!(report.contains(width), "{report}");
+    }
+}

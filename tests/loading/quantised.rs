@@ -129,3 +129,53 @@ async fn quantised_types_round_and_clamp_in_text_and_in_an_artifact() -> Outcome
     }
     Ok(())
 }
+
+/// A loop over three products of different shapes. The last weight is returned, so it stays wide.
+const LAYERS: &str = r#"
+func.func @main(%a: tensor<512x768xf32> loc("a"), %b: tensor<768x640xf32> loc("b"),
+                %c: tensor<640x512xf32> loc("c"), %turns: tensor<i32> loc("turns"))
+    -> (tensor<1x512xf32>, tensor<640x512xf32>) {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %start = stablehlo.constant dense<0.1> : tensor<1x512xf32>
+  %r:2 = stablehlo.while(%i = %zero, %x = %start) : tensor<i32>, tensor<1x512xf32>
+  cond {
+    %more = stablehlo.compare LT, %i, %turns : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %p = stablehlo.dot %x, %a : (tensor<1x512xf32>, tensor<512x768xf32>) -> tensor<1x768xf32>
+    %q = stablehlo.dot %p, %b : (tensor<1x768xf32>, tensor<768x640xf32>) -> tensor<1x640xf32>
+    %s = stablehlo.dot %q, %c : (tensor<1x640xf32>, tensor<640x512xf32>) -> tensor<1x512xf32>
+    %y = stablehlo.add %s, %start : tensor<1x512xf32>
+    %next = stablehlo.add %i, %one : tensor<i32>
+    stablehlo.return %next, %y : tensor<i32>, tensor<1x512xf32>
+  }
+  return %r#1, %c : tensor<1x512xf32>, tensor<640x512xf32>
+}"#;
+
+#[tokio::test]
+async fn executions_that_share_products_of_several_kinds_get_their_own_answers() -> Outcome {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut weight = |rows: usize, columns: usize| {
+        let elements = (0..rows * columns).map(|_| (random.f32() - 0.5) * 0.1);
+        Literal::new([rows, columns], elements.collect::<Vec<_>>())
+    };
+    let (a, b, c) = (weight(512, 768)?, weight(768, 640)?, weight(640, 512)?);
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("weights.safetensors");
+    TensorFile::write(&path, [("a", &a), ("b", &b), ("c", &c)])?;
+    let client = client(2);
+    let program = client.compile(Program::text(LAYERS)).await?;
+    let checkpoint = Checkpoint::new(&path).quantise(Quantisation::Int8);
+    let model = program.load(&client.default_device(), [checkpoint]).await?;
+
+    let run = |turns: i32| results(model.call().arg("turns", turns));
+    let together = futures::future::try_join_all((1..=12).map(run)).await?;
+    assert!(client.statistics().executions.batched_products > 0);
+    for (turns, shared) in (1..).zip(together) {
+        let alone = run(turns).await?;
+        let error = relative_error(shared[0].as_slice()?, alone[0].as_slice()?);
+        assert!(error < 0.01, "{turns} turns: {error}");
+    }
+    Ok(())
+}

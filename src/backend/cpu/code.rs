@@ -41,6 +41,7 @@ pub(super) struct CpuCode {
 
 /// One execution's part in a shared product.
 struct Share {
+    step: usize,
     /// Its rows, the weights, and its result.
     matrices: [Matrix; 3],
     /// Keeps the matrices valid even if the execution is dropped while its group runs.
@@ -171,6 +172,10 @@ impl CpuCode {
         }
         Ok(step)
     }
+
+    fn shareable(&self, step: usize) -> Option<&Shareable> {
+        self.routines[step].as_ref()?.shareable.as_ref()
+    }
 }
 
 impl Code for CpuCode {
@@ -241,17 +246,20 @@ impl Run for CpuRun {
             let Some(ticket) = self.ticket.as_mut().and_then(Ticket::in_company) else {
                 return Poll::Ready(code.run_from(step, bases, &context));
             };
-            let Some(Prepared { shareable: Some(product), .. }) = &code.routines[step] else {
+            let Some(product) = code.shareable(step) else {
                 return Poll::Ready(ticket.travel(|| code.run_from(step, bases, &context)));
             };
             let multiply = |task: &Arc<dyn Task>, members: &[Member<Share>]| {
                 self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
+                // The group that is due may be at another step than this execution.
+                let due = members.first().and_then(|member| code.shareable(member.work.step));
+                let due = due.ok_or_else(|| err!(Internal, "a group has no product to share"))?;
                 let matrices = members.iter().map(|member| member.work.matrices);
-                pool::on_behalf_of(task, || product.multiply_together(&code.pool, matrices))
+                pool::on_behalf_of(task, || due.multiply_together(&code.pool, matrices))
             };
             let matrices = product.matrices(&context);
             let key = Key { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
-            let share = || Share { matrices, _frame: frame.clone() };
+            let share = || Share { step, matrices, _frame: frame.clone() };
             ticket.poll_product(cx.waker(), key, share, multiply).map_ok(|()| step + 1)
         })
     }
