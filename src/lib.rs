@@ -62,4 +62,6 @@ mod manual {
     struct HostLock;
     #[doc = include_str!("../docs/outfeed.md")]
     struct Outfeed;
+    #[doc = include_str!("../docs/quantisation.md")]
+    struct Quantisation;
 }
