@@ -37,8 +37,10 @@ pub(crate) fn optimise(module: &Module, limits: &Limits) -> Result<Module> {
 }
 
 /// Rewrites that only the CPU's kernels gain from. `None` if they change nothing.
-fn for_cpu(module: &Module, limits: &Limits) -> Result<Option<Module>> {
-    let fused = passes::fuse_attention(&module.graph, limits)?;
+fn for_cpu(module: &Module, limits: &Limits, blocks: &[Option<Blocks>]) -> Result<Option<Module>> {
+    let held = weights::Weights::of(module, |index| blocks.get(index).is_some_and(Option::is_some));
+    let is_held = |value| held.forms.contains_key(&value);
+    let fused = passes::fuse_attention(&module.graph, limits, is_held)?;
     let narrow = dequantise::dequantise_at_use(fused.as_ref().unwrap_or(&module.graph))?;
     Ok(narrow.or(fused).map(|graph| module.with_graph(graph)))
 }
@@ -47,7 +49,7 @@ fn for_cpu(module: &Module, limits: &Limits) -> Result<Option<Module>> {
 /// `blocks` says how the first arguments are held, if any is quantised.
 pub(crate) fn plan(module: &Module, config: &Config, blocks: &[Option<Blocks>]) -> Result<Plan> {
     let is_cpu = config.backend == Platform::Cpu;
-    let rewritten = if is_cpu { for_cpu(module, &config.limits)? } else { None };
+    let rewritten = if is_cpu { for_cpu(module, &config.limits, blocks)? } else { None };
     let module = rewritten.as_ref().unwrap_or(module);
     let mut draft = lower::lower(module, config.backend, blocks)?;
     let arena_bytes = buffers::assign(&mut draft)?;

@@ -33,7 +33,9 @@ impl Executable {
                 shape.element_type(),
                 ElementType::F32 | ElementType::F16 | ElementType::Bf16
             );
-            quantisation.filter(|_| is_float && parameter.has_dims(shape.dims()))
+            // An argument of symbolic shape is data, however large it is this time.
+            let fits = parameter.shape().is_some_and(|own| own.dims() == shape.dims());
+            quantisation.filter(|_| is_float && fits)
         };
         if found.iter().flatten().all(|found| found.quantisation.is_none()) {
             return Ok(vec![None; found.len()]);

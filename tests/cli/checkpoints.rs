@@ -190,3 +190,22 @@ fn weights_are_quantised_on_request_and_inspect_says_which() {
         assert!(report.contains(width), "{report}");
     }
 }
+
+#[test]
+fn data_is_not_quantised_though_it_is_larger_than_the_weights() {
+    let sandbox = Sandbox::new(
+        r#"func.func @main(%w: tensor<64x64xf32> loc("w"), %x: tensor<99x64xf32> loc("x")) -> tensor<99x64xf32> {
+          %y = stablehlo.dot %x, %w : (tensor<99x64xf32>, tensor<64x64xf32>) -> tensor<99x64xf32>
+          return %y : tensor<99x64xf32>
+        }"#,
+    );
+    let ones = |rows: usize| Literal::new([rows, 64], vec![1f32; rows * 64]).unwrap();
+    for (weights, data) in [("w.safetensors", "x.npz"), ("w.npz", "x.npy")] {
+        sandbox.save(weights, &[("w", ones(64))]);
+        sandbox.save(data, &[("x", ones(99))]);
+        let line = format!("inspect p.mlir --input {weights} --input {data} --quantise int8");
+        let report = sandbox.succeeds(&line);
+        let held: Vec<_> = report.lines().filter(|line| line.contains("held as")).collect();
+        assert!(held.len() == 1 && held[0].contains("arg0"), "{report}");
+    }
+}

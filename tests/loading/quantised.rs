@@ -179,3 +179,37 @@ async fn executions_that_share_products_of_several_kinds_get_their_own_answers()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn weights_on_both_sides_of_a_softmax_are_quantised() -> Outcome {
+    const ROUTER: &str = r#"
+    func.func @main(%keys: tensor<64x64xf32> loc("keys"), %values: tensor<64x64xf32> loc("values"),
+                    %x: tensor<4x64xf32> loc("x")) -> tensor<4x64xf32> {
+      %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %s = stablehlo.dot %x, %keys : (tensor<4x64xf32>, tensor<64x64xf32>) -> tensor<4x64xf32>
+      %m = stablehlo.reduce(%s init: %least) applies stablehlo.maximum across dimensions = [1]
+          : (tensor<4x64xf32>, tensor<f32>) -> tensor<4xf32>
+      %ms = stablehlo.broadcast_in_dim %m, dims = [0] : (tensor<4xf32>) -> tensor<4x64xf32>
+      %d = stablehlo.subtract %s, %ms : tensor<4x64xf32>
+      %e = stablehlo.exponential %d : tensor<4x64xf32>
+      %t = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [1]
+          : (tensor<4x64xf32>, tensor<f32>) -> tensor<4xf32>
+      %ts = stablehlo.broadcast_in_dim %t, dims = [0] : (tensor<4xf32>) -> tensor<4x64xf32>
+      %p = stablehlo.divide %e, %ts : tensor<4x64xf32>
+      %y = stablehlo.dot %p, %values : (tensor<4x64xf32>, tensor<64x64xf32>) -> tensor<4x64xf32>
+      return %y : tensor<4x64xf32>
+    }"#;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("weights.safetensors");
+    let halves = Literal::new([64, 64], vec![0.5f32; 4096])?;
+    TensorFile::write(&path, [("keys", &halves), ("values", &halves)])?;
+    let client = client(1);
+    let checkpoint = Checkpoint::new(&path).quantise(Quantisation::Int8);
+    let program = client.compile(Program::text(ROUTER)).await?;
+    let model = program.load(&client.default_device(), [checkpoint]).await?;
+    assert_eq!(model.quantisations()?[..2], [Some(Quantisation::Int8); 2]);
+    let mixed = results(model.call().arg("x", Literal::new([4, 64], vec![1f32; 256])?)).await?;
+    assert!(relative_error(mixed[0].as_slice()?, &[0.5; 256]) < 0.01);
+    Ok(())
+}

@@ -50,6 +50,10 @@ impl InputFile {
             _ => Self { subtree: None, path: whole },
         }
     }
+
+    fn is(&self, extension: &str) -> bool {
+        self.path.extension().is_some_and(|own| own == extension)
+    }
 }
 
 impl Renaming {
@@ -92,8 +96,13 @@ impl InputOptions {
     /// The executable with all the inputs bound, if its weights are to be quantised.
     pub async fn load_quantised(&self, executable: &Executable) -> Result<Option<Executable>> {
         let Some(quantisation) = self.quantise else { return Ok(None) };
-        let checkpoints =
-            self.files.iter().map(|file| self.checkpoint(file).quantise(quantisation));
+        // Weights come from the kind of file that is likeliest to hold them, and the rest is data.
+        let has_only_numpy = self.files.iter().all(|file| file.is("npy") || file.is("npz"));
+        let checkpoints = self.files.iter().map(|file| {
+            let is_data = file.is("npy") || file.is("npz") && !has_only_numpy;
+            let checkpoint = self.checkpoint(file);
+            if is_data { checkpoint } else { checkpoint.quantise(quantisation) }
+        });
         let device = executable.client().default_device();
         Ok(Some(executable.load(&device, checkpoints).await?))
     }

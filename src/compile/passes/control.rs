@@ -20,9 +20,15 @@ pub(in crate::compile) fn simplify(graph: &Graph, limits: &Limits) -> Result<Gra
     rebuild(graph, limits, FxHashMap::default())
 }
 
-/// Makes one op of each attention in a simplified graph. `None` if it has none.
-pub(in crate::compile) fn fuse_attention(graph: &Graph, limits: &Limits) -> Result<Option<Graph>> {
-    let attentions = find_all(graph);
+/// Makes one op of each attention in a simplified graph, unless one of its products reads a value
+/// that `is_held` in quantised blocks. `None` if that leaves none.
+pub(in crate::compile) fn fuse_attention(
+    graph: &Graph,
+    limits: &Limits,
+    is_held: impl Fn(ValueId) -> bool,
+) -> Result<Option<Graph>> {
+    let mut attentions = find_all(graph);
+    attentions.retain(|_, found| !found.factors().any(&is_held));
     if attentions.is_empty() {
         return Ok(None);
     }

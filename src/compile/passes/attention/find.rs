@@ -39,6 +39,13 @@ pub(in crate::compile::passes) struct Found<'a> {
     pub(super) afterwards: Vec<&'a Node>,
 }
 
+impl Found<'_> {
+    /// The operands of its two products.
+    pub(in crate::compile::passes) fn factors(&self) -> impl Iterator<Item = ValueId> {
+        self.scores.operands.iter().chain(&self.mixing.operands).copied()
+    }
+}
+
 /// Each attention of a graph, by the last of its nodes.
 pub(in crate::compile::passes) fn find_all(graph: &Graph) -> FxHashMap<NodeId, Found<'_>> {
     let is_dot = |node: &&Node| matches!(node.op, Op::Dot { .. });
