@@ -111,3 +111,24 @@ fn an_exported_erfc_is_one_op_again_unless_it_differs() {
     let altered = plan_of(&text.replace("0.563825965", "0.56"));
     assert!(!altered.to_string().contains("erfc"), "{altered}");
 }
+
+#[test]
+fn a_long_chain_of_reductions_is_cut_into_kernels_of_a_few_passes() {
+    let layer = |from: usize| {
+        let to = from + 1;
+        format!(
+            "%s{to} = stablehlo.reduce(%v{from} init: %zero) applies stablehlo.add across dimensions = [1] : (tensor<4x100xf32>, tensor<f32>) -> tensor<4xf32>
+             %b{to} = stablehlo.broadcast_in_dim %s{to}, dims = [0] : (tensor<4xf32>) -> tensor<4x100xf32>
+             %v{to} = stablehlo.divide %v{from}, %b{to} : tensor<4x100xf32>\n"
+        )
+    };
+    let layers: String = (0..60).map(layer).collect();
+    let plan = plan_of(&format!(
+        "func.func @main(%v0: tensor<4x100xf32>) -> tensor<4x100xf32> {{
+          %zero = stablehlo.constant dense<0.0> : tensor<f32>
+          {layers}
+          return %v60 : tensor<4x100xf32>
+        }}"
+    ));
+    assert_eq!(plan.steps.len(), 10);
+}

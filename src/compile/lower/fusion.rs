@@ -18,6 +18,9 @@ use crate::tensor::{ElementType, Shape};
 
 /// Bounds a kernel's registers, and the time that a back end takes to compile it.
 const MOST_EXPRS: usize = 768;
+/// Each reduction that needs an earlier one is another pass over the row, which may repeat the work
+/// of all before it. Without a bound, a chain of them would cost the square of its length.
+const MOST_PASSES: usize = 6;
 
 pub(super) type ExprId = usize;
 type GroupId = usize;
@@ -35,6 +38,8 @@ struct Member {
     expr: Expr,
     group: GroupId,
     stored: Option<Place>,
+    /// The longest chain of reductions in its group that ends at it.
+    passes: usize,
 }
 
 #[derive(Default)]
@@ -80,10 +85,16 @@ impl Fusions {
             .then_some(Site { group: *group, per_row: false })
     }
 
-    fn add(&mut self, site: Site, element: ElementType, kind: ExprKind) -> ExprId {
+    fn passes(&self, tensor: &Tensor) -> usize {
+        if let Source::Expr(id) = tensor.source { self.exprs[id].passes } else { 0 }
+    }
+
+    fn add(&mut self, site: Site, element: ElementType, mut kind: ExprKind) -> ExprId {
+        let earlier = kind.operands_mut().iter().map(|&id| self.exprs[id].passes).max();
+        let passes = earlier.unwrap_or(0) + usize::from(matches!(kind, ExprKind::Reduce(..)));
         let expr = Expr { element, per_row: site.per_row, kind };
         self.groups[site.group].members.push(self.exprs.len());
-        self.exprs.push(Member { expr, group: site.group, stored: None });
+        self.exprs.push(Member { expr, group: site.group, stored: None, passes });
         self.exprs.len() - 1
     }
 
@@ -178,7 +189,8 @@ impl Lowerer<'_> {
         let columns = (inner == 1 && reduced <= Fusion::MOST_COLUMNS).then_some(reduced);
         if let Some(site) = self.fusions.site(tensor) {
             let has = self.fusions.groups[site.group].columns;
-            if site.per_row || has.is_some() && has != columns {
+            let is_deep = self.fusions.passes(tensor) >= MOST_PASSES;
+            if site.per_row || is_deep || has.is_some() && has != columns {
                 self.fusions.close(site.group, &mut self.draft);
             }
         }
@@ -221,7 +233,7 @@ impl Lowerer<'_> {
 
     /// The buffer that holds an expression's values.
     pub(super) fn spill(&mut self, id: ExprId) -> Place {
-        let Member { ref expr, group, stored } = self.fusions.exprs[id];
+        let Member { ref expr, group, stored, .. } = self.fusions.exprs[id];
         if let Some(place) = stored {
             return place;
         }
