@@ -76,11 +76,11 @@ fn weight_side(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<(usize, b
     let Op::Dot { axes, result } = op else { return None };
     let is_plain = axes.lhs_batch.is_empty() && axes.lhs_contracting.len() == 1;
     let side = (0..2).max_by_key(|&side| graph.shape(operands[side]).element_count())?;
-    let is_short_float = |element: ElementType| element.is_float() && element.bits() <= 32;
+    let is_float_within_f32 = |element: ElementType| element.is_float() && element.bits() <= 32;
     let [weight, other] = [side, 1 - side].map(|side| graph.shape(operands[side]));
     let suits = is_plain
-        && is_short_float(*result)
-        && is_short_float(weight.element_type())
+        && is_float_within_f32(*result)
+        && is_float_within_f32(weight.element_type())
         && weight.rank() == 2
         && weight.element_count() >= LEAST_ELEMENTS
         && other.element_count() > 0;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::view::Layout;
 use crate::ir::{DotAxes, Graph, Indexing, Module, Node, Op, ValueId, other_axes};
-use crate::tensor::{Blocks, ElementType, Orientation, Quantisation};
+use crate::tensor::{Blocks, Orientation, Quantisation};
 
 /// A smaller matrix stays in the cache anyway, and padding would take much of its blocks.
 const LEAST_ELEMENTS: usize = 4096;
@@ -48,10 +48,6 @@ pub(crate) fn choose_blocks(
     wanted.iter().enumerate().map(choose).collect()
 }
 
-fn is_short_float(element: ElementType) -> bool {
-    matches!(element, ElementType::F32 | ElementType::F16 | ElementType::Bf16)
-}
-
 impl Weights {
     pub(super) fn of(module: &Module, is_candidate: impl Fn(usize) -> bool) -> Self {
         let graph = &module.graph;
@@ -60,7 +56,9 @@ impl Weights {
         let mut weights = Self { forms: FxHashMap::default(), usages };
         for (index, &parameter) in parameters.iter().enumerate() {
             let shape = graph.shape(parameter);
-            if is_candidate(index) && is_short_float(shape.element_type()) && shape.size_bytes() > 0
+            if is_candidate(index)
+                && shape.element_type().is_short_float()
+                && shape.size_bytes() > 0
             {
                 weights.forms.insert(parameter, (index, Layout::dense(shape.dims())));
             }
@@ -108,7 +106,7 @@ impl Weights {
         let (index, layout) = self.forms[&node.operands[side]].clone();
         let result = *node.results.first()?;
         let shape = graph.shape(result);
-        if !is_short_float(shape.element_type()) || shape.element_count() == 0 {
+        if !shape.element_type().is_short_float() || shape.element_count() == 0 {
             return None;
         }
         let usage = &mut self.usages[index];

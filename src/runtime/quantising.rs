@@ -29,10 +29,7 @@ impl Executable {
         let wanted = |(found, parameter): (&Option<Found>, &super::Parameter)| {
             let Found { entry, quantisation, .. } = found.as_ref()?;
             let shape = entry.shape().ok()?;
-            let is_float = matches!(
-                shape.element_type(),
-                ElementType::F32 | ElementType::F16 | ElementType::Bf16
-            );
+            let is_float = shape.element_type().is_short_float();
             // An argument of symbolic shape is data, however large it is this time.
             let fits = parameter.shape().is_some_and(|own| own.dims() == shape.dims());
             quantisation.filter(|_| is_float && fits)

@@ -79,6 +79,11 @@ impl ElementType {
         !(self == Self::Bool || self.is_integer() || self.is_complex())
     }
 
+    /// Whether it is `f32`, or a 16-bit float that is computed as one.
+    pub(crate) fn is_short_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+    }
+
     pub(crate) fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)
     }

@@ -7,25 +7,38 @@ use crate::backend::cpu::context::MOST_PIECE_NS;
 use crate::backend::cpu::machine::{Builder, Entry, Linker, Parameter, Value};
 use crate::compile::nest::Role;
 
-/// Adds a function that does the nest's blocks from [`Parameter::Start`] to [`Parameter::End`].
-pub(in crate::backend::cpu) fn function_of(
+/// Adds a function with one entry, whose code `body` writes.
+fn add_function(
     linker: &mut Linker,
     bases: Bases,
     Scheduled { nest, schedule }: &Scheduled,
+    body: impl FnOnce(&Generator),
 ) -> Entry {
     let builder = Builder::new(linker.target);
     let entry = builder.label();
     builder.place(entry);
-    let generator = Generator { builder: &builder, bases, nest, schedule };
-    match schedule.blocks(nest) {
-        Some(blocks) => {
-            let range = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
-            builder.repeat(range, 1, |block| generator.block(blocks, block));
-        }
-        None => generator.whole(),
-    }
+    body(&Generator { builder: &builder, bases, nest, schedule });
     builder.leave(0);
     linker.add(builder.finish(), vec![entry])[0]
+}
+
+/// Adds a function that does the nest's blocks from [`Parameter::Start`] to [`Parameter::End`].
+pub(in crate::backend::cpu) fn function_of(
+    linker: &mut Linker,
+    bases: Bases,
+    scheduled: &Scheduled,
+) -> Entry {
+    add_function(linker, bases, scheduled, |generator| {
+        let Generator { builder, nest, schedule, .. } = generator;
+        match schedule.blocks(nest) {
+            Some(blocks) => {
+                let range =
+                    [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
+                builder.repeat(range, 1, |block| generator.block(blocks, block));
+            }
+            None => generator.whole(),
+        }
+    })
 }
 
 /// Adds a function that does part of some rows of a nest from [`Scheduled::by_rows`]: the rows from
@@ -34,29 +47,26 @@ pub(in crate::backend::cpu) fn function_of(
 pub(in crate::backend::cpu) fn function_of_rows(
     linker: &mut Linker,
     bases: Bases,
-    Scheduled { nest, schedule }: &Scheduled,
+    scheduled: &Scheduled,
 ) -> Entry {
-    let builder = Builder::new(linker.target);
-    let entry = builder.label();
-    builder.place(entry);
-    let generator = Generator { builder: &builder, bases, nest, schedule };
-    let rows = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
-    let range =
-        [Parameter::FirstColumn, Parameter::EndColumn].map(|which| builder.parameter(which));
-    let axis = nest.axes.len() - 1;
-    builder.repeat(rows, 1, |row| {
-        let mut point = generator.origin();
-        let mut rest = row;
-        for outer in (1..axis).rev() {
-            let index;
-            (rest, index) = builder.divide(rest, nest.axes[outer].size);
-            point.at[outer].counter = Some(index);
-        }
-        point.at[0].counter = Some(rest);
-        generator.walk(&[axis], Some(Chunk { axis, range }), vec![point]);
-    });
-    builder.leave(0);
-    linker.add(builder.finish(), vec![entry])[0]
+    add_function(linker, bases, scheduled, |generator| {
+        let Generator { builder, nest, .. } = generator;
+        let rows = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
+        let range =
+            [Parameter::FirstColumn, Parameter::EndColumn].map(|which| builder.parameter(which));
+        let axis = nest.axes.len() - 1;
+        builder.repeat(rows, 1, |row| {
+            let mut point = generator.origin();
+            let mut rest = row;
+            for outer in (1..axis).rev() {
+                let index;
+                (rest, index) = builder.divide(rest, nest.axes[outer].size);
+                point.at[outer].counter = Some(index);
+            }
+            point.at[0].counter = Some(rest);
+            generator.walk(&[axis], Some(Chunk { axis, range }), vec![point]);
+        });
+    })
 }
 
 /// The indices of one axis that a block has, but for the ragged end of the last.

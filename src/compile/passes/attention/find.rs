@@ -6,7 +6,7 @@ use super::walk::{Walk, trace};
 use crate::compile::patterns::{combiner, identity};
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, Graph, Node, NodeId, Op, UnaryOp, ValueId};
-use crate::tensor::{Dims, ElementType, Literal};
+use crate::tensor::{Dims, Literal};
 
 /// More ops than this between the two products are something else.
 const MOST_STEPS: usize = 32;
@@ -88,8 +88,7 @@ impl<'a> Finder<'a> {
     /// The node of a float that has so many uses. Any more would need it in memory after all.
     fn used(&self, value: ValueId, count: usize) -> Option<&'a Node> {
         let shape = self.graph.shape(value);
-        let is_float =
-            matches!(shape.element_type(), ElementType::F32 | ElementType::F16 | ElementType::Bf16);
+        let is_float = shape.element_type().is_short_float();
         let suits = is_float && shape.element_count() > 0 && self.uses[value.index()].0 == count;
         self.graph.producer(value).filter(|_| suits)
     }

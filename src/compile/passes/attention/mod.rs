@@ -121,8 +121,7 @@ impl Emitter {
     fn factor(&self, value: ValueId) -> Option<(ValueId, Walk)> {
         let (source, walk) = trace(self.builder.graph(), value);
         let shape = self.shape(source);
-        let is_float =
-            matches!(shape.element_type(), ElementType::F32 | ElementType::F16 | ElementType::Bf16);
+        let is_float = shape.element_type().is_short_float();
         (is_float && shape.element_count() > 0).then_some((source, walk))
     }
 
