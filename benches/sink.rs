@@ -79,7 +79,8 @@ async fn step_us(steps: impl Future<Output = Result<()>>) -> Result<f64> {
 async fn calibrate(client: &Client, target_us: f64) -> Result<usize> {
     let mut rows = 64;
     for _ in 0..6 {
-        let (workload, mut least) = (Workload::new(client, rows).await?, f64::INFINITY);
+        let workload = Workload::new(client, rows).await?;
+        let mut least = f64::INFINITY;
         for _ in 0..3 {
             least = least.min(step_us(workload.sunk()).await?);
         }
@@ -97,7 +98,8 @@ async fn main() -> Result<()> {
     println!("rows     sunk  with outfeed  its cost  launch per step  sinking gains");
     for target_us in [10.0, 100.0] {
         let rows = calibrate(&client, target_us).await?;
-        let (workload, mut rounds) = (Workload::new(&client, rows).await?, Vec::new());
+        let workload = Workload::new(&client, rows).await?;
+        let mut rounds = Vec::new();
         for _ in 0..ROUNDS {
             let sunk = step_us(workload.sunk()).await?;
             let streamed = step_us(workload.sunk_with_outfeed()).await?;

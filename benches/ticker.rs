@@ -18,7 +18,9 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Awaits `work` beside the ticker, and prints a row of the table.
 async fn watch<T>(phase: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (mut work, mut delays, began) = (pin!(work), Vec::new(), Instant::now());
+    let mut work = pin!(work);
+    let mut delays = Vec::new();
+    let began = Instant::now();
     let output = loop {
         let due = Instant::now() + PERIOD;
         let done = tokio::time::timeout_at(due.into(), &mut work).await;

@@ -31,7 +31,8 @@ static LIVE_BYTES: Counting = Counting(AtomicUsize::new(0));
 #[test]
 fn ten_thousand_rounds_leave_memory_flat_and_no_host_object_alive() -> Result<()> {
     let client = Client::new(Config::from_toml("compile_cache.max_entries = 16")?)?;
-    let (cleaner, object) = (Cleaner::new(client.references()), Arc::new(()));
+    let cleaner = Cleaner::new(client.references());
+    let object = Arc::new(());
     let primitive = || {
         let shapes = |_: &_, operands: &[_]| Ok(operands.to_vec());
         cleaner.primitive("echo", object.clone(), shapes, |_, call| Ok(call.arguments))
@@ -39,7 +40,9 @@ fn ten_thousand_rounds_leave_memory_flat_and_no_host_object_alive() -> Result<()
     let live_bytes_after = |rounds: std::ops::Range<usize>| {
         for round in rounds {
             let phase = cleaner.enter(Phase::Constructing);
-            let (used, _unused, builder) = (primitive(), primitive(), Builder::new("round"));
+            let used = primitive();
+            let _unused = primitive();
+            let builder = Builder::new("round");
             // Each round's program is new to the cache.
             let x = builder.parameter("x", ElementType::F32, [round]);
             let program = builder.build(&builder.apply(&used, &x))?;
@@ -49,7 +52,8 @@ fn ten_thousand_rounds_leave_memory_flat_and_no_host_object_alive() -> Result<()
         client.references().collect_garbage();
         Result::<_>::Ok(LIVE_BYTES.0.load(Relaxed))
     };
-    let (early, late) = (live_bytes_after(0..1000)?, live_bytes_after(1000..10_000)?);
+    let early = live_bytes_after(0..1000)?;
+    let late = live_bytes_after(1000..10_000)?;
     println!("{early} bytes after 1,000 rounds, {late} after 10,000");
     assert!(late < early + 9000 * 4, "{early} bytes grew to {late}");
     assert_eq!((Arc::strong_count(&object), cleaner.live_count()), (1, 0));

@@ -25,7 +25,8 @@ pub async fn decoding(client: &Client) -> Result<()> {
     let memory = vec![1u32; bytes / 4];
 
     // The two alternate, since the bandwidth of a shared machine drifts.
-    let (mut plain, mut decoded) = (Vec::new(), Vec::new());
+    let mut plain = Vec::new();
+    let mut decoded = Vec::new();
     for _ in 0..7 {
         plain.push([1, 4, 8].map(|streams| read_rate(&memory, client.threads(), streams)));
         decoded.push(token_rate(&model).await?);
@@ -53,7 +54,8 @@ async fn token_rate(model: &Executable) -> Result<f64> {
         .arg("seed", 0u32)
         .stream()?;
     run.next().await.transpose()?;
-    let (start, mut count) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut count = 0.0;
     while run.next().await.transpose()?.is_some() {
         count += 1.0;
     }

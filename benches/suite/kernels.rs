@@ -41,7 +41,8 @@ pub async fn kernels(client: &Client) -> Result<()> {
     for sizes @ [m, k, n] in
         [[1024; 3], [1024, 384, 1536], [128, 768, 3072], [8, 768, 3072], [1, 4096, 4096], [64; 3]]
     {
-        let (name, work) = (format!("{m} x {k} x {n}"), 2e-9 * (m * k * n) as f64);
+        let name = format!("{m} x {k} x {n}");
+        let work = 2e-9 * (m * k * n) as f64;
         for (client, threads) in [(client, "all threads"), (&one_thread, "one thread")] {
             let executable = with_random_arguments(client, &product(sizes)).await?;
             report(
@@ -82,7 +83,8 @@ pub async fn scaling(client: &Client) -> Result<()> {
         for layer in 0..layers {
             let renamed = SOFTMAX.replace('%', &format!("%l{layer}_"));
             let [from, to] = ["x", "y"].map(|name| format!("%l{layer}_{name}"));
-            let (input, output) = (format!("%v{layer}"), format!("%v{}", layer + 1));
+            let input = format!("%v{layer}");
+            let output = format!("%v{}", layer + 1);
             writeln!(body, "{}", renamed.replace(&from, &input).replace(&to, &output))?;
         }
         let mut times = Vec::new();

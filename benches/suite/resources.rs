@@ -61,7 +61,8 @@ pub async fn idle(_: &Client) -> Result<()> {
         std::fs::read_dir("/proc/self/task")?.map(of_thread).sum()
     }
     if cfg!(target_os = "linux") {
-        let (before, start) = (busy()?, Instant::now());
+        let before = busy()?;
+        let start = Instant::now();
         tokio::time::sleep(Duration::from_secs(2)).await;
         report(
             "an idle client",

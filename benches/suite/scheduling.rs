@@ -41,7 +41,8 @@ fn emitting(body: &str, value: &str, shape: &str) -> String {
 
 async fn stream_time(executable: &Executable, expected: i32) -> Result<f64> {
     median(async || {
-        let (mut run, mut count) = (executable.call().stream()?, 0);
+        let mut run = executable.call().stream()?;
+        let mut count = 0;
         while run.next().await.transpose()?.is_some() {
             count += 1;
         }

@@ -8,7 +8,8 @@ use hlostream::{Client, ElementType, Executable, Literal, Program};
 /// The median seconds of `work`, over at least five calls and half a second, after one to warm up.
 pub async fn median(mut work: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
     work().await?;
-    let (began, mut times) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 5 || began.elapsed() < Duration::from_millis(500) {
         let start = Instant::now();
         work().await?;

@@ -11,9 +11,11 @@ pub const CLASSES: usize = 3;
 /// The points and labels of one batch. Training never uses the seed `u64::MAX`.
 pub fn batch(seed: u64, size: usize) -> Result<Vec<Literal>> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let (mut points, mut labels) = (Vec::new(), Vec::new());
+    let mut points = Vec::new();
+    let mut labels = Vec::new();
     for _ in 0..size {
-        let (class, along) = (random.usize(..CLASSES), 0.1 + 0.9 * random.f32());
+        let class = random.usize(..CLASSES);
+        let along = 0.1 + 0.9 * random.f32();
         let noise = 0.2 * (random.f32() - random.f32());
         let (sin, cos) = (TAU * (along + class as f32 / CLASSES as f32 + noise)).sin_cos();
         points.extend([2.0 * along * cos, 2.0 * along * sin]);

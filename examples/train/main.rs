@@ -45,14 +45,16 @@ struct Options {
 #[tokio::main]
 async fn main() -> Result<()> {
     let Options { steps, checkpoint } = Options::parse();
-    let (started, folder) = (Instant::now(), tempfile::tempdir()?);
+    let started = Instant::now();
+    let folder = tempfile::tempdir()?;
     let checkpoint = checkpoint.unwrap_or_else(|| folder.path().join("spirals.safetensors"));
     let client = client()?;
     println!("The data is generated: noisy points on three spirals.");
     for _ in 0..2 {
         train(&client, &checkpoint, steps).await?;
     }
-    let (percent, seconds) = (100.0 * test(&client, &checkpoint).await?, started.elapsed());
+    let percent = 100.0 * test(&client, &checkpoint).await?;
+    let seconds = started.elapsed();
     println!("Accuracy on {HELD_OUT} held-out points: {percent:.1}%, after {seconds:.1?}");
     Ok(())
 }
@@ -119,7 +121,8 @@ async fn train(client: &Client, checkpoint: &Path, steps: u64) -> Result<()> {
                 }
                 (0, CHECKPOINT) => {
                     latest.send_replace(message.into_tensors());
-                    let (step, loss) = (bar.position(), bar.message());
+                    let step = bar.position();
+                    let loss = bar.message();
                     bar.suspend(|| println!("step {step:>6}  loss {loss}  checkpoint"));
                 }
                 _ => {}
@@ -141,7 +144,8 @@ async fn save(
 ) -> Result<()> {
     while snapshots.changed().await.is_ok() {
         let tensors = snapshots.borrow_and_update().clone();
-        let (path, names) = (checkpoint.to_owned(), names.clone());
+        let path = checkpoint.to_owned();
+        let names = names.clone();
         spawn_blocking(move || TensorFile::write(path, names.iter().zip(&tensors))).await??;
     }
     Ok(())
@@ -157,7 +161,8 @@ async fn test(client: &Client, checkpoint: &Path) -> Result<f32> {
 
 #[tokio::test]
 async fn it_learns_and_resuming_changes_nothing() -> Result<()> {
-    let (client, folder) = (client()?, tempfile::tempdir()?);
+    let client = client()?;
+    let folder = tempfile::tempdir()?;
     let [whole, halves] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
     train(&client, &whole, 200).await?;
     train(&client, &halves, 100).await?;

@@ -184,7 +184,8 @@ impl Cleaner {
     }
 
     fn record(&self, name: &str, body: Box<dyn Body>) -> (Weak<Owned>, Object) {
-        let (record, thread) = (&mut *self.record.lock(), thread::current().id());
+        let record = &mut *self.record.lock();
+        let thread = thread::current().id();
         let serial = record.next_serial();
         let open = record.phases.values_mut().rfind(|open| open.thread == thread);
         let owned = Arc::new(Owned {
@@ -205,7 +206,8 @@ impl Cleaner {
     /// gone. Where phases nest, a primitive belongs to the innermost.
     pub fn enter(&self, phase: Phase) -> PhaseGuard {
         let mut record = self.record.lock();
-        let (serial, thread) = (record.next_serial(), thread::current().id());
+        let serial = record.next_serial();
+        let thread = thread::current().id();
         record.phases.insert(serial, OpenPhase { phase, thread, made: Vec::new() });
         PhaseGuard { cleaner: self.clone(), serial, _this_thread: PhantomData }
     }

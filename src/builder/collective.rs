@@ -59,7 +59,8 @@ impl Value {
     #[track_caller]
     pub fn all_to_all(&self, split_axis: isize, concat_axis: isize) -> Value {
         self.collective(|| {
-            let (split_axis, concat_axis) = (self.axis(split_axis)?, self.axis(concat_axis)?);
+            let split_axis = self.axis(split_axis)?;
+            let concat_axis = self.axis(concat_axis)?;
             Ok(Collective::AllToAll { split_axis, concat_axis })
         })
     }

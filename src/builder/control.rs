@@ -46,7 +46,8 @@ impl Builder {
         body: impl FnOnce(Value, T) -> T,
     ) -> T {
         let count = count.into().of_type(self, ElementType::I32);
-        let (zero, one) = (count.like(0), count.like(1));
+        let zero = count.like(0);
+        let one = count.like(1);
         // A closure cannot pass the caller's line on, so the counter's ops are pinned to it here.
         let place = std::panic::Location::caller();
         let more = |(done, _): (Value, T)| self.pinned_at(place, || done.lt(&count));
@@ -65,7 +66,8 @@ impl Builder {
         on_false: impl FnOnce() -> T,
     ) -> T {
         let index = predicate.lower(|graph, id| {
-            let (found, expected) = (graph.shape(id), Shape::scalar(ElementType::Bool));
+            let found = graph.shape(id);
+            let expected = Shape::scalar(ElementType::Bool);
             ensure!(*found == expected, InvalidProgram, "cond: expected {expected}, found {found}");
             graph.convert(id, ElementType::I32)
         });

@@ -103,7 +103,8 @@ pub(super) fn share(
     position: usize,
     gradient: &Value,
 ) -> Result<Value> {
-    let (input, kernel) = (&operands[0], &operands[1]);
+    let input = &operands[0];
+    let kernel = &operands[1];
     for value in [input, kernel, gradient] {
         if value.shape()?.element_count() == 0 {
             return operands[position].zeros_like();

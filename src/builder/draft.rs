@@ -125,7 +125,8 @@ impl Builder {
                 blocks_opened: 0,
                 owner: shared.as_ptr().addr(),
             };
-            let (draft, pinned) = (Mutex::new(Ok(draft)), Mutex::default());
+            let draft = Mutex::new(Ok(draft));
+            let pinned = Mutex::default();
             Shared { name: name.to_owned(), replicas, draft, pinned }
         }))
     }

@@ -143,7 +143,9 @@ impl Value {
     /// Rust numbers give `f32`, `i32` or booleans.
     #[track_caller]
     pub fn select(&self, on_true: impl Into<Operand>, on_false: impl Into<Operand>) -> Value {
-        let (a, b, builder) = (on_true.into(), on_false.into(), self.builder());
+        let a = on_true.into();
+        let b = on_false.into();
+        let builder = self.builder();
         let element = a.element().or(b.element()).unwrap_or(a.default_element(&b));
         let operands = [self.clone(), a.of_type(builder, element), b.of_type(builder, element)];
         self.elementwise(Op::Select, &operands)

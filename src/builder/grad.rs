@@ -53,7 +53,8 @@ impl Value {
     /// ```
     #[track_caller]
     pub fn grad<T: Tree>(&self, inputs: &T) -> T {
-        let (builder, flat) = (self.builder(), tensors(inputs));
+        let builder = self.builder();
+        let flat = tensors(inputs);
         let gradients = builder.pinned(|| self.gradients(&flat));
         match gradients {
             Ok(gradients) => refill(inputs, gradients),
@@ -76,7 +77,8 @@ impl Value {
     #[track_caller]
     pub(super) fn with_slope(&self, input: &Value, slope: fn(&Value) -> Value) -> Value {
         self.builder().tensor(|draft| {
-            let (output, input) = (draft.id(self)?, draft.id(input)?);
+            let output = draft.id(self)?;
+            let input = draft.id(input)?;
             draft.slopes.insert(output, Slope::Of(input, slope));
             Ok(output)
         })
@@ -95,7 +97,8 @@ impl Value {
         }
         let builder = self.builder();
         let (output, ids, tape) = builder.edit(|draft| {
-            let (output, ids) = (draft.id(self)?, draft.ids(inputs)?);
+            let output = draft.id(self)?;
+            let ids = draft.ids(inputs)?;
             let tape = Tape::record(draft, &ids);
             Ok((output, ids, tape))
         })?;
@@ -148,10 +151,12 @@ impl Tape {
                     let Some(gradient) = node.results.iter().find_map(|id| sums.get(id)) else {
                         continue;
                     };
-                    let (operands, results) = (values(&node.operands), values(&node.results));
+                    let operands = values(&node.operands);
+                    let results = values(&node.results);
                     let backward = Backward { operands: &operands, result: &results[0], gradient };
                     let no_rule = || {
-                        let (name, origin) = (node.op.name(), &node.origin);
+                        let name = node.op.name();
+                        let origin = &node.origin;
                         err!(
                             Unsupported,
                             "grad: no rule for the {name} of {operands:?} at {origin}"

@@ -55,7 +55,8 @@ impl Value {
     pub fn take_along(&self, positions: impl Borrow<Value>, axis: isize) -> Value {
         let positions = positions.borrow();
         self.compose(|| {
-            let (along, dims) = (self.axis(axis)?, self.dims()?);
+            let along = self.axis(axis)?;
+            let dims = self.dims()?;
             let same = positions.shape()?.rank() == dims.len();
             ensure!(same, InvalidProgram, "{self:?} and positions {positions:?} differ in rank");
             let entry = |axis: usize| {
@@ -216,11 +217,13 @@ impl Selection {
         size: usize,
     ) -> Result<()> {
         ensure!(step != 0, InvalidProgram, "a slice cannot have the step 0");
-        let (size, stride) = (size as isize, step.unsigned_abs());
+        let size = size as isize;
+        let stride = step.unsigned_abs();
         let (least, most) = if step > 0 { (0, size) } else { (-1, size - 1) };
         let resolve = |at: isize| if at < 0 { at + size } else { at }.clamp(least, most);
         let (low, high) = if step > 0 { (start, end) } else { (end, start) };
-        let (low, high) = (low.map_or(least, resolve), high.map_or(most, resolve));
+        let low = low.map_or(least, resolve);
+        let high = high.map_or(most, resolve);
         let count = usize::try_from(high - low).unwrap_or(0).div_ceil(stride);
         let first = match count {
             0 => 0,
@@ -245,7 +248,8 @@ impl Selection {
     }
 
     fn region(&self, tensor: &Value) -> Value {
-        let (starts, strides) = (self.starts.clone(), self.strides.clone());
+        let starts = self.starts.clone();
+        let strides = self.strides.clone();
         let limit =
             |i: usize| starts[i] + (self.counts[i] * strides[i]).saturating_sub(strides[i] - 1);
         let slice = Op::Slice { limits: (0..starts.len()).map(limit).collect(), starts, strides };
@@ -255,7 +259,8 @@ impl Selection {
 
     /// `tensor`, with `region` in the place that it was cut from.
     fn put_back(&self, tensor: &Value, region: &Value) -> Result<Value> {
-        let (builder, region) = (tensor.builder(), self.reverse(region.with_dims(&self.counts)));
+        let builder = tensor.builder();
+        let region = self.reverse(region.with_dims(&self.counts));
         if self.is_whole(tensor) {
             return Ok(region);
         }
@@ -314,7 +319,8 @@ impl Selection {
     }
 
     fn read(&self, region: &Value) -> Result<Value> {
-        let (builder, sizes) = (region.builder(), self.slice_sizes());
+        let builder = region.builder();
+        let sizes = self.slice_sizes();
         if self.picked.is_empty() {
             return Ok(region.clone());
         }
@@ -329,7 +335,8 @@ impl Selection {
     }
 
     fn write(&self, region: &Value, value: &Value, adds: bool) -> Result<Value> {
-        let (builder, element) = (region.builder(), region.element()?);
+        let builder = region.builder();
+        let element = region.element()?;
         let value = value.broadcast_to(self.selected()?.0);
         if self.batch()?.is_empty() {
             let value = if adds { self.read(region)? + value } else { value };

@@ -43,7 +43,8 @@ impl Value {
     pub fn squeeze(&self, axes: impl Into<Axes>) -> Value {
         let axes = axes.into();
         self.compose(|| {
-            let (shape, dims) = (self.shape()?, self.dims()?);
+            let shape = self.shape()?;
+            let dims = self.dims()?;
             let mut removed = axes.resolve(shape)?;
             removed.retain(|axis| !axes.is_all() || dims[*axis] == 1);
             let single = removed.iter().all(|&axis| dims[axis] == 1);

@@ -61,7 +61,8 @@ impl Primitive {
         shape_rule: impl Fn(&[Shape]) -> Result<Vec<Shape>, BoxError> + Send + Sync + 'static,
         implementation: HostFunction,
     ) -> Self {
-        let (name, rule) = (name.into(), Arc::new(shape_rule));
+        let name = name.into();
+        let rule = Arc::new(shape_rule);
         Self { name, rule, function: implementation, object: Object::None }
     }
 
@@ -102,7 +103,8 @@ impl Builder {
     /// It is a mistake if its shape rule fails, or its host object has been released.
     #[track_caller]
     pub fn apply(&self, primitive: &Primitive, operands: &impl Tree) -> Value {
-        let (operands, owned) = (tensors(operands), primitive.owned());
+        let operands = tensors(operands);
+        let owned = primitive.owned();
         let shapes = match primitive.result_shapes(&operands) {
             Ok(shapes) => shapes,
             Err(mistake) => return self.fail(mistake),

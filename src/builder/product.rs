@@ -17,7 +17,8 @@ impl Value {
         let other = other.borrow();
         self.compose(|| {
             let mismatch = || err!(InvalidProgram, "matmul: cannot multiply {self:?} by {other:?}");
-            let (left, right) = (self.dims()?, other.dims()?);
+            let left = self.dims()?;
+            let right = other.dims()?;
             let inner = right.len().saturating_sub(2);
             if left.is_empty() || left.last() != right.get(inner) {
                 return Err(mismatch());
@@ -25,7 +26,8 @@ impl Value {
             if left.len() == 1 || right.len() <= 2 {
                 return Ok(self.dot_general(other, [(-1, inner as isize)], []));
             }
-            let (left, right) = (left.split_at(left.len() - 2), right.split_at(inner));
+            let left = left.split_at(left.len() - 2);
+            let right = right.split_at(inner);
             let batch = common_dims(left.0, right.0).ok_or_else(mismatch)?;
             let pairs = Vec::from_iter((0..batch.len() as isize).map(|axis| (axis, axis)));
             let other = other.broadcast_to([&batch, right.1].concat());
@@ -48,8 +50,8 @@ impl Value {
             pairs.iter().map(|&(left, right)| Ok((self.axis(left)?, other.axis(right)?))).collect()
         };
         self.compose(|| {
-            let ((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch)) =
-                (resolve(contracting.as_ref())?, resolve(batch.as_ref())?);
+            let (lhs_contracting, rhs_contracting) = resolve(contracting.as_ref())?;
+            let (lhs_batch, rhs_batch) = resolve(batch.as_ref())?;
             self.dot(other, DotAxes { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting })
         })
     }

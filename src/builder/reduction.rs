@@ -121,11 +121,14 @@ impl Value {
 
     /// Each element combined with those before it along `axis`, or with those after it.
     pub(super) fn running(&self, op: BinaryOp, axis: usize, reversed: bool) -> Result<Value> {
-        let (dims, element, builder) = (self.dims()?, self.element()?, self.builder());
+        let dims = self.dims()?;
+        let element = self.element()?;
+        let builder = self.builder();
         if dims[axis] <= 1 {
             return Ok(self.clone());
         }
-        let (whole, edge) = (Window::of_size(dims[axis]), dims[axis] as i64 - 1);
+        let whole = Window::of_size(dims[axis]);
+        let edge = dims[axis] as i64 - 1;
         let (pad_low, pad_high) = if reversed { (0, edge) } else { (edge, 0) };
         let mut window = vec![Window::of_size(1); dims.len()];
         window[axis] = Window { pad_low, pad_high, ..whole };
@@ -143,7 +146,8 @@ impl Value {
     #[track_caller]
     pub fn argsort(&self, axis: isize) -> Value {
         self.compose(|| {
-            let (axis, less) = (self.axis(axis)?, key_is_less(self.element()?)?);
+            let axis = self.axis(axis)?;
+            let less = key_is_less(self.element()?)?;
             let operands = [self.clone(), self.positions(axis)?];
             Ok(self.builder().ops(Op::Sort { axis, less }, &operands, 2).remove(1))
         })
@@ -159,8 +163,10 @@ impl Value {
     #[track_caller]
     fn reduce(&self, op: BinaryOp, axes: &Axes) -> Value {
         self.compose(|| {
-            let (shape, builder) = (self.shape()?, self.builder());
-            let (along, element) = (axes.resolve(shape)?, shape.element_type());
+            let shape = self.shape()?;
+            let builder = self.builder();
+            let along = axes.resolve(shape)?;
+            let element = shape.element_type();
             let mut dims = Dims::from_slice(shape.dims());
             let extreme = matches!(op, BinaryOp::Maximum | BinaryOp::Minimum);
             for &axis in &along {

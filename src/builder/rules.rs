@@ -23,7 +23,9 @@ pub(super) struct Backward<'a> {
 impl Backward<'_> {
     /// The gradient with respect to the operand at `position`, or `None` if there is no rule.
     pub(super) fn share(&self, op: &Op, position: usize) -> Result<Option<Value>> {
-        let (x, g, builder) = (&self.operands[position], self.gradient, self.result.builder());
+        let x = &self.operands[position];
+        let g = self.gradient;
+        let builder = self.result.builder();
         if x.element()?.is_complex() || self.result.element()?.is_complex() {
             return Ok(None);
         }
@@ -92,7 +94,9 @@ impl Backward<'_> {
 
     fn unary(&self, op: UnaryOp) -> Result<Option<Value>> {
         use UnaryOp::*;
-        let (x, y, g) = (&self.operands[0], self.result, self.gradient);
+        let x = &self.operands[0];
+        let y = self.result;
+        let g = self.gradient;
         Ok(Some(match op {
             Sign | Floor | Ceil | RoundEven => x.zeros_like()?,
             Abs => g * x.sign(),
@@ -116,7 +120,10 @@ impl Backward<'_> {
 
     fn binary(&self, op: BinaryOp, first: bool) -> Option<Value> {
         use BinaryOp::*;
-        let (a, b, y, g) = (&self.operands[0], &self.operands[1], self.result, self.gradient);
+        let a = &self.operands[0];
+        let b = &self.operands[1];
+        let y = self.result;
+        let g = self.gradient;
         let (own, other) = if first { (a, b) } else { (b, a) };
         Some(match (op, first) {
             (Add, _) | (Subtract | Remainder, true) => g.clone(),
@@ -142,8 +149,11 @@ impl Backward<'_> {
             let rank = self.operands[side].shape()?.rank();
             Ok(other_axes(rank, &[batches[side], contractings[side]]))
         };
-        let (own, other) = (position, 1 - position);
-        let (own_free, other_free, batch) = (free(own)?, free(other)?, batches[own].len());
+        let own = position;
+        let other = 1 - position;
+        let own_free = free(own)?;
+        let other_free = free(other)?;
+        let batch = batches[own].len();
         let first = if other == 0 { batch } else { batch + own_free.len() };
         let in_gradient = ((0..batch).collect(), (first..first + other_free.len()).collect());
         let in_other = (batches[other].clone(), other_free);
@@ -177,7 +187,8 @@ impl Backward<'_> {
             }
             // The product of the others, without a division that a zero would spoil.
             BinaryOp::Multiply => {
-                let (mut share, mut factors) = (g, x.clone());
+                let mut share = g;
+                let mut factors = x.clone();
                 for &axis in axes {
                     for (shift, reversed) in [((1, -1), false), ((-1, 1), true)] {
                         let mut widths = vec![(0, 0); kept.len()];
@@ -199,7 +210,8 @@ impl Backward<'_> {
         position: usize,
     ) -> Result<Option<Value>> {
         let [target, indices, updates] = self.operands else { return Ok(None) };
-        let (g, builder) = (self.gradient, target.builder());
+        let g = self.gradient;
+        let builder = target.builder();
         let mut slice_sizes = Dims::from_slice(target.dims()?);
         indexing.collapsed_axes.iter().for_each(|&axis| slice_sizes[axis] = 1);
         let gather = Op::Gather { indexing: indexing.clone().into(), slice_sizes };
@@ -235,7 +247,8 @@ fn inverse(permutation: &[usize]) -> Dims {
 fn unpad(padded: &Value, padding: &[Padding]) -> Result<Value> {
     let edges = Vec::from_iter(padding.iter().map(|axis| (-axis.low, -axis.high)));
     let spread = padded.pad(edges, 0);
-    let (starts, limits) = (Dims::from_elem(0, padding.len()), spread.dims()?.into());
+    let starts = Dims::from_elem(0, padding.len());
+    let limits = spread.dims()?.into();
     let strides = padding.iter().map(|axis| axis.interior + 1).collect();
     Ok(spread.op(Op::Slice { starts, limits, strides }))
 }

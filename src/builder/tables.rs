@@ -91,7 +91,8 @@ impl Method {
     /// it was. Any other error is the builder's first mistake.
     #[track_caller]
     pub fn call(&self, value: &Value, arguments: &[Dynamic]) -> Result<Dynamic> {
-        let (most, found) = (self.parameters.len(), arguments.len());
+        let most = self.parameters.len();
+        let found = arguments.len();
         ensure!(found <= most, InvalidArgument, "{self:?} takes {most} arguments, not {found}");
         self.owner.invoke(value, || (self.call)(value, arguments).map_err(|e| e.at(self.name)))
     }

@@ -76,7 +76,8 @@ pub(crate) struct Account {
 
 impl Budget {
     pub(crate) fn new(limit_bytes: usize, account_limit_bytes: usize) -> Arc<Self> {
-        let (room, settled) = (Notify::default(), Notify::default());
+        let room = Notify::default();
+        let settled = Notify::default();
         Arc::new(Self { limit_bytes, account_limit_bytes, ledger: Mutex::default(), room, settled })
     }
 
@@ -224,7 +225,8 @@ impl Account {
         }
         while let Err(full) = attempt {
             // Listening begins before the attempt that it follows, so no release is missed.
-            let (own, shared) = (pin!(full.room.notified()), pin!(full.budget.room.notified()));
+            let own = pin!(full.room.notified());
+            let shared = pin!(full.budget.room.notified());
             attempt = Self::try_reserve(accounts, bytes);
             if attempt.is_err_and(|still| std::ptr::eq(still, full)) {
                 select(own, shared).await;

@@ -82,9 +82,11 @@ impl HostFunction {
         references: &ReferenceManager,
         function: impl Fn(HostCall) -> Result<Vec<Literal>, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        let (function, references) = (references.manage(function), references.clone());
+        let function = references.manage(function);
+        let references = references.clone();
         Self(Arc::new(move |call| {
-            let (function, references) = (function.clone(), references.clone());
+            let function = function.clone();
+            let references = references.clone();
             async move { call_under_lock(&references, move || function(call)).await }.boxed()
         }))
     }

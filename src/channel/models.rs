@@ -17,7 +17,8 @@ fn kind(outcome: Result<()>) -> Option<ErrorKind> {
 fn cancelling_wakes_parked_work_and_the_first_reason_stands() {
     check(|| {
         let resolver = Resolver::new(None);
-        let (token, other) = (resolver.token(), resolver.token());
+        let token = resolver.token();
+        let other = resolver.token();
         let work = spawn(move || {
             let outcome = block_on(resolver.unless_cancelled(pending()));
             resolver.resolve(outcome);
@@ -35,7 +36,8 @@ fn clones_resolve_alike_whether_the_work_ends_or_is_dropped() {
     for (resolves, expected) in [(true, None), (false, Some(ErrorKind::Internal))] {
         check(move || {
             let resolver = Resolver::new(None);
-            let (token, clone) = (resolver.token(), resolver.token());
+            let token = resolver.token();
+            let clone = resolver.token();
             let waiter = spawn(move || kind(block_on(clone)));
             let work = spawn(move || resolves.then(|| resolver.resolve(Ok(()))));
             token.clone().now_or_never();
@@ -91,7 +93,8 @@ fn a_producer_resumes_when_a_full_receiver_or_its_own_account_empties() {
     for own_reader in [false, true] {
         check(move || {
             let budget = Budget::new(10, 10);
-            let (own, stalled) = (holding(&budget, 2), holding(&budget, 8));
+            let own = holding(&budget, 2);
+            let stalled = holding(&budget, 8);
             let join = produce(&[&own], 4);
             if own_reader {
                 assert!(own.take(2))
@@ -108,7 +111,8 @@ fn a_producer_resumes_when_a_full_receiver_or_its_own_account_empties() {
 fn a_producer_with_two_subscribers_reserves_with_both_or_neither() {
     check(|| {
         let budget = Budget::new(100, 10);
-        let (first, second) = (holding(&budget, 8), holding(&budget, 8));
+        let first = holding(&budget, 8);
+        let second = holding(&budget, 8);
         let join = produce(&[&first, &second], 8);
         let reader = spawn(move || second.take(8));
         assert!(first.take(8) && reader.join().unwrap());
@@ -123,7 +127,8 @@ fn a_cancelled_producer_reserves_nothing_and_strands_nobody() {
     check(|| {
         let budget = Budget::new(100, 10);
         let account = holding(&budget, 8);
-        let (join, accounts) = (produce(&[&account], 4), [account.clone()]);
+        let join = produce(&[&account], 4);
+        let accounts = [account.clone()];
         let cancelled = spawn(move || Account::reserve(&accounts, 4).now_or_never().is_some());
         assert!(account.take(8));
         let reserved = cancelled.join().unwrap();

@@ -147,7 +147,8 @@ impl Weight {
     }
 
     fn in_sums(&self, out: &mut GraphBuilder, rows: ValueId) -> Result<ValueId> {
-        let (depth, outputs) = (self.dims[self.summed], self.dims[1 - self.summed]);
+        let depth = self.dims[self.summed];
+        let outputs = self.dims[1 - self.summed];
         let rows = out.convert(rows, ElementType::F32)?;
         let zero = out.value(Op::Constant(identity(BinaryOp::Add, ElementType::F32)), &[])?;
         let body = lower::combiner(BinaryOp::Add, ElementType::F32)?;
@@ -170,7 +171,8 @@ impl Weight {
 
     fn in_slices(&self, out: &mut GraphBuilder, rows: ValueId) -> Result<ValueId> {
         const LEAST_OUTPUTS: usize = 256;
-        let (depth, outputs) = (self.dims[self.summed], self.dims[1 - self.summed]);
+        let depth = self.dims[self.summed];
+        let outputs = self.dims[1 - self.summed];
         let width = (MOST_SLICE_ELEMENTS / depth).max(1).next_multiple_of(LEAST_OUTPUTS);
         let axes = DotAxes {
             lhs_contracting: smallvec![1],
@@ -206,7 +208,8 @@ fn recompute(out: &mut GraphBuilder, value: ValueId, mut then: Vec<Op>) -> Resul
     let Some((op, operands)) = step_of(out.graph(), value) else {
         return then.into_iter().try_fold(value, |value, op| out.value(op, &[value]));
     };
-    let (op, operands) = (op.clone(), Values::from_slice(operands));
+    let op = op.clone();
+    let operands = Values::from_slice(operands);
     if op.is_elementwise() {
         let again = operands.iter().map(|&operand| recompute(out, operand, then.clone()));
         let operands = again.collect::<Result<Values>>()?;

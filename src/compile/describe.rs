@@ -50,18 +50,20 @@ impl fmt::Display for Kernel {
         match self {
             Self::Fusion(fusion) => fusion.fmt(f),
             Self::Copy { from, to } => {
-                let (dims, element) = (from.layout.dims(), from.element);
+                let dims = from.layout.dims();
+                let element = from.element;
                 write!(f, "copy {dims:?} of {element}, {} -> {}", from.place, to.place)
             }
             Self::Product(product) => {
                 let [count, m, k, n] = product.sizes();
-                let (lhs, rhs) = (product.lhs.element, product.rhs.element);
+                let lhs = product.lhs.element;
+                let rhs = product.rhs.element;
                 write!(f, "product {m} x {k} x {n} of {lhs} and {rhs}")?;
                 if count > 1 { write!(f, ", {count} times") } else { Ok(()) }
             }
             Self::Convolution(convolution) => {
-                let (input, weights) =
-                    (&convolution.input.shape, convolution.weights.layout.dims());
+                let input = &convolution.input.shape;
+                let weights = convolution.weights.layout.dims();
                 write!(f, "convolution {input} with {weights:?} -> {}", convolution.result.shape)
             }
             Self::Looped(looped) => {

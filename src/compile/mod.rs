@@ -53,7 +53,8 @@ pub(crate) fn plan(module: &Module, config: &Config, blocks: &[Option<Blocks>]) 
     let module = rewritten.as_ref().unwrap_or(module);
     let mut draft = lower::lower(module, config.backend, blocks)?;
     let arena_bytes = buffers::assign(&mut draft)?;
-    let (graph, main) = (&module.graph, module.graph.main());
+    let graph = &module.graph;
+    let main = module.graph.main();
     let mut arguments = graph.shapes(&main.parameters);
     for (shape, blocks) in arguments.iter_mut().zip(blocks) {
         if let Some(blocks) = blocks {

@@ -79,7 +79,8 @@ pub(crate) fn key_order(less: &Graph) -> Option<KeyOrder> {
     let orders = [(false, false), (false, true), (true, false), (true, true)];
     orders.into_iter().find_map(|(descending, canonical)| {
         let direction = if descending { "Gt" } else { "Lt" };
-        let (a, b) = (key("p0", canonical), key("p1", canonical));
+        let a = key("p0", canonical);
+        let b = key("p1", canonical);
         (spelled == format!("{direction}{total}({a},{b})"))
             .then_some(KeyOrder { descending, canonical })
     })

@@ -306,7 +306,8 @@ impl Checker<'_> {
         ensure!(is_aligned, Internal, "{place} is not aligned for {element}");
         let byte =
             |position: i128| place.offset_bytes as i128 + position * element.size_bytes() as i128;
-        let (start, end) = (byte(first), byte(last + 1));
+        let start = byte(first);
+        let end = byte(last + 1);
         let fits = 0 <= start && end <= size_bytes as i128;
         ensure!(fits, Internal, "bytes {start} to {end} of {place} are not among its {size_bytes}");
         Ok(start as usize..end as usize)
@@ -370,7 +371,8 @@ mod tests {
 
     #[test]
     fn each_misuse_of_memory_is_an_error() {
-        let (argument, arena) = (ten(Base::Argument(0), 0), |offset| ten(Base::Arena, offset));
+        let argument = ten(Base::Argument(0), 0);
+        let arena = |offset| ten(Base::Arena, offset);
         verdict(argument.clone(), arena(40)).unwrap();
         verdict(arena(0), arena(40)).unwrap();
 

@@ -135,7 +135,8 @@ pub(crate) struct View {
 
 impl From<&Slot> for View {
     fn from(slot: &Slot) -> Self {
-        let (element, layout) = (slot.shape.element_type(), Layout::dense(slot.shape.dims()));
+        let element = slot.shape.element_type();
+        let layout = Layout::dense(slot.shape.dims());
         Self { place: slot.place, element, layout, shifts: Vec::new() }
     }
 }

@@ -131,7 +131,8 @@ impl Config {
             ("infeed.capacity_bytes", self.infeed.capacity_bytes, 1..=u32::MAX as usize),
             ("limits.nesting_depth", self.limits.nesting_depth, 1..=MOST_NESTING),
         ] {
-            let (least, most) = (range.start(), range.end());
+            let least = range.start();
+            let most = range.end();
             ensure!(
                 range.contains(&value),
                 InvalidConfig,

@@ -44,7 +44,8 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
         }
     }
 
-    let (alarm, mut future) = (Arc::new(Alarm::default()), pin!(future));
+    let alarm = Arc::new(Alarm::default());
+    let mut future = pin!(future);
     let waker = Waker::from(alarm.clone());
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -107,7 +107,8 @@ impl ReferenceManager {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut entry = Some((self.0.doorway.clone().lock_owned().await, work));
-        let (lock, wanted) = (self.host_lock().clone(), Arc::new(()));
+        let lock = self.host_lock().clone();
+        let wanted = Arc::new(());
         let still_wanted = Arc::downgrade(&wanted);
         background::offload_callback(move || {
             let mut outcome = None;

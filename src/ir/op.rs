@@ -279,7 +279,8 @@ impl Window {
     pub(crate) fn cumulative(window: &[Self], dims: &[usize]) -> Option<(usize, bool)> {
         let mut moving = (0..window.len()).filter(|&axis| window[axis] != Self::of_size(1));
         let (Some(axis), None) = (moving.next(), moving.next()) else { return None };
-        let (whole, edge) = (Self::of_size(dims[axis]), dims[axis] as i64 - 1);
+        let whole = Self::of_size(dims[axis]);
+        let edge = dims[axis] as i64 - 1;
         let reversed = window[axis] == Self { pad_high: edge, ..whole };
         (reversed || window[axis] == Self { pad_low: edge, ..whole }).then_some((axis, reversed))
     }

@@ -221,7 +221,8 @@ unsafe impl DeviceAllocator for MemoryPool {
         stock.cache.entry((bytes, memory.space())).or_default().push(memory.address());
         if stock.statistics.cached_bytes > self.cache_bytes {
             // Starting afresh also gets rid of the sizes that are no longer asked for.
-            let (shelf, evicted) = (shelf.clone(), stock.evict());
+            let shelf = shelf.clone();
+            let evicted = stock.evict();
             drop(stock);
             background::detach(move || shelf.release(evicted));
         }

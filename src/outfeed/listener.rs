@@ -84,7 +84,8 @@ impl Inbox {
         }
         let urgent = mail.bytes < URGENT_BYTES && mail.bytes + bytes >= URGENT_BYTES;
         mail.bytes += bytes;
-        let (wake, closed) = (if mail.napping { urgent } else { first }, mail.closed);
+        let wake = if mail.napping { urgent } else { first };
+        let closed = mail.closed;
         drop(mail);
         if closed {
             self.forward(false);

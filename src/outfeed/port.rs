@@ -50,7 +50,8 @@ impl Port {
             taps.extend(self.private.clone());
             let mut accounts: Vec<_> = taps.iter().map(|tap| tap.account.clone()).collect();
             Account::sort(&mut accounts);
-            let (execution, device) = (self.execution, self.device);
+            let execution = self.execution;
+            let device = self.device;
             self.routes.insert(at, Route { consumer, execution, device, taps, accounts });
             at
         })

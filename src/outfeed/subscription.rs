@@ -95,7 +95,8 @@ impl Subscription {
             let calls = async {
                 while poll_fn(|cx| self.poll_batch(cx)).await {
                     let messages: Vec<_> = self.batch.by_ref().take(CALLS_PER_LOCKING).collect();
-                    let (account, callback) = (self.account.clone(), callback.clone());
+                    let account = self.account.clone();
+                    let callback = callback.clone();
                     let calls = move || call_each(messages, &account, &mut *callback.lock());
                     call_under_lock(&self.references, calls).await?;
                 }

@@ -215,7 +215,8 @@ mod tests {
         let pool = Pool::new(3).unwrap();
         let (sender, results) = mpsc::channel();
         for count in 0..200 {
-            let (inner, sender) = (pool.clone(), sender.clone());
+            let inner = pool.clone();
+            let sender = sender.clone();
             pool.spawn(Arc::new(Wanted(count % 3)), async move {
                 let visits: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
                 inner.for_each(count, &|index| {
@@ -233,7 +234,8 @@ mod tests {
         let pool = Pool::new(2).unwrap();
         let (sender, results) = mpsc::channel();
         for bad in [0, 63, 64] {
-            let (inner, sender) = (pool.clone(), sender.clone());
+            let inner = pool.clone();
+            let sender = sender.clone();
             pool.spawn(Arc::new(Wanted(1)), async move {
                 let work = || inner.for_each(64, &|index| assert_ne!(index, bad));
                 sender.send(catch_unwind(AssertUnwindSafe(work)).is_err()).unwrap();

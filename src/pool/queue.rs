@@ -163,7 +163,8 @@ mod models {
     fn a_wake_is_not_lost_on_threads_that_search_or_fall_asleep() {
         with_threads(|queue| {
             queue.rouse(1);
-            let (done, inner) = (Arc::new(SetOnce::default()), queue.clone());
+            let done = Arc::new(SetOnce::default());
+            let inner = queue.clone();
             let finish = done.clone();
             let resumed = Box::new(move || finish.set(()).unwrap());
             queue.push(0, Box::new(move || inner.push(2, resumed)));
@@ -175,7 +176,8 @@ mod models {
     fn a_busy_thread_does_not_leave_the_other_asleep_beside_work() {
         with_threads(|queue| {
             let second_ran = Arc::new(SetOnce::default());
-            let (awaited, own) = (second_ran.clone(), second_ran.clone());
+            let awaited = second_ran.clone();
+            let own = second_ran.clone();
             queue.push(1, Box::new(move || *block_on(awaited.wait())));
             queue.push(1, Box::new(move || own.set(()).unwrap()));
             block_on(second_ran.wait());

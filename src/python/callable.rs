@@ -71,7 +71,8 @@ pub fn outfeed_callback(
     references: &ReferenceManager,
     callable: Py<PyAny>,
 ) -> impl FnMut(Message) -> Result<(), BoxError> + Send + use<> {
-    let (references, callable) = (references.clone(), references.manage(callable));
+    let callable = references.manage(callable);
+    let references = references.clone();
     move |message| {
         call(&references, |py| {
             let arrays = to_arrays(py, message.tensors())?;

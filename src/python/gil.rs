@@ -152,8 +152,10 @@ fn frames(py: Python<'_>) -> PyResult<Vec<Box<dyn Display + Send + Sync>>> {
     let mut frame = py.import("sys")?.call_method0("_getframe")?;
     let mut frames = Vec::new();
     while !frame.is_none() {
-        let (code, line) = (frame.getattr("f_code")?, frame.getattr("f_lineno")?);
-        let (file, function) = (code.getattr("co_filename")?, code.getattr("co_name")?);
+        let code = frame.getattr("f_code")?;
+        let line = frame.getattr("f_lineno")?;
+        let file = code.getattr("co_filename")?;
+        let function = code.getattr("co_name")?;
         frames.push(Box::new(format!("{file}:{line} in {function}")) as _);
         frame = frame.getattr("f_back")?;
     }

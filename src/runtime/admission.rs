@@ -176,9 +176,11 @@ mod models {
     #[test]
     fn all_who_enter_are_admitted_one_at_a_time() {
         check(|| {
-            let (gate, steps) = (gate_for_one(), Arc::<AtomicUsize>::default());
+            let gate = gate_for_one();
+            let steps = Arc::<AtomicUsize>::default();
             let others = [Priority::Low, Priority::High].map(|priority| {
-                let (gate, steps) = (gate.clone(), steps.clone());
+                let gate = gate.clone();
+                let steps = steps.clone();
                 spawn(move || run(gate.enter(priority), &steps))
             });
             run(gate.enter(Priority::Normal), &steps);
@@ -190,7 +192,8 @@ mod models {
     #[test]
     fn a_waiter_that_leaves_as_its_turn_comes_passes_it_on_by_priority() {
         check(|| {
-            let (gate, steps) = (gate_for_one(), Arc::<AtomicUsize>::default());
+            let gate = gate_for_one();
+            let steps = Arc::<AtomicUsize>::default();
             let [holder, low, normal, leaver] =
                 [Priority::Low, Priority::Low, Priority::Normal, Priority::High]
                     .map(|priority| gate.enter(priority));

@@ -159,7 +159,8 @@ impl Buffer {
     /// Waits until the buffer is ready, then copies it to the host, off the executor. Dropping the
     /// future cancels nothing.
     pub fn download(&self) -> impl Future<Output = Result<Literal>> + Send + use<> {
-        let (contents, shape) = (self.contents(), self.shape().clone());
+        let contents = self.contents();
+        let shape = self.shape().clone();
         let device = self.device().clone();
         async move {
             let memory = contents?.ready().await?;
@@ -174,7 +175,9 @@ impl Buffer {
     /// Dropping the future loses only the copy.
     #[track_caller]
     pub fn copy_to(&self, device: &Device) -> impl Future<Output = Result<Buffer>> + Send + use<> {
-        let (this, device, origin) = (self.clone(), device.clone(), Location::caller());
+        let this = self.clone();
+        let device = device.clone();
+        let origin = Location::caller();
         let contents = self.contents();
         async move {
             let shape = this.shape().clone();

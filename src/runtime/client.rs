@@ -133,7 +133,9 @@ impl Client {
         &self,
         program: P,
     ) -> impl Future<Output = Result<Executable>> + Send + 'static + use<P> {
-        let (client, traceback, program) = (self.clone(), self.traceback(), program.into());
+        let client = self.clone();
+        let traceback = self.traceback();
+        let program = program.into();
         async move {
             client.state().check_open()?;
             let host = program.host.clone();
@@ -149,7 +151,8 @@ impl Client {
         &self,
         compilation: &'a mut Compilation,
     ) -> impl Future<Output = Result<Executable>> + Send + use<'a> {
-        let (client, traceback) = (self.clone(), self.traceback());
+        let client = self.clone();
+        let traceback = self.traceback();
         async move {
             client.state().check_open()?;
             let (form, host) = compilation.run_keeping_stages(client.state()).await?;

@@ -180,7 +180,8 @@ impl Compilation {
     /// Gets the input into memory and identifies it.
     fn read(&mut self, state: &State, program: Program) -> Result<Key> {
         let Program { input, name, options, .. } = program;
-        let (mut text, mut graph) = (None, None);
+        let mut text = None;
+        let mut graph = None;
         let input = self.timed(Stage::Input, || {
             Ok(match input {
                 Input::File(path) => {
@@ -210,7 +211,8 @@ impl Compilation {
             let stored_types = key.options.stored_types.clone();
             return self.generate(state, key, stored_types);
         }
-        let (limits, entry) = (&state.config.limits, &key.options.entry);
+        let limits = &state.config.limits;
+        let entry = &key.options.entry;
         if let Some(text) = self.text.take() {
             self.text_bytes = text.len();
             let source = self.timed(Stage::Parse, || match Arc::try_unwrap(text) {
@@ -298,7 +300,8 @@ impl fmt::Debug for Compilation {
 fn read_file(path: &Path, limit_bytes: usize) -> Result<Vec<u8>> {
     let io = |error: std::io::Error| err!(Io, "{error}").caused_by(error);
     let file = File::open(path).map_err(io)?;
-    let (limit, length) = (limit_bytes as u64, file.metadata().map_err(io)?.len());
+    let limit = limit_bytes as u64;
+    let length = file.metadata().map_err(io)?.len();
     let mut text = Vec::new();
     if length <= limit {
         let room = text.try_reserve_exact(length as usize);
@@ -338,7 +341,8 @@ fn start(state: &Arc<State>, key: Key, mut compilation: Compilation) -> Outcome 
         return outcome;
     }
     let demand = outcome.demand();
-    let (own_key, own_demand) = (key.clone(), demand.clone());
+    let own_key = key.clone();
+    let own_demand = demand.clone();
     let queued = demand.queue(state, move |state| {
         let form = compilation.run(state, own_key.clone());
         state.cache.complete(&own_key, &own_demand, form);

@@ -237,7 +237,8 @@ impl Compiled {
 
     /// The ordinals that it runs on if the first is `first`. Fails if the client has too few.
     pub(super) fn devices_from(&self, state: &State, first: usize) -> Result<Range<usize>> {
-        let (needed, present) = (self.device_count(), state.gates.len() - first);
+        let needed = self.device_count();
+        let present = state.gates.len() - first;
         ensure!(
             needed <= present || first == 0,
             InvalidArgument,

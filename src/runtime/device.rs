@@ -92,7 +92,8 @@ impl Device {
     /// and keeps it alive. That memory does not count toward the limit, and is never donated.
     #[track_caller]
     pub fn share(&self, tensor: Literal) -> impl Future<Output = Result<Buffer>> + Send + use<> {
-        let (device, origin) = (self.clone(), Location::caller());
+        let device = self.clone();
+        let origin = Location::caller();
         async move {
             let state = device.state();
             if !state.backend.is_host() {
@@ -117,7 +118,9 @@ impl Device {
         &self,
         path: P,
     ) -> impl Future<Output = Result<BTreeMap<String, Buffer>>> + Send + 'static + use<P> {
-        let (device, path, origin) = (self.clone(), path.as_ref().to_owned(), Location::caller());
+        let device = self.clone();
+        let path = path.as_ref().to_owned();
+        let origin = Location::caller();
         async move {
             let file = offload(move || TensorFile::open(path)).await?;
             let mut buffers = BTreeMap::new();

@@ -130,7 +130,8 @@ impl Links {
         if let Some(member) = &self.0 {
             member.post(at, &source).await;
         }
-        let (bytes, start) = (exchange.piece_bytes, exchange.target.place);
+        let bytes = exchange.piece_bytes;
+        let start = exchange.target.place;
         let mut pieces: Vec<_> = exchange.pieces[own].iter().enumerate().collect();
         pieces.sort_by_key(|(_, piece)| piece.map(|piece| piece.device));
         let mut latest = None;

@@ -82,7 +82,9 @@ pub(super) struct Bindings {
 
 impl Executable {
     pub(super) fn new(client: Client, form: Form, host: HostParts, traceback: Traceback) -> Self {
-        let (id, name, fingerprint) = (next_id(), form.key.name.clone(), form.key.fingerprint());
+        let id = next_id();
+        let name = form.key.name.clone();
+        let fingerprint = form.key.fingerprint();
         let info = ExecutableInfo {
             name: name.to_string(),
             fingerprint,
@@ -95,8 +97,8 @@ impl Executable {
             functions: Arc::new(host.functions),
             options: ExecuteOptions::default(),
         };
-        let (signature, symbolic) =
-            (form.signature.clone(), matches!(form.body, Body::Symbolic(_)));
+        let signature = form.signature.clone();
+        let symbolic = matches!(form.body, Body::Symbolic(_));
         let live = Mutex::new(Some(Arc::new(Live { form, kept: Mutex::new(host.kept) })));
         let shared = Shared { id, client, name, fingerprint, signature, symbolic, traceback, live };
         Self { shared: Arc::new(shared), bindings: Arc::new(bindings) }
@@ -172,10 +174,12 @@ impl Executable {
         &self,
         shapes: S,
     ) -> impl Future<Output = Result<Self>> + Send + 'static + use<S> {
-        let (this, traceback) = (self.clone(), self.client().traceback());
+        let this = self.clone();
+        let traceback = self.client().traceback();
         let mut shapes: Vec<_> = shapes.into_iter().collect();
         async move {
-            let (live, state) = (this.live()?, this.client().state());
+            let live = this.live()?;
+            let state = this.client().state();
             state.check_open()?;
             let signature = this.signature();
             signature.check_all(&shapes, Signature::check_widening)?;
@@ -314,7 +318,8 @@ impl Executable {
     /// Frees the compiled program, for this handle and all that were cloned or bound from the same
     /// compile. Executions in flight finish, and later calls fail.
     pub fn delete(&self) {
-        let (state, live) = (self.client().state(), self.shared.live.lock().take());
+        let state = self.client().state();
+        let live = self.shared.live.lock().take();
         state.executables.remove(&self.id());
         if let Some(live) = live {
             state.cache.forget(&live.form.key);

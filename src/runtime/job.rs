@@ -210,7 +210,8 @@ impl Job {
         order: Order,
         outputs: oneshot::Sender<Promised>,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (state, resolver) = (pending.state.clone(), pending.resolver.clone());
+        let state = pending.state.clone();
+        let resolver = pending.resolver.clone();
         async move {
             let form = resolver.unless_cancelled(outcome.wait()).await?;
             ensure!(
@@ -227,7 +228,9 @@ impl Job {
     pub(super) async fn run(mut self) -> Result<()> {
         let shared = self.shared.clone();
         let _permits = self.wait_for_turn().instrument(tracing::debug_span!("queue_wait")).await?;
-        let (state, compiled, order) = (&shared.state, &shared.compiled, &mut self.order);
+        let state = &shared.state;
+        let compiled = &shared.compiled;
+        let order = &mut self.order;
 
         let mut requests = Requests::new();
         let drafts = order.inputs.drain(..).zip(order.devices.clone());
@@ -243,9 +246,11 @@ impl Job {
             true => (exchange::connect(compiled.plan(), drafts.len()), Vec::new()),
             false => (Vec::new(), meeting::arrange(compiled.plan(), drafts.len())),
         };
-        let (mut links, mut meetings) = (links.into_iter(), meetings.into_iter());
+        let mut links = links.into_iter();
+        let mut meetings = meetings.into_iter();
         let mut readers = std::mem::take(&mut order.readers).into_iter();
-        let (mut replicas, mut results) = (Vec::new(), Vec::new());
+        let mut replicas = Vec::new();
+        let mut results = Vec::new();
         for (index, (draft, ordinal)) in drafts.into_iter().zip(order.devices.clone()).enumerate() {
             let started = draft.fill(state, compiled, &mut blocks)?;
             let switchboard = state.switchboard.clone();
@@ -275,7 +280,8 @@ impl Job {
 
     /// Waits for the inputs, and then for each device in turn to admit the launch.
     async fn wait_for_turn(&mut self) -> Result<SmallVec<[Permit; 1]>> {
-        let (shared, order) = (&self.shared, &mut self.order);
+        let shared = &self.shared;
+        let order = &mut self.order;
         shared.resolver.check()?;
         if !order.after.is_empty() {
             shared.park("inputs", try_join_all(order.after.drain(..))).await?;
@@ -327,7 +333,8 @@ async fn run_replicas(shared: &Shared, replicas: Vec<Replica>, priority: Priorit
 }
 
 fn check(state: &State, compiled: &Compiled, order: &Order) -> Result<()> {
-    let (devices, replicas) = (compiled.device_count(), compiled.parts.module.replicas);
+    let devices = compiled.device_count();
+    let replicas = compiled.parts.module.replicas;
     ensure!(
         devices == order.devices.len(),
         InvalidArgument,

@@ -44,7 +44,8 @@ enum Code {
 pub(super) fn launch(mut call: Call<'_>, mode: Mode, tap: Option<Tap>) -> Result<Execution> {
     call.mistake.take().map_or(Ok(()), Err)?;
     let executable = call.executable;
-    let (client, live) = (executable.client(), executable.live()?);
+    let client = executable.client();
+    let live = executable.live()?;
     let state = client.state();
     state.check_open()?;
     let (mut inputs, shapes) = gather(&mut call)?;
@@ -114,7 +115,9 @@ fn queue(call: &Call<'_>, code: Code, mut order: Order) -> Result<Execution> {
             Infeed::new(order.devices.len(), capacity_bytes, infeeds, &state.closing);
         infeed = Some(Box::new(sink));
     }
-    let (id, width, priority) = (order.id, order.width(), order.options.priority);
+    let id = order.id;
+    let width = order.width();
+    let priority = order.options.priority;
     let pending = Pending::register(state, id, has_outfeed, order.deadline)?;
     let token = pending.token();
     let outputs = match code {
@@ -217,7 +220,8 @@ fn unsettled(inputs: &mut [Input]) -> impl Iterator<Item = Token> {
 /// Gives each device its inputs.
 fn deal(signature: &Signature, mut inputs: Vec<Input>, devices: &Range<usize>) -> Result<Inputs> {
     let check = |index: usize, contents: &Contents, wanted: usize| {
-        let (found, label) = (contents.ordinal(), || signature.label(index));
+        let found = contents.ordinal();
+        let label = || signature.label(index);
         ensure!(found == wanted, InvalidArgument, "{} is on device {found}, not {wanted}", label());
         Ok(())
     };
@@ -225,7 +229,8 @@ fn deal(signature: &Signature, mut inputs: Vec<Input>, devices: &Range<usize>) -
         match input {
             Input::Device(contents) if devices.len() == 1 => check(index, contents, devices.start)?,
             Input::Shards(shards) => {
-                let (wanted, found) = (devices.len(), shards.len());
+                let wanted = devices.len();
+                let found = shards.len();
                 ensure!(
                     found == wanted,
                     InvalidArgument,
@@ -300,7 +305,9 @@ fn run_inline(
     inputs: &mut Vec<Input>,
 ) -> Option<Execution> {
     let client = call.executable.client();
-    let (state, id, plan) = (client.state(), next_id(), compiled.plan());
+    let state = client.state();
+    let id = next_id();
+    let plan = compiled.plan();
     let _span = tracing::debug_span!("run", execution = id).entered();
     let mut requests = Requests::new();
     let draft = Draft::new(compiled, ordinal, std::mem::take(inputs), &mut requests);

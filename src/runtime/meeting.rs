@@ -37,7 +37,8 @@ fn leaders(exchange: &Exchange) -> Vec<usize> {
     let mut leaders: Vec<usize> = (0..exchange.pieces.len()).collect();
     for (reader, pieces) in exchange.pieces.iter().enumerate() {
         for piece in pieces.iter().flatten() {
-            let (a, b) = (leaders[reader], leaders[piece.device]);
+            let a = leaders[reader];
+            let b = leaders[piece.device];
             leaders.iter_mut().filter(|leader| **leader == a.max(b)).for_each(|l| *l = a.min(b));
         }
     }
@@ -80,7 +81,8 @@ impl Meetings {
             let told = async { told.await.map_err(|_| absent(leader))? };
             return shared.resolver.unless_cancelled(told).await;
         }
-        let (mut ends, mut waiting) = (vec![end], Vec::new());
+        let mut ends = vec![end];
+        let mut waiting = Vec::new();
         for &member in self.followers.get(&step).into_iter().flatten() {
             let from = self.from.get_mut(&member).ok_or_else(|| absent(member))?;
             let arrival = async {

@@ -93,7 +93,8 @@ impl Profile {
         execution: u64,
         device: usize,
     ) -> Recorder {
-        let (mut data, plan) = (self.0.data.lock(), program.plan());
+        let mut data = self.0.data.lock();
+        let plan = program.plan();
         let known = data.programs.iter().find(|(known, _)| Arc::ptr_eq(known, program));
         let first_step = known.map(|(_, first_step)| *first_step).unwrap_or_else(|| {
             let first_step = data.steps.len();

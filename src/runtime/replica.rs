@@ -69,7 +69,8 @@ pub(super) struct Replica {
 impl Replica {
     pub(super) async fn walk(&mut self) -> Result<()> {
         let shared = self.shared.clone();
-        let (plan, pool) = (shared.compiled.plan(), &shared.state.pool);
+        let plan = shared.compiled.plan();
+        let pool = &shared.state.pool;
         let slice = Duration::from_micros(shared.state.config.scheduler.time_slice_us);
         let mut recorder = shared.profile.as_ref().map(|profile| {
             self.run.step_singly();
@@ -169,9 +170,11 @@ impl Replica {
 
     /// Stores what the host sent, if it has the shapes of `slots`.
     fn write(&mut self, slots: &[Slot], tensors: &[Literal], blame: ErrorKind) -> Result<()> {
-        let (wanted, found) = (slots.iter().map(|s| &s.shape), tensors.iter().map(Literal::shape));
+        let wanted = slots.iter().map(|s| &s.shape);
+        let found = tensors.iter().map(Literal::shape);
         if !wanted.clone().eq(found.clone()) {
-            let (wanted, found) = (list_shapes(wanted), list_shapes(found));
+            let wanted = list_shapes(wanted);
+            let found = list_shapes(found);
             return Err(Error::new(blame, format!("expected {wanted}, found {found}")));
         }
         let mut pairs = slots.iter().zip(tensors);

@@ -102,7 +102,8 @@ impl ClientBuilder {
         let host_lock = host_lock.unwrap_or_else(|| Arc::new(MutexLock::default()));
         let references = ReferenceManager::new(host_lock, config.garbage.clone());
         let allocator = allocator(backend.default_allocator(&config.memory, &references)?);
-        let (wanted, found) = (backend.platform(), allocator.platform());
+        let wanted = backend.platform();
+        let found = allocator.platform();
         ensure!(found == wanted, InvalidConfig, "the allocator is for {found}, not for {wanted}");
 
         let runtime = runtime.or_else(|| Handle::try_current().ok());

@@ -173,7 +173,8 @@ impl Signature {
         shapes: &[Shape],
         check: fn(&Self, usize, &Shape) -> Result<()>,
     ) -> Result<()> {
-        let (wanted, found) = (self.parameters.len(), shapes.len());
+        let wanted = self.parameters.len();
+        let found = shapes.len();
         ensure!(wanted == found, InvalidArgument, "expected {wanted} arguments, found {found}");
         shapes.iter().enumerate().try_for_each(|(index, shape)| check(self, index, shape))
     }

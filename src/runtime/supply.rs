@@ -74,7 +74,9 @@ impl Supply {
         relieve: impl Fn() + Clone + Send + 'static,
     ) -> Result<Vec<Allocation>> {
         let attempt = || {
-            let (this, requests, relieve) = (self.clone(), requests.to_vec(), relieve.clone());
+            let this = self.clone();
+            let requests = requests.to_vec();
+            let relieve = relieve.clone();
             offload(move || {
                 this.try_allocate(&requests).or_else(|_| {
                     relieve();

@@ -66,7 +66,8 @@ pub(super) struct Attributes(pub Vec<(SmolStr, Attribute)>);
 
 /// The values of a tensor of integers.
 pub(super) fn integers_of(literal: &Literal) -> Option<Integers> {
-    let (element, bytes) = (literal.shape().element_type(), literal.as_bytes());
+    let element = literal.shape().element_type();
+    let bytes = literal.as_bytes();
     let all = (0..literal.shape().element_count()).map(|i| Scalar::load(element, bytes, i).int());
     (!element.real().is_float()).then(|| all.collect())
 }

@@ -67,7 +67,8 @@ impl Source {
         limits: &Limits,
     ) -> Result<Self> {
         let bytes = bytes.into();
-        let (size, limit) = (bytes.len(), limits.program_bytes);
+        let size = bytes.len();
+        let limit = limits.program_bytes;
         ensure!(
             size <= limit,
             LimitExceeded,

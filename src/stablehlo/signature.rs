@@ -63,7 +63,8 @@ pub(super) fn check_arguments(
     names: &[Option<String>],
     found: &[Shape],
 ) -> Result<()> {
-    let (expected, given) = (names.len(), found.len());
+    let expected = names.len();
+    let given = found.len();
     ensure!(expected == given, InvalidArgument, "expected {expected} arguments, found {given}");
     let declared =
         function.body.parameters.iter().flat_map(|parameter| parameter.declared.tensors());
@@ -89,7 +90,8 @@ pub(super) fn aliases(function: &Function, graph: &Graph) -> Vec<(usize, usize)>
         .iter()
         .scan(0, |next, result| Some(std::mem::replace(next, *next + result.tensors().len())))
         .collect();
-    let (mut named, mut donors) = (Vec::new(), Vec::new());
+    let mut named = Vec::new();
+    let mut donors = Vec::new();
     let tensors = function
         .body
         .parameters

@@ -113,7 +113,8 @@ fn powers_of_f64_are_within_one_unit_and_exact_where_they_can_be() {
     for client in clients() {
         let results = run(&client, &module, &arguments);
         for (index, &got) in results[0].as_slice::<f64>().unwrap().iter().enumerate() {
-            let (x, y) = (bases[index], exponents[index]);
+            let x = bases[index];
+            let y = exponents[index];
             let want = x.powf(y);
             let most_units = u64::from(index >= exact.len());
             let is_close = got.to_bits().abs_diff(want.to_bits()) <= most_units;

@@ -91,7 +91,8 @@ impl Maker {
         }
         let mut is_less = builder.constant(false)?;
         for _ in 0..self.random.usize(1..3) {
-            let (seed, depth) = (self.random.u64(..), self.random.usize(0..2));
+            let seed = self.random.u64(..);
+            let depth = self.random.usize(0..2);
             let [a, b] = sides.each_ref().map(|side| {
                 self.random.seed(seed);
                 self.expression(&mut builder, side, ElementType::F32, depth)
@@ -134,7 +135,8 @@ impl Maker {
     }
 
     fn reduction(&mut self) -> Result<Vec<ValueId>> {
-        let (body, dims) = (self.any_combiner()?, self.dims.clone());
+        let body = self.any_combiner()?;
+        let dims = self.dims.clone();
         let mut operands = self.parameters(&dims);
         for element in self.elements.clone() {
             operands.push(self.builder.splat(Scalar::Int(0), &Shape::scalar(element))?);
@@ -149,8 +151,10 @@ impl Maker {
     }
 
     fn scatter(&mut self) -> Result<Vec<ValueId>> {
-        let (combine, dims) = (self.any_combiner()?, self.dims.clone());
-        let (axis, count) = (self.random.usize(0..dims.len()), self.random.usize(1..40));
+        let combine = self.any_combiner()?;
+        let dims = self.dims.clone();
+        let axis = self.random.usize(0..dims.len());
+        let count = self.random.usize(1..40);
         let mut updates = dims.clone();
         updates[axis] = count;
         let indexing = Box::new(Indexing {
@@ -169,7 +173,8 @@ impl Maker {
 
     fn select_and_scatter(&mut self) -> Result<Vec<ValueId>> {
         self.elements.truncate(1);
-        let (window, dims) = (self.window(true), self.dims.clone());
+        let window = self.window(true);
+        let dims = self.dims.clone();
         let places = |(window, &size): (&Window, &usize)| {
             (size + (window.pad_low + window.pad_high) as usize - window.size) / window.stride + 1
         };

@@ -80,7 +80,8 @@ fn layers(rows: usize, depth: usize, outputs: usize) -> impl Iterator<Item = Lay
 
 #[test]
 fn products_with_dequantised_weights_agree_with_the_evaluator() {
-    let (clients, mut random) = (clients(), Rng::with_seed(1));
+    let clients = clients();
+    let mut random = Rng::with_seed(1);
     let in_slices = layers(4, 4112, 272).take(1);
     for layer in
         layers(1, 160, 112).chain(layers(2, 96, 176)).chain(layers(5, 160, 112)).chain(in_slices)

@@ -86,7 +86,8 @@ fn apply(builder: &mut GraphBuilder, op: &Op, pair: [ValueId; 2]) -> Option<Valu
 
 #[test]
 fn vector_loops_agree_with_the_evaluator() {
-    let (clients, mut random) = (clients(), Rng::with_seed(1));
+    let clients = clients();
+    let mut random = Rng::with_seed(1);
     for element in real_types() {
         let arguments = [(); 2].map(|()| awkward(&mut random, element, 333));
         let mut builder = GraphBuilder::new();
@@ -105,7 +106,8 @@ fn vector_loops_agree_with_the_evaluator() {
 
 #[test]
 fn division_by_one_number_is_exact_on_either_side_of_its_multiples() {
-    let (clients, mut random) = (clients(), Rng::with_seed(4));
+    let clients = clients();
+    let mut random = Rng::with_seed(4);
     let powers = [1, 2, 16, 30, 31, 32].map(|bits| 1i64 << bits);
     let near_powers = powers.into_iter().flat_map(|power| [power - 1, power, power + 1, -power]);
     for divisor in near_powers.chain([7, -7, 13, 641, 1_000_000_007]) {
@@ -133,7 +135,8 @@ fn division_by_one_number_is_exact_on_either_side_of_its_multiples() {
 #[test]
 fn complex_loops_agree_with_the_evaluator() {
     use ElementType::{C64, C128};
-    let (clients, mut random) = (clients(), Rng::with_seed(3));
+    let clients = clients();
+    let mut random = Rng::with_seed(3);
     let unary = [UnaryOp::Real, UnaryOp::Imag, UnaryOp::Negate, UnaryOp::Abs, UnaryOp::Exp];
     let binary = [BinaryOp::Add, BinaryOp::Subtract, BinaryOp::Multiply];
     let ops = unary
@@ -188,7 +191,8 @@ fn complex_powers_at_zero_and_infinity_agree_with_the_evaluator() {
 fn scalar_loops_agree_with_vector_loops() {
     use ElementType::{Bool, F32, F64, I8, I32, I64, U32};
     const COUNT: usize = 300;
-    let (client, mut random) = (&clients()[0], Rng::with_seed(2));
+    let client = &clients()[0];
+    let mut random = Rng::with_seed(2);
     for element in [Bool, I8, I32, U32, I64, F32, F64] {
         let arguments = [(); 2].map(|()| awkward(&mut random, element, COUNT));
         for op in ops() {
@@ -203,8 +207,8 @@ fn scalar_loops_agree_with_vector_loops() {
             let state = [builder.constant(0).unwrap(), builder.zeros(&shape).unwrap()];
             let blocks = [false, true].map(|is_body| {
                 builder.open_block();
-                let (index, results) =
-                    (builder.parameter(Shape::scalar(I32)), builder.parameter(shape.clone()));
+                let index = builder.parameter(Shape::scalar(I32));
+                let results = builder.parameter(shape.clone());
                 let number = builder.constant(if is_body { 1 } else { COUNT as i32 }).unwrap();
                 let mut value = |op, operands: &[ValueId]| builder.value(op, operands).unwrap();
                 if !is_body {

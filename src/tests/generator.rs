@@ -96,7 +96,8 @@ impl Generator {
             return Ok(found);
         }
         let x = self.pick();
-        let (have, want) = (self.builder.shape(x).element_count(), dims.iter().product::<usize>());
+        let have = self.builder.shape(x).element_count();
+        let want = dims.iter().product::<usize>();
         let flat = self.builder.reshape(x, &[have])?;
         let repeated = match self.random.bool() {
             true => self.builder.broadcast(flat, &[want.div_ceil(have), have], &[1])?,
@@ -142,7 +143,8 @@ impl Generator {
     fn elementwise(&mut self, x: ValueId) -> Result<ValueId> {
         use BinaryOp::{Add, Maximum, Minimum, Multiply, Subtract};
         let dims = self.builder.dims(x);
-        let (y, z) = (self.like(&dims)?, self.like(&dims)?);
+        let y = self.like(&dims)?;
+        let z = self.like(&dims)?;
         match self.random.u8(..5) {
             0 => self.builder.value(Op::Unary(UnaryOp::Negate), &[x]),
             1 => {
@@ -210,7 +212,8 @@ impl Generator {
                     high: self.random.i64(0..2),
                     interior: self.random.usize(0..4) / 3,
                 };
-                let (padding, fill) = ((0..rank).map(pad).collect(), self.like(&[])?);
+                let padding = (0..rank).map(pad).collect();
+                let fill = self.like(&[])?;
                 return self.builder.value(Op::Pad(padding), &[x, fill]);
             }
         };
@@ -218,11 +221,10 @@ impl Generator {
     }
 
     fn reduce(&mut self, x: ValueId) -> Result<ValueId> {
-        let (dims, op) = (
-            self.builder.dims(x),
-            self.random.choice([BinaryOp::Add, BinaryOp::Maximum, BinaryOp::Minimum]).unwrap(),
-        );
-        let (rank, body) = (dims.len(), combiner(op, self.element)?);
+        let dims = self.builder.dims(x);
+        let op = self.random.choice([BinaryOp::Add, BinaryOp::Maximum, BinaryOp::Minimum]).unwrap();
+        let rank = dims.len();
+        let body = combiner(op, self.element)?;
         let initial = if op == BinaryOp::Add {
             self.builder.splat(Scalar::Int(0), &Shape::scalar(self.element))?
         } else {
@@ -259,14 +261,16 @@ impl Generator {
 
     fn index(&mut self, x: ValueId) -> Result<ValueId> {
         let dims = self.builder.dims(x);
-        let (rank, axis) = (dims.len(), self.random.usize(0..dims.len()));
+        let rank = dims.len();
+        let axis = self.random.usize(0..dims.len());
         let sizes: Dims = dims
             .iter()
             .map(|&size| if self.random.bool() { size } else { self.random.usize(1..=size.min(3)) })
             .collect();
         let starts = (0..rank).map(|_| self.indices(&[])).collect::<Result<Vec<_>>>()?;
         // Windows side by side along a new axis, each starting at an index along `axis`.
-        let (count, at) = (self.random.usize(1..5), self.random.usize(0..=rank));
+        let count = self.random.usize(1..5);
+        let at = self.random.usize(0..=rank);
         let indexing = Box::new(Indexing {
             window_axes: (0..=rank).filter(|&axis| axis != at).collect(),
             collapsed_axes: Dims::new(),

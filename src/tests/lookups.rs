@@ -20,7 +20,8 @@ fn indices(random: &mut Rng, element: ElementType, dims: &[usize]) -> Literal {
 
 #[test]
 fn any_index_type_and_any_arrangement_of_axes() {
-    let (clients, mut random) = (clients(), Rng::with_seed(1));
+    let clients = clients();
+    let mut random = Rng::with_seed(1);
     for round in 0..70 {
         let index_type = [I32, U32, I64, U64, I8, U8, U16][round % 7];
         let element = [F32, F64, Bf16, Bool, C128][round % 5];
@@ -34,10 +35,12 @@ fn any_index_type_and_any_arrangement_of_axes() {
 
         let mut dims: Dims = [random.choice([1, 5, 700]).unwrap()][..].into();
         dims.extend(batched.map(|axis| sizes[axis]));
-        let (batch_rank, vector) = (dims.len(), random.usize(0..=dims.len()));
+        let batch_rank = dims.len();
+        let vector = random.usize(0..=dims.len());
         let mut window_axes: Dims = (0..batch_rank + axes.len() - collapsed_axes.len()).collect();
         (0..batch_rank).for_each(|_| _ = window_axes.remove(random.usize(..window_axes.len())));
-        let (is_joined, count) = (random.bool(), indexed_axes.len());
+        let is_joined = random.bool();
+        let count = indexed_axes.len();
         dims.insert(vector, if is_joined { 1 } else { count });
         let indexing = Box::new(Indexing {
             window_axes,
@@ -64,7 +67,8 @@ fn any_index_type_and_any_arrangement_of_axes() {
 /// The short table's loop becomes machine code midway, and the long one's takes several tiles.
 #[test]
 fn a_loop_that_replaces_its_table_reads_the_old_one() {
-    let (clients, mut random) = (clients(), Rng::with_seed(2));
+    let clients = clients();
+    let mut random = Rng::with_seed(2);
     for (length, turns) in [(7, 2300), (3000, 3)] {
         let order = (0..length).map(|_| random.i32(-1..=length as i32)).collect();
         let shape = Shape::new(I32, [length]);

@@ -76,7 +76,8 @@ fn run(client: &Client, module: &Module, arguments: &[Literal]) -> Vec<Literal> 
 }
 
 fn literal(shape: Shape, mut element: impl FnMut() -> Scalar) -> Literal {
-    let (kind, count) = (shape.element_type(), shape.element_count());
+    let kind = shape.element_type();
+    let count = shape.element_count();
     let fill = |bytes: &mut [u8]| {
         (0..count).for_each(|index| element().store(kind, bytes, index));
         Ok(())

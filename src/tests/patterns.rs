@@ -37,7 +37,9 @@ fn awkward(random: &mut Rng, shape: Shape) -> Literal {
 #[test]
 fn running_reductions_go_either_way_along_any_axis() {
     use ElementType::{F32, F64, I32, I64};
-    let (clients, mut random, dims) = (clients(), Rng::with_seed(1), [3, 70, 67]);
+    let clients = clients();
+    let mut random = Rng::with_seed(1);
+    let dims = [3, 70, 67];
     for (element, op) in [
         (F32, BinaryOp::Add),
         (I64, BinaryOp::Add),
@@ -45,7 +47,8 @@ fn running_reductions_go_either_way_along_any_axis() {
         (I32, BinaryOp::Maximum),
     ] {
         for (axis, reversed) in [(1, false), (1, true), (2, false), (2, true)] {
-            let (mut window, edge) = (vec![Window::of_size(1); 3], dims[axis] as i64 - 1);
+            let mut window = vec![Window::of_size(1); 3];
+            let edge = dims[axis] as i64 - 1;
             let (pad_low, pad_high) = if reversed { (0, edge) } else { (edge, 0) };
             window[axis] = Window { pad_low, pad_high, ..Window::of_size(dims[axis]) };
             let arguments = [Shape::new(element, dims), Shape::scalar(element)]
@@ -58,11 +61,14 @@ fn running_reductions_go_either_way_along_any_axis() {
 
 #[test]
 fn the_gradient_of_pooling_picks_what_the_evaluator_picks() {
-    let (clients, mut random, element) = (clients(), Rng::with_seed(2), ElementType::F32);
+    let clients = clients();
+    let mut random = Rng::with_seed(2);
+    let element = ElementType::F32;
     for (size, stride, direction) in
         [(2, 2, Direction::Ge), (3, 2, Direction::Le), (2, 3, Direction::Gt), (3, 1, Direction::Ge)]
     {
-        let (still, moving) = (Window::of_size(1), Window { stride, ..Window::of_size(size) });
+        let still = Window::of_size(1);
+        let moving = Window { stride, ..Window::of_size(size) };
         let [height, width] = [9, 12].map(|length| (length - size) / stride + 1);
         let arguments = [
             awkward(&mut random, Shape::new(element, [2, 9, 12, 5])),
@@ -80,7 +86,8 @@ fn the_gradient_of_pooling_picks_what_the_evaluator_picks() {
 
 #[test]
 fn top_k_keeps_the_first_of_equals() {
-    let (clients, mut random) = (clients(), Rng::with_seed(3));
+    let clients = clients();
+    let mut random = Rng::with_seed(3);
     for element in [ElementType::F32, ElementType::Bf16, ElementType::F64] {
         for (length, k) in [(1000, 1), (1001, 40), (50, 30), (2500, 2500)] {
             let arguments = [awkward(&mut random, Shape::new(element, [2, length]))];
@@ -91,7 +98,8 @@ fn top_k_keeps_the_first_of_equals() {
 
 #[test]
 fn a_scatter_of_rows_shared_among_threads_skips_what_falls_outside() {
-    let (clients, mut random) = (clients(), Rng::with_seed(4));
+    let clients = clients();
+    let mut random = Rng::with_seed(4);
     let one = |axis| Dims::from_elem(axis, 1);
     let indexing = Box::new(Indexing {
         window_axes: one(1),
@@ -112,7 +120,8 @@ fn a_scatter_of_rows_shared_among_threads_skips_what_falls_outside() {
 
 #[test]
 fn scattered_windows_keep_what_falls_inside_and_the_later_one_counts() {
-    let (clients, mut random) = (clients(), Rng::with_seed(5));
+    let clients = clients();
+    let mut random = Rng::with_seed(5);
     let mut builder = GraphBuilder::new();
     let [_, update] = [(); 2].map(|()| builder.parameter(Shape::scalar(ElementType::F32)));
     let overwrite = Computation::from(builder.finish(vec![update]));
@@ -141,7 +150,8 @@ fn scattered_windows_keep_what_falls_inside_and_the_later_one_counts() {
 
 #[test]
 fn counts_shared_among_threads_add_to_what_was_there() {
-    let (clients, mut random) = (clients(), Rng::with_seed(8));
+    let clients = clients();
+    let mut random = Rng::with_seed(8);
     let tallies =
         [(ElementType::I32, 30_001), (ElementType::U64, 30_003), (ElementType::F32, 70_000)];
     for (element, count) in tallies {
@@ -158,7 +168,9 @@ fn counts_shared_among_threads_add_to_what_was_there() {
 
 #[test]
 fn extremes_of_rows_order_the_zeros_and_keep_either_nan() {
-    let (clients, mut random, element) = (clients(), Rng::with_seed(5), ElementType::F32);
+    let clients = clients();
+    let mut random = Rng::with_seed(5);
+    let element = ElementType::F32;
     let values = [0.0, -0.0, 1.0, -1.0, -2.0, f32::INFINITY, -f32::INFINITY, f32::NAN, -f32::NAN];
     for (op, start) in [(BinaryOp::Maximum, -f32::INFINITY), (BinaryOp::Minimum, f32::INFINITY)] {
         // For each pair of values, a row of the first with one of the second.
@@ -186,8 +198,9 @@ fn extremes_of_rows_order_the_zeros_and_keep_either_nan() {
 
 #[test]
 fn shifts_that_make_a_rotation_and_those_that_nearly_do() {
-    let (clients, mut random, shape) =
-        (clients(), Rng::with_seed(6), Shape::new(ElementType::U32, [70]));
+    let clients = clients();
+    let mut random = Rng::with_seed(6);
+    let shape = Shape::new(ElementType::U32, [70]);
     for distances in [[13u32, 19], [13, 18], [0, 32], [32, 0], [33, u32::MAX]] {
         let arguments =
             [(); 2].map(|()| literal(shape.clone(), || Scalar::Int(random.u32(..).into())));
@@ -207,7 +220,8 @@ fn shifts_that_make_a_rotation_and_those_that_nearly_do() {
 #[test]
 fn fourier_transforms_of_even_and_odd_lengths_in_up_to_three_dimensions() {
     use FftKind::{Forward, Inverse, RealForward, RealInverse};
-    let (clients, mut random) = (clients(), Rng::with_seed(7));
+    let clients = clients();
+    let mut random = Rng::with_seed(7);
     for (complex, tolerance) in [(ElementType::C64, 1e-5), (ElementType::C128, 1e-13)] {
         for lengths in [&[1][..], &[16], &[21], &[6, 22], &[3, 1, 5]] {
             for kind in [Forward, Inverse, RealForward, RealInverse] {
@@ -231,15 +245,16 @@ fn a_product_of_bytes_is_exact_and_wraps_at_any_depth() {
     let clients = clients();
     for depth in [257, 259, 33_025, 33_027] {
         let row = literal(Shape::new(ElementType::U8, [depth]), || Scalar::Int(255));
-        let (none, first) = (Dims::new(), Dims::from_elem(0, 1));
+        let none = Dims::new();
+        let first = Dims::from_elem(0, 1);
         let axes = DotAxes {
             lhs_batch: none.clone(),
             rhs_batch: none,
             lhs_contracting: first.clone(),
             rhs_contracting: first,
         };
-        let (op, arguments) =
-            (Op::Dot { axes: Box::new(axes), result: ElementType::I32 }, [row.clone(), row]);
+        let op = Op::Dot { axes: Box::new(axes), result: ElementType::I32 };
+        let arguments = [row.clone(), row];
         check(&clients, "a product of bytes", &only(op, &arguments), &arguments, EXACT);
     }
 }

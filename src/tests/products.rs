@@ -11,7 +11,8 @@ use crate::{Client, ElementType, Literal, Platform, Shape};
 #[test]
 fn products_agree_with_the_evaluator() {
     use ElementType::{Bf16, C64, F16, F32, F64, I8, I32};
-    let (clients, mut random) = (clients(), Rng::with_seed(3));
+    let clients = clients();
+    let mut random = Rng::with_seed(3);
     let sizes = [
         [1, 1, 1],
         [1, 300, 230],
@@ -71,7 +72,8 @@ fn matrix_product(builder: &mut GraphBuilder, pair: [ValueId; 2], result: Elemen
 
 #[test]
 fn products_of_short_integers_are_exact_over_their_whole_range() {
-    let (clients, mut random) = (clients(), Rng::with_seed(6));
+    let clients = clients();
+    let mut random = Rng::with_seed(6);
     for element in [ElementType::I8, ElementType::U8, ElementType::I16] {
         for [m, k, n] in [[9, 1031, 17], [20, 33, 150]] {
             let arguments = [[m, k], [k, n]].map(|dims| {
@@ -89,7 +91,8 @@ fn products_of_short_integers_are_exact_over_their_whole_range() {
 
 #[test]
 fn a_bias_and_an_activation_follow_each_part_of_a_product_once() {
-    let (clients, mut random) = (clients(), Rng::with_seed(7));
+    let clients = clients();
+    let mut random = Rng::with_seed(7);
     for [m, k, n] in [[101, 9, 176], [35, 12, 480], [130, 10, 131]] {
         let arguments = [&[m, k][..], &[k, n], &[n], &[m]]
             .map(|dims| small_integers(&mut random, Shape::new(ElementType::F32, dims)));
@@ -132,7 +135,8 @@ fn convolution_of(arguments: &[Literal; 2], spec: Convolution) -> Module {
 
 #[test]
 fn convolutions_agree_with_the_evaluator() {
-    let (clients, mut random) = (clients(), Rng::with_seed(4));
+    let clients = clients();
+    let mut random = Rng::with_seed(4);
     for _ in 0..60 {
         let window: Vec<_> = (0..random.usize(0..4))
             .map(|_| Window {

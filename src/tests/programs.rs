@@ -13,8 +13,10 @@ fn random_programs_agree_with_the_evaluator() {
     let clients = clients();
     for seed in 0..program_count() {
         let mut program = module(Generator::program(seed).unwrap());
-        let (graph, main) = (&program.graph, program.graph.main());
-        let (parameters, results) = (graph.shapes(&main.parameters), graph.shapes(&main.results));
+        let graph = &program.graph;
+        let main = program.graph.main();
+        let parameters = graph.shapes(&main.parameters);
+        let results = graph.shapes(&main.results);
         let alias = |(result, shape)| {
             Some((parameters.iter().position(|parameter| parameter == shape)?, result))
         };

@@ -7,7 +7,8 @@ use crate::support::Case;
 #[test]
 fn loops_and_branches_nest_and_capture() {
     let mut case = Case::new(1);
-    let (start, builder) = (case.input(&[], [27]), case.builder.clone());
+    let start = case.input(&[], [27]);
+    let builder = case.builder.clone();
     let [_, collatz] = builder.while_loop(
         [start.clone(), builder.constant(0)],
         |[n, _]| n.ne(1),
@@ -31,7 +32,8 @@ fn loops_and_branches_nest_and_capture() {
 #[test]
 fn a_loop_body_takes_gradients() {
     let mut case = Case::new(1);
-    let (target, builder) = (case.input(&[2], [3.0f32, -1.0]), case.builder.clone());
+    let target = case.input(&[2], [3.0f32, -1.0]);
+    let builder = case.builder.clone();
     let fitted = builder.for_loop(40, builder.zeros(F32, [2]), |_, w| {
         &w - 0.25 * (&w - &target).square().sum(..).grad(&w)
     });

@@ -15,7 +15,8 @@ fn adding(amount: i32) -> HostFunction {
 #[tokio::test]
 async fn add_outfeed_registers_shapes_and_keeps_order() -> Outcome {
     let client = client(1);
-    let (receiver, builder) = (client.receiver(), Builder::new("report"));
+    let receiver = client.receiver();
+    let builder = Builder::new("report");
     let x = builder.parameter("x", I32, []);
     let token = receiver.add_outfeed(&builder, builder.token(), 7, &x)?;
     let wider = receiver.add_outfeed(&builder, &token, 7, &x.broadcast_to([2]));
@@ -43,7 +44,8 @@ async fn add_outfeed_registers_shapes_and_keeps_order() -> Outcome {
 
 #[tokio::test]
 async fn a_loop_reads_infeed_and_calls_the_host() -> Outcome {
-    let (builder, scalar) = (Builder::new("relay"), [Shape::scalar(I32)]);
+    let builder = Builder::new("relay");
+    let scalar = [Shape::scalar(I32)];
     builder.for_loop(2, (), |_, ()| {
         let item = builder.infeed(&scalar);
         let item = builder.callback(adding(10), &item, &scalar);
@@ -87,7 +89,8 @@ fn doubling() -> Result<BuiltProgram> {
 
 #[test]
 fn names_and_donation_survive_printing() -> Outcome {
-    let (client, program) = (client(1), doubling()?);
+    let client = client(1);
+    let program = doubling()?;
     for input in [Program::from(&program), Program::text(program.to_string())] {
         let executable = compile(&client, input);
         assert_eq!(executable.parameters()[0].name(), Some("layer[\"w\"]"));

@@ -32,22 +32,24 @@ fn check(dims: [&[usize]; 2], functions: &[(&str, Function)]) {
         (total.grad(&inputs), total)
     }));
     let program = builder.build(&results).unwrap();
-    let (executable, point) = (compile(&client(1), &program), dims.map(tensor));
+    let executable = compile(&client(1), &program);
+    let point = dims.map(tensor);
     let results = launch(&executable, &point);
     export(&program, &point, &results);
 
     for input in 0..2 {
         for element in 0..point[input].shape().element_count() {
             let [above, below] = [STEP, -STEP].map(|step| {
-                let (mut moved, mut numbers) = (point.clone(), floats(&point[input]).to_vec());
+                let mut moved = point.clone();
+                let mut numbers = floats(&point[input]).to_vec();
                 numbers[element] += step;
                 moved[input] = Literal::new(dims[input], numbers).unwrap();
                 launch(&executable, &moved)
             });
             for (n, (text, _)) in functions.iter().enumerate() {
                 let rise = floats(&above[3 * n + 2])[0] - floats(&below[3 * n + 2])[0];
-                let (found, expected) =
-                    (floats(&results[3 * n + input])[element], rise / STEP / 2.0);
+                let found = floats(&results[3 * n + input])[element];
+                let expected = rise / STEP / 2.0;
                 assert!(
                     expected.is_finite() && close(&[found], &[expected], 1e-6),
                     "{text}: element {element} of input {input} has {found}, not {expected}"
@@ -141,7 +143,8 @@ fn of_gradients() {
 #[test]
 fn at_corners_and_zeros() {
     let mut case = Case::new(1);
-    let (x, unused) = (case.input(&[3], [0.0f32, 2.0, 2.0]), case.input(&[2], [1.0f32, 1.0]));
+    let x = case.input(&[3], [0.0f32, 2.0, 2.0]);
+    let unused = case.input(&[2], [1.0f32, 1.0]);
     let slope = |value: Value| value.sum(..).grad(&x);
     case.expect(slope(x.relu()), &[3], [0, 1, 1]);
     case.expect(slope(x.max(0)), &[3], [0.0, 0.5, 0.5]);

@@ -82,7 +82,8 @@ fn parts_are_updated() {
 #[test]
 fn positions_out_of_range_move_to_the_nearest_end() {
     let mut case = Case::new(1);
-    let (x, far) = (case.input(&[3], 0..3), case.input(&[2], [-100, 100]));
+    let x = case.input(&[3], 0..3);
+    let far = case.input(&[2], [-100, 100]);
     case.expect(x.at(&far), &[2], [0, 2]);
     case.expect(x.add_at(&far, 10), &[3], [10, 1, 12]);
     case.expect(x.at(case.builder.constant(u64::MAX - 1)), &[], [2]);

@@ -19,8 +19,10 @@ fn mistake<T>(write: impl FnOnce(&Builder, Value) -> T, words: &str) {
 #[test]
 fn the_first_mistake_is_kept_through_later_operations() {
     let builder = Builder::new("mistaken");
-    let (x, y) = (builder.parameter("x", F32, [4]), builder.parameter("y", F32, [8]));
-    let (sum, line) = (&x + &y, line!());
+    let x = builder.parameter("x", F32, [4]);
+    let y = builder.parameter("y", F32, [8]);
+    let sum = &x + &y;
+    let line = line!();
     let later = builder.for_loop(3, sum, |i, v| v.matmul(&x).at(i).top_k(9).0.grad(&y));
     let place = format!("{}:{line}:", file!());
     let words = [&place, "add: cannot broadcast tensor<4xf32> and tensor<8xf32>"];

@@ -64,7 +64,8 @@ fn functions_agree_with_rusts() {
         (Value::atanh, f64::atanh),
         (Value::relu, |x| x.max(0.0)),
     ];
-    let (mut case, numbers) = (Case::new(1), [-1.5f32, -0.25, 0.5, 2.5]);
+    let mut case = Case::new(1);
+    let numbers = [-1.5f32, -0.25, 0.5, 2.5];
     let x = case.input(&[4], numbers);
     for (built, plain) in pairs {
         case.expect(built(&x), &[4], numbers.map(f64::from).map(plain));
@@ -119,7 +120,8 @@ fn reductions_survive_extreme_numbers() {
 #[test]
 fn shapes_are_rearranged() {
     let mut case = Case::new(1);
-    let (x, builder) = (case.input(&[2, 3], 0..6), case.builder.clone());
+    let x = case.input(&[2, 3], 0..6);
+    let builder = case.builder.clone();
     case.expect(x.reshape([-1, 2]), &[3, 2], 0..6);
     case.expect(x.t().flatten(), &[6], [0, 3, 1, 4, 2, 5]);
     case.expect(x.expand_dims(1).transpose([-1, 0, 1]), &[3, 2, 1], [0, 3, 1, 4, 2, 5]);

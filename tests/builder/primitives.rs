@@ -84,7 +84,8 @@ fn a_shape_rule_decides_the_results_or_refuses() {
     assert!(!split.is_released());
 
     let builder = Builder::new("refused");
-    let (results, line) = (builder.apply(&split, &builder.zeros(F32, [])), line!());
+    let results = builder.apply(&split, &builder.zeros(F32, []));
+    let line = line!();
     let error = fails(builder.build(&results.get(1)), &[&format!("{}:{line}:", file!()), "split"]);
     assert!(error.downcast_ref::<std::fmt::Error>().is_some());
 }
@@ -92,7 +93,8 @@ fn a_shape_rule_decides_the_results_or_refuses() {
 #[test]
 fn an_object_lasts_as_long_as_its_handles_and_executables() -> Outcome {
     let host = Host::new();
-    let (double, triple) = (host.times(2), host.times(3));
+    let double = host.times(2);
+    let triple = host.times(3);
     let executable = compile(&host.client, applying(&triple)?);
     drop((double, triple));
     host.destroys(&[2]);
@@ -108,7 +110,8 @@ fn a_phase_releases_what_no_executable_uses() -> Outcome {
     let host = Host::new();
     let lasting = host.times(1);
     let constructing = host.cleaner.enter(Phase::Constructing);
-    let (unused, used) = (host.times(2), host.times(3));
+    let unused = host.times(2);
+    let used = host.times(3);
     let elsewhere = std::thread::scope(|scope| scope.spawn(|| host.times(4)).join().unwrap());
     let finishing = host.cleaner.enter(Phase::Finishing);
     let late = host.times(5);

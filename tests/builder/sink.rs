@@ -11,8 +11,10 @@ use crate::support::*;
 fn regression(replicas: usize) -> Result<BuiltProgram> {
     let builder = Builder::replicated("regression", replicas);
     let x = builder.parameter("x", F32, [4, 3]) + builder.replica_id().astype(F32);
-    let (w, rate) = (builder.parameter("w", F32, [3]), builder.parameter("rate", F32, []));
-    let (y, count) = (builder.parameter("y", F32, [4]), builder.parameter("count", I32, []));
+    let w = builder.parameter("w", F32, [3]);
+    let rate = builder.parameter("rate", F32, []);
+    let y = builder.parameter("y", F32, [4]);
+    let count = builder.parameter("count", I32, []);
     let loss = (x.matmul(&w) - y).square().mean(..);
     let next = &w - rate * loss.grad(&w).all_mean();
     builder.build(&[loss, count + 1, next])
@@ -28,7 +30,8 @@ fn equals_separate_launches(step: Program, replicas: usize) -> Outcome {
     const STEPS: u64 = 7;
     let client = client(replicas);
     let start: [Literal; 3] = [vec![0.0f32; 3].into(), 0.1f32.into(), 0.into()];
-    let (single, mut history) = (compile(&client, step.clone()), Vec::new());
+    let single = compile(&client, step.clone());
+    let mut history = Vec::new();
     let [mut w, rate, mut count] = start.clone();
     for [y, x] in (0..STEPS).map(batch) {
         let results = launch(&single, &[x, w, rate.clone(), y, count]);
@@ -119,7 +122,8 @@ async fn a_symbolic_step_needs_shapes() -> Outcome {
            return %y : tensor<?xi32>
          }",
     );
-    let (client, sunk) = (client(1), step.sink(LoopSink::new(4).carry([0], [0])));
+    let client = client(1);
+    let sunk = step.sink(LoopSink::new(4).carry([0], [0]));
     fails(client.compile(sunk.clone()).await, &["symbolic"]);
     let sunk = client.compile(sunk.argument_shapes([Shape::new(I32, [1])])).await?;
     assert_eq!(download(&sunk.call().args([vec![1]]).await?).await?, [vec![16].into()]);
@@ -128,7 +132,9 @@ async fn a_symbolic_step_needs_shapes() -> Outcome {
 
 #[tokio::test]
 async fn mistakes_are_named() -> Outcome {
-    let (client, step, sink) = (client(1), Program::from(regression(1)?), LoopSink::new(2));
+    let client = client(1);
+    let step = Program::from(regression(1)?);
+    let sink = LoopSink::new(2);
     for (sink, words) in [
         (LoopSink::new(0), "the number of steps"),
         (LoopSink::new(u64::MAX), "the number of steps"),

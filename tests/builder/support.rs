@@ -86,7 +86,8 @@ impl Case {
     /// Checks the program, and the one that its text parses to.
     pub fn check(self) {
         let program = self.builder.build(&self.results).unwrap();
-        let (replicas, client) = (self.builder.replicas(), client(self.builder.replicas()));
+        let replicas = self.builder.replicas();
+        let client = client(self.builder.replicas());
         let results = launch(&compile(&client, &program), &self.arguments);
         for (result, (line, expected)) in results.chunks(replicas).zip(&self.expected) {
             let found = result.iter().flat_map(|part| part.as_slice::<f64>().unwrap());

@@ -86,7 +86,8 @@ fn arguments_of_the_wrong_kind_leave_the_builder_usable() {
     );
     builder.check().unwrap();
 
-    let (outcome, line) = (sum.call(&x, &[Dynamic::Int(2)]), line!());
+    let outcome = sum.call(&x, &[Dynamic::Int(2)]);
+    let line = line!();
     fails(outcome, &[&format!("{}:{line}:", file!()), "axis 2"]);
     fails(builder.check(), &["axis 2"]);
 }

@@ -64,7 +64,8 @@ fn outfeed_spells_each_kind_of_number_as_documented() {
         (vec![bf16::from_f32(-1.5); 2].into(), "-1.5,-1.5"),
         (vec![Complex32::new(1.0, f32::NAN); 2].into(), r#"[1.0,"nan"],[1.0,"nan"]"#),
     ] {
-        let (shape, dtype) = (tensor.shape().clone(), tensor.shape().element_type());
+        let shape = tensor.shape().clone();
+        let dtype = tensor.shape().element_type();
         let sandbox = Sandbox::new(&format!(
             "func.func @main(%x: {shape}) {{
                stablehlo.custom_call @hlostream.outfeed(%x) {{has_side_effect = true,

@@ -160,7 +160,9 @@ async fn executions_that_share_products_of_several_kinds_get_their_own_answers()
         let elements = (0..rows * columns).map(|_| (random.f32() - 0.5) * 0.1);
         Literal::new([rows, columns], elements.collect::<Vec<_>>())
     };
-    let (a, b, c) = (weight(512, 768)?, weight(768, 640)?, weight(640, 512)?);
+    let a = weight(512, 768)?;
+    let b = weight(768, 640)?;
+    let c = weight(640, 512)?;
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("weights.safetensors");
     TensorFile::write(&path, [("a", &a), ("b", &b), ("c", &c)])?;

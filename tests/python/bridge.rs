@@ -34,7 +34,8 @@ impl Runtime {
         let compile = |text: String| client.block_on(client.compile(Program::text(text)));
         let relay = sum_infeed().replace("%term, %got", "%fed, %got");
         let relay = relay.replace("%one =", &(ASK.replace("%i", "%fed") + "\n%one ="));
-        let (asking, relaying) = (compile(repeat(&(outfeed(5, 2) + ASK)))?, compile(relay)?);
+        let asking = compile(repeat(&(outfeed(5, 2) + ASK)))?;
+        let relaying = compile(relay)?;
         Ok(Self { client, asking, relaying })
     }
 

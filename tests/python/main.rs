@@ -77,8 +77,8 @@ fn exiting_with_work_pending_is_clean() {
         command.args(["--exact", "exiting_with_work_pending_is_clean", "--nocapture"]);
         command.env(CHILD, round.to_string()).stdin(Stdio::null());
         let output = watched(move || command.output().unwrap());
-        let (out, errors) =
-            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let out = String::from_utf8_lossy(&output.stdout);
+        let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() && errors.is_empty(), "round {round}: {out}{errors}");
         assert!(out.contains(" 1 passed"), "{out}");
     }

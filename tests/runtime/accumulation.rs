@@ -35,7 +35,8 @@ fn epsilon(element: ElementType) -> f64 {
 
 /// By Kahan's summation, so that they can judge sums in double precision too.
 fn running_sums(terms: &[f64]) -> Vec<f64> {
-    let (mut sum, mut excess) = (0.0, 0.0);
+    let mut sum = 0.0;
+    let mut excess = 0.0;
     let add = |term: &f64| {
         let corrected = term - excess;
         let next = sum + corrected;

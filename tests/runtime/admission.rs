@@ -13,7 +13,8 @@ use crate::support::*;
 scenarios! {
     async fn a_full_device_refuses_at_once_and_a_slot_can_be_awaited() {
         let client = client("scheduler = { max_running = 1, max_queued = 1 }");
-        let (spin, add) = (compile(&client, spin()).await?, compile(&client, ADD).await?);
+        let spin = compile(&client, spin()).await?;
+        let add = compile(&client, ADD).await?;
         let running = spin.call().args([ENDLESS]).launch()?;
         let queued = add.call().args([1, 1]).launch()?;
         fails(add.call().args([1, 1]).launch(), Overloaded, &["device 0"]);
@@ -34,7 +35,8 @@ scenarios! {
 
     async fn an_overloaded_device_gives_the_call_back_with_the_buffer_that_it_donates() {
         let client = client("scheduler = { max_running = 1, max_queued = 0 }");
-        let (spin, double) = (compile(&client, spin()).await?, compile(&client, double(3)).await?);
+        let spin = compile(&client, spin()).await?;
+        let double = compile(&client, double(3)).await?;
         let device = client.default_device();
         let mut call = double.call().args([device.upload(vec![1, 2, 3]).await?]);
         let running = spin.call().args([ENDLESS]).launch()?;

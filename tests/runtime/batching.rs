@@ -15,7 +15,8 @@ const STOP: &str = "stablehlo.custom_call @stop() {has_side_effect = true} : () 
 
 /// Each step applies two matrices to the state and emits it. Step `stop` then calls the host.
 pub fn decoder() -> String {
-    let (row, matrix) = (format!("tensor<1x{WIDTH}xf32>"), format!("tensor<{WIDTH}x{WIDTH}xf32>"));
+    let row = format!("tensor<1x{WIDTH}xf32>");
+    let matrix = format!("tensor<{WIDTH}x{WIDTH}xf32>");
     format!(
         r#"func.func @main(%u: {matrix}, %w: {matrix}, %start: {row}, %n: tensor<i32>,
                            %stop: tensor<i32>) -> {row} {{
@@ -91,7 +92,8 @@ pub struct Decoding {
 
 impl Model {
     pub async fn new(program: &Executable, seed: u64) -> Result<Self> {
-        let (mut rng, device) = (fastrand::Rng::with_seed(seed), program.client().default_device());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let device = program.client().default_device();
         let weights = [(); 2].map(|()| Sparse::random(&mut rng));
         let program = program
             .bind_arg(0, device.upload(weights[0].dense()?).await?)?
@@ -142,7 +144,8 @@ impl Decoding {
 async fn crowd(settings: &str) -> anyhow::Result<u64> {
     let client = client(&format!("outfeed.subscription_bytes = 4096\n{settings}"));
     let program = compile(&client, decoder()).await?;
-    let (model, other) = (Model::new(&program, 1).await?, Model::new(&program, 2).await?);
+    let model = Model::new(&program, 1).await?;
+    let other = Model::new(&program, 2).await?;
     let baseline = client.statistics().executions.batched_products;
     model.start(0, 3, -1).finish(3).await?;
     assert_eq!(client.statistics().executions.batched_products, baseline);
@@ -150,7 +153,8 @@ async fn crowd(settings: &str) -> anyhow::Result<u64> {
     let stalled = model.start(1, 12, -1);
     let mut early = model.start(2, 16, -1);
     early.read(2).await?;
-    let (mut failing, mut cancelled) = (model.start(3, ENDLESS, 4), model.start(4, ENDLESS, -1));
+    let mut failing = model.start(3, ENDLESS, 4);
+    let mut cancelled = model.start(4, ENDLESS, -1);
     let mut dropped = model.start(5, ENDLESS, -1);
     let joiners =
         (0..6).map(|n| [&model, &model, &other][n % 3].start(n as u64 + 6, 3 + 2 * n as i32, -1));

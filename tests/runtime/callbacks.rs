@@ -107,10 +107,12 @@ scenarios! {
 
     async fn a_failure_reaches_its_dependants_and_nothing_else() {
         let client = client("");
-        let (sum, add) = (compile(&client, sum_answers()).await?, compile(&client, ADD).await?);
+        let sum = compile(&client, sum_answers()).await?;
+        let add = compile(&client, ADD).await?;
         let refusing = HostFunction::new(|_| async { Err("no".into()) });
         let failed = sum.call().args([1]).function("ask", refusing).launch()?.outputs()?;
-        let (sum, mut previous) = (sum.with_function("ask", mapping(|x| x)), Token::ready());
+        let sum = sum.with_function("ask", mapping(|x| x));
+        let mut previous = Token::ready();
         for _ in 0..100 {
             previous = sum.call().args([2]).after(previous).launch()?.token();
         }
@@ -122,9 +124,11 @@ scenarios! {
 
     async fn a_callback_runs_another_program_on_the_same_full_device() {
         let client = client("threads = 1\nscheduler = { max_running = 1, max_queued = 0 }");
-        let (inner, device) = (compile(&client, spin()).await?, client.default_device());
+        let inner = compile(&client, spin()).await?;
+        let device = client.default_device();
         let nested = HostFunction::new(move |mut call| {
-            let (inner, device) = (inner.clone(), device.clone());
+            let inner = inner.clone();
+            let device = device.clone();
             async move {
                 let input = device.upload(call.arguments.remove(0)).await?;
                 let outputs = inner.call().args([input]).await?;

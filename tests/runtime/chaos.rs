@@ -113,7 +113,8 @@ impl Heavy {
 
     /// Decodes beside a companion, which may leave at any step.
     async fn decode(&self, rng: &mut Rng) -> Result<()> {
-        let (model, steps) = (self.model.at(any_priority(rng)), rng.i32(1..5));
+        let model = self.model.at(any_priority(rng));
+        let steps = rng.i32(1..5);
         let mut companion = model.try_start(rng.u64(..), ENDLESS, rng.i32(0..8))?;
         let own = model.try_start(rng.u64(..), steps, -1)?;
         let accompanied = rng.i32(0..5);
@@ -137,8 +138,12 @@ async fn dawdle(rng: &mut Rng) {
 
 impl World {
     async fn new(rng: &mut Rng, books: Arc<Books>) -> Result<Self> {
-        let (threads, running, queued) = (rng.u8(1..4), rng.u8(1..12), rng.u8(..12));
-        let (own, all, infeed) = (rng.u32(..4096), rng.u32(..16384), rng.u32(1..1024));
+        let threads = rng.u8(1..4);
+        let running = rng.u8(1..12);
+        let queued = rng.u8(..12);
+        let own = rng.u32(..4096);
+        let all = rng.u32(..16384);
+        let infeed = rng.u32(1..1024);
         let is_heavy = rng.u8(..3) == 0;
         let limit = if is_heavy { "12 MiB" } else { "512 KiB" };
         let settings = format!(
@@ -150,7 +155,8 @@ impl World {
              compile_cache.max_entries = 4
              garbage = {{ max_objects = 4, max_delay_ms = 2 }}"
         );
-        let (odds, dice) = ([5, 50, usize::MAX][rng.usize(..3)], Mutex::new(rng.fork()));
+        let odds = [5, 50, usize::MAX][rng.usize(..3)];
+        let dice = Mutex::new(rng.fork());
         let is_set_up = Arc::new(AtomicBool::new(false));
         let may_fail = is_set_up.clone();
         let allow = move |_| match dice.lock().unwrap().usize(..odds) {
@@ -181,7 +187,9 @@ impl World {
 
     /// A function that echoes its argument, but may misbehave at one step.
     fn function(&self, rng: &mut Rng) -> HostFunction {
-        let (bad_step, fault, object) = (rng.i32(0..60), rng.u8(..3), self.object());
+        let bad_step = rng.i32(0..60);
+        let fault = rng.u8(..3);
+        let object = self.object();
         let answer = move |call: HostCall| match (call.arguments[0].scalar::<i32>()?, fault) {
             (step, 0) if step == bad_step => Err("injected".into()),
             (step, 1) if step == bad_step => std::panic::resume_unwind(Box::new("injected")),
@@ -206,7 +214,8 @@ impl World {
     }
 
     async fn stream(&self, rng: &mut Rng) -> Result<()> {
-        let (steps, interruption) = (rng.i32(0..30), rng.i32(0..60));
+        let steps = rng.i32(0..30);
+        let interruption = rng.i32(0..60);
         let priority = any_priority(rng);
         let mut call = self.asking.call().args([steps]).function("ask", self.function(rng));
         match rng.u8(..6) {
@@ -237,7 +246,8 @@ impl World {
     }
 
     async fn feed(&self, rng: &mut Rng) -> Result<()> {
-        let (wanted, given) = (rng.i32(0..10), rng.i32(0..20));
+        let wanted = rng.i32(0..10);
+        let given = rng.i32(0..20);
         let mut run = self.summing.call().args([wanted]).launch()?;
         let mut infeed = run.infeed()?;
         for value in 0..wanted.min(given) {
@@ -253,7 +263,8 @@ impl World {
     async fn chain(&self, rng: &mut Rng) -> Result<()> {
         let shape = Shape::new(ElementType::I32, [OBJECT_INTS]);
         let tensor = self.client.references().manage(self.object()).to_literal(shape)?;
-        let (device, length) = (self.client.default_device(), rng.u32(1..4));
+        let device = self.client.default_device();
+        let length = rng.u32(1..4);
         let mut value =
             if rng.bool() { device.upload(tensor).await? } else { device.share(tensor).await? };
         for _ in 0..length {
@@ -305,7 +316,8 @@ impl World {
 }
 
 async fn round(seed: u64) -> Outcome {
-    let (mut rng, books) = (Rng::with_seed(seed), Arc::<Books>::default());
+    let mut rng = Rng::with_seed(seed);
+    let books = Arc::<Books>::default();
     let world = World::new(&mut rng, books.clone()).await?;
     world.asking.keep_alive(world.object());
     let own = books.clone();

@@ -47,7 +47,8 @@ fn a_thousand_lengths_twice_from_concurrent_tasks_keep_to_the_cache_bound() {
 scenarios! {
     async fn an_executable_describes_itself() {
         let client = client("");
-        let (program, line) = (client.compile(Program::text(double(100))).await?, line!());
+        let program = client.compile(Program::text(double(100))).await?;
+        let line = line!();
         let location = program.traceback().location();
         assert_eq!((location.file(), location.line()), (file!(), line));
         assert_eq!(program.client(), &client);
@@ -67,7 +68,8 @@ scenarios! {
     async fn live_executables_and_buffers_are_listed_with_their_origins() {
         let client = client("");
         let add = client.compile(Program::text(ADD).name("add")).await?;
-        let (input, line) = (client.default_device().upload(1).await?, line!());
+        let input = client.default_device().upload(1).await?;
+        let line = line!();
         let outputs = add.call().args([&input, &input]).await?;
         let lines: Vec<_> = client.live_buffers().iter().map(|info| info.origin.line()).collect();
         assert_eq!(lines, [line, line + 1]);

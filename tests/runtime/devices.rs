@@ -75,7 +75,8 @@ scenarios! {
 
     async fn a_program_runs_where_its_buffers_are_or_where_it_is_told() {
         let client = client("devices = 2");
-        let (add, devices) = (compile(&client, ADD).await?, client.devices());
+        let add = compile(&client, ADD).await?;
+        let devices = client.devices();
         let there = devices[0].upload(20).await?.copy_to(&devices[1]).await?;
         let sum = add.call().args([&there, &there]).await?.remove(0);
         assert_eq!((sum.device(), int(&sum).await?), (&devices[1], 40));
@@ -96,7 +97,8 @@ scenarios! {
         let counts = try_join_all(client.devices().iter().zip([100, 100, 7, 7]).map(|(d, n)| d.upload(n))).await?;
         fails(program.call().args([&counts[..2]]).launch_sharded(), InvalidArgument, &["4 devices"]);
         let run = program.call().args([counts]).after(ShardedToken::default()).launch_sharded()?;
-        let (token, outputs) = (run.token(), run.outputs()?);
+        let token = run.token();
+        let outputs = run.outputs()?;
         assert_eq!(try_join_all(token.device_tokens()).await?.len(), 4);
         assert!(token.is_ready() && ShardedToken::default().is_ready());
         token.await?;

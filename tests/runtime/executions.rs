@@ -35,7 +35,8 @@ scenarios! {
     }
 
     async fn wrong_arguments_are_named() {
-        let (client, other) = (client(""), client(""));
+        let other = client("");
+let client = client("");
         let add = compile(&client, ADD).await?;
         let with_a = || add.call().arg("a", 1);
         fails(with_a().launch(), InvalidArgument, &["argument 1 (b)", "missing"]);
@@ -64,7 +65,8 @@ scenarios! {
 
     async fn outputs_feed_launches_before_they_are_ready() {
         let client = client("");
-        let (add, sum) = (compile(&client, ADD).await?, compile(&client, sum_infeed()).await?);
+        let add = compile(&client, ADD).await?;
+        let sum = compile(&client, sum_infeed()).await?;
         let mut first = sum.call().args([1]).launch()?;
         let mut infeed = first.infeed()?;
         let mut value = first.outputs()?.remove(0);
@@ -82,7 +84,8 @@ scenarios! {
 
     async fn cancelling_an_endless_loop_ends_its_dependants_and_frees_its_memory() {
         let client = client("");
-        let (add, spin) = (compile(&client, ADD).await?, compile(&client, spin()).await?);
+        let add = compile(&client, ADD).await?;
+        let spin = compile(&client, spin()).await?;
         let baseline = resting_bytes(&spin).await?;
         let endless = spin.call().args([ENDLESS]).launch()?;
         let dependant = add.call().args(endless.outputs()?).arg(1, 1).launch()?.token();
@@ -147,7 +150,8 @@ scenarios! {
         });
         let sum = compile(&client, sum_answers()).await?.with_function("ask", meet);
         let tasks = (0..256).map(|n| {
-            let (add, sum) = (add.clone(), sum.clone());
+            let add = add.clone();
+            let sum = sum.clone();
             tokio::spawn(async move {
                 let summed = sum.call().args([1 + n % 16]).await?;
                 int(&add.call().args(summed).await?[0]).await

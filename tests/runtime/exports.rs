@@ -16,9 +16,11 @@ async fn matches_jax(program: &Executable, answers: &str) -> Outcome {
     let outputs = program.call().args([tensor("a")?]).await?;
     assert_eq!(outputs.len() + 1, file.entries().len());
     for (index, output) in outputs.iter().enumerate() {
-        let (found, expected) = (output.download().await?, tensor(&format!("out{index}"))?);
+        let found = output.download().await?;
+        let expected = tensor(&format!("out{index}"))?;
         assert_eq!(found.shape(), expected.shape());
-        let (found, expected) = (found.as_slice::<f32>()?, expected.as_slice::<f32>()?);
+        let found = found.as_slice::<f32>()?;
+        let expected = expected.as_slice::<f32>()?;
         let close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4);
         assert!(close, "result {index}: {found:?}, not {expected:?}");
     }
@@ -66,7 +68,8 @@ scenarios! {
         matches_jax(&built_in, "reduce.npz").await?;
 
         let program = compile(&client(""), text.replace("@lapack_", "@own_")).await?;
-        let (sytrd, gehrd) = ("own_ssytrd_ffi", "own_sgehrd_ffi");
+        let sytrd = "own_ssytrd_ffi";
+        let gehrd = "own_sgehrd_ffi";
         let matrix = Literal::new([2, 2], vec![0.0f32; 4])?;
         fails(program.call().args([matrix]).launch(), Unsupported, &[sytrd, gehrd]);
         let program = program

@@ -52,7 +52,8 @@ scenarios! {
 
     async fn parked_runs_leave_the_threads_to_the_work_that_feeds_them() {
         let client = client("threads = 1");
-        let (sum, spin) = (compile(&client, sum_infeed()).await?, compile(&client, spin()).await?);
+        let sum = compile(&client, sum_infeed()).await?;
+        let spin = compile(&client, spin()).await?;
         let runs: Vec<_> = (0..16).map(|_| sum.call().args([1]).launch().unwrap()).collect();
         for (n, mut run) in (0..).zip(runs) {
             let input = spin.call().args([n]).await?[0].download().await?;

@@ -49,7 +49,8 @@ scenarios! {
         let host = Host::default();
         let client = host.client(NO_TIMER);
         let emit = compile(&client, emit(&[1])).await?;
-        let (unread, seen) = (client.receiver().subscribe(), Arc::new(Mutex::new(Vec::new())));
+        let unread = client.receiver().subscribe();
+        let seen = Arc::new(Mutex::new(Vec::new()));
         let record = seen.clone();
         let callbacks = client.receiver().subscribe().into_callback(move |message| {
             record.lock().unwrap().push(first(&message));
@@ -71,9 +72,11 @@ scenarios! {
         let client = client("");
         let mut fed = compile(&client, sum_infeed()).await?.call().args([2]).launch()?;
         let mut infeed = fed.infeed()?;
-        let (inner, closed) = (compile(&client, spin()).await?, fed.token());
+        let inner = compile(&client, spin()).await?;
+        let closed = fed.token();
         let nested = HostFunction::new(move |call| {
-            let (inner, closed) = (inner.clone(), closed.clone());
+            let inner = inner.clone();
+            let closed = closed.clone();
             async move {
                 closed.await.unwrap_err();
                 let outputs = inner.call().args(call.arguments).await?;

@@ -94,7 +94,8 @@ fn the_default_allocator_keeps_the_terms_of_the_trait() -> Outcome {
 #[test]
 fn scoped_memory_is_released_adopted_and_freed() -> Outcome {
     let client = client("");
-    let (allocator, device) = (client.allocator(), client.default_device());
+    let allocator = client.allocator();
+    let device = client.default_device();
     fails(ScopedMemory::<f64>::allocate(allocator, 0, usize::MAX), LimitExceeded, &[]);
     assert!(ScopedMemory::<f64>::allocate(allocator, 0, 0)?.is_null());
     let mut memory = ScopedMemory::from_slice(&device, &[1, 2, 3, 4])?;
@@ -140,7 +141,8 @@ fn a_tensor_keeps_the_bytes_that_its_owner_gave_first() -> Outcome {
         }
     }
 
-    let (client, bytes) = (client(""), Vec::from_iter(0..100));
+    let client = client("");
+    let bytes = Vec::from_iter(0..100);
     let owner = client.references().manage(Fickle(bytes.clone(), AtomicIsize::new(0)));
     let tensor = owner.to_literal(Shape::new(ElementType::U8, [100]))?;
     let shared = client.block_on(client.default_device().share(tensor.clone()))?;
@@ -151,7 +153,8 @@ fn a_tensor_keeps_the_bytes_that_its_owner_gave_first() -> Outcome {
 
 scenarios! {
     async fn all_memory_comes_from_the_given_allocator_and_any_refusal_is_survived() {
-        let (blocks, most) = (Arc::default(), Arc::new(AtomicIsize::new(0)));
+        let blocks = Arc::default();
+        let most = Arc::new(AtomicIsize::new(0));
         let ration = most.clone();
         let allow = move |out| match out < ration.load(SeqCst) {
             true => Ok(()),
@@ -173,7 +176,8 @@ scenarios! {
 
     async fn a_large_block_is_found_among_cached_pending_and_garbage_memory() {
         let client = client("memory.limit_bytes = '16 MiB'\ngarbage.max_delay_ms = 1000000");
-        let (device, double) = (client.default_device(), compile(&client, double(MIB)).await?);
+        let device = client.default_device();
+        let double = compile(&client, double(MIB)).await?;
         let sizes = [1, 1000, MIB / 3, MIB, 2 * MIB, 3 * MIB];
         drop(try_join_all(sizes.map(|size| device.upload(vec![0; size]))).await?);
         client.references().add_garbage([device.upload(vec![0; 2 * MIB]).await?]);

@@ -73,7 +73,8 @@ scenarios! {
     async fn a_gibibyte_passes_a_mebibyte_queue_and_a_stalled_reader_holds_up_nobody() {
         let client = client("outfeed.max_queue_size_bytes = '1 MiB'");
         let lengths = [1, 1000, 64 << 10, 191 << 10];
-        let (mixed, small) = (compile(&client, emit(&lengths)).await?, emit(&[1]));
+        let mixed = compile(&client, emit(&lengths)).await?;
+        let small = emit(&[1]);
         let mut stalled = mixed.call().args([1025]).stream()?;
         until(|| client.receiver().statistics().pauses > 0).await;
         let fast = compile(&client, small).await?.call().args([2000]).stream()?;
@@ -101,7 +102,8 @@ scenarios! {
         let client = client("outfeed.subscription_bytes = 8192");
         let programs = try_join_all((1..=8).map(|n| compile(&client, emit_tuples(n)))).await?;
         let readers = (0..64).map(|index: usize| {
-            let (count, length) = (100 + index as i32, index % 8 + 1);
+            let count = 100 + index as i32;
+            let length = index % 8 + 1;
             let mut run = programs[index % 8].call().args([count]).stream().unwrap();
             tokio::spawn(async move {
                 for expected in 0..count {
@@ -121,7 +123,8 @@ scenarios! {
             "outfeed = { max_queue_size_bytes = '4 MiB', subscription_bytes = 1024 }
              memory.limit_bytes = '16 MiB'",
         );
-        let (emit, began) = (compile(&client, emit(&[1])).await?, std::time::Instant::now());
+        let emit = compile(&client, emit(&[1])).await?;
+        let began = std::time::Instant::now();
         let baseline = resting_bytes(&emit).await?;
         let runs: Vec<_> = (0..STREAMS).map(|_| emit.call().args([10]).stream().unwrap()).collect();
         until(|| client.receiver().statistics().pauses >= STREAMS as u64).await;
@@ -232,9 +235,11 @@ scenarios! {
         let client = client("");
         let emit = compile(&client, emit(&[1])).await?;
         let start = || OutfeedReceiver::start(std::slice::from_ref(&client), &OutfeedConfig::default());
-        let (patient, hasty) = (start()?, start()?);
+        let patient = start()?;
+        let hasty = start()?;
         let calls = patient.subscribe().into_callback(|_| Ok(()));
-        let (blocking, launcher) = (client.clone(), emit.clone());
+        let blocking = client.clone();
+        let launcher = emit.clone();
         let under_lock = tokio::task::spawn_blocking(move || {
             blocking.references().host_lock().with_lock(&mut || {
                 launcher.call().args([500]).launch().unwrap().detach();

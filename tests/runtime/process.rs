@@ -180,7 +180,8 @@ fn callbacks_queue_for_the_lock_without_threads_and_may_all_block_once_inside() 
     alone(async || {
         let host = Host::default();
         let client = host.client("");
-        let (inner, barrier) = (client.clone(), tokio::sync::Barrier::new(RUNS));
+        let inner = client.clone();
+        let barrier = tokio::sync::Barrier::new(RUNS);
         let meet = HostFunction::locked(client.references(), move |call| {
             inner.block_on(async {
                 barrier.wait().await;

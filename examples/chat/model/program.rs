@@ -69,7 +69,8 @@ pub fn build(
     let has_unread = |(cached, _): (Value, _)| cached.lt(&last_position);
     let (cached, cache) = builder.while_loop((cached, cache), has_unread, |(_, cache)| {
         let chunk = builder.infeed(&[Shape::new(I32, [chunk_tokens]), Shape::scalar(I32)]);
-        let (tokens, start) = (&chunk[0], &chunk[1]);
+        let tokens = &chunk[0];
+        let start = &chunk[1];
         let (_, cache) = network.read(tokens, start, &cache);
         ((start + chunk_tokens).minimum(&last_position), cache)
     });

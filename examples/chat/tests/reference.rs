@@ -62,7 +62,8 @@ impl Reference<'_> {
             }
             for (pair, frequency) in self.frequencies.iter().enumerate() {
                 let (sine, cosine) = (position as f64 * frequency).sin_cos();
-                let (a, b) = (head[pair], head[pair + HEAD_WIDTH / 2]);
+                let a = head[pair];
+                let b = head[pair + HEAD_WIDTH / 2];
                 head[pair] = a * cosine - b * sine;
                 head[pair + HEAD_WIDTH / 2] = b * cosine + a * sine;
             }

@@ -68,7 +68,8 @@ impl Server {
         let listener = socket.listen(16).unwrap();
         let address = listener.local_addr().unwrap();
         let (stop, stopped) = oneshot::channel();
-        let (routes, own) = (routes.merge(more_routes), client.clone());
+        let routes = routes.merge(more_routes);
+        let own = client.clone();
         let task = tokio::spawn(async move {
             service::serve(listener, routes, &own, stopped.map(drop), drain).await.unwrap()
         });

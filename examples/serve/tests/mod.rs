@@ -86,7 +86,8 @@ async fn bad_requests_are_refused_with_their_cause_and_launch_nothing() {
 async fn overload_is_503_until_a_disconnect_cancels_a_run() {
     under_watchdog(async {
         let server = Server::start().await;
-        let (first, _second) = (hold(&server).await, hold(&server).await);
+        let first = hold(&server).await;
+        let _second = hold(&server).await;
         let mut queued = server.generate(held()).await;
         let refused = server.generate(held()).await;
         assert_eq!((queued.status, refused.status), (200, 503));

@@ -87,7 +87,8 @@ fn repays_tiling(product: &Product) -> bool {
     const LARGE_MATRIX: usize = 64 << 10;
     const MOST_PLAIN_PRODUCTS: usize = 8192;
     let [_, m, k, n] = product.sizes();
-    let (short, long) = (m.min(n), m.max(n));
+    let short = m.min(n);
+    let long = m.max(n);
     if k <= 8 {
         return false;
     }

@@ -234,7 +234,9 @@ impl CpuRun {
 
 impl Run for CpuRun {
     fn poll_kernel(&mut self, cx: &mut task::Context<'_>, step: usize) -> Poll<Result<usize>> {
-        let (code, frame, bases) = (&*self.code, &self.frame, &self.bases[..]);
+        let code = &*self.code;
+        let frame = &self.frame;
+        let bases = &self.bases[..];
         let context = Context { frame, pool: &code.pool };
         // SAFETY: `start` checked the frame against the plan, and `self` is borrowed mutably. While
         // another thread does this execution's product, the execution does nothing else.

@@ -72,7 +72,8 @@ impl Copying {
             let layout = Layout { start: 0, axes: [rows[at], columns[at]].into_iter().collect() };
             (View { layout, ..view.clone() }, batch)
         };
-        let ((from, from_batch), (to, to_batch)) = (side(0, from), side(1, to));
+        let (from, from_batch) = side(0, from);
+        let (to, to_batch) = side(1, to);
         Self { level, views: [from, to], batches: [from_batch, to_batch], dims, block }
     }
 }

@@ -71,7 +71,8 @@ impl Backend for CpuBackend {
     }
 
     fn describe(&self, _ordinal: usize) -> String {
-        let (architecture, threads) = (std::env::consts::ARCH, self.pool.threads());
+        let architecture = std::env::consts::ARCH;
+        let threads = self.pool.threads();
         format!("{architecture} with {}, {threads} threads", self.instruction_set)
     }
 

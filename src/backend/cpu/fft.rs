@@ -22,8 +22,9 @@ const ABREAST: usize = 8;
 
 pub(super) fn prepare(Reference { op, operands, results }: &Reference) -> Option<Box<dyn Routine>> {
     let Op::Fft { kind, lengths } = op else { return None };
-    let (kind, lengths, slots) =
-        (*kind, lengths.clone(), [&operands[0], &results[0]].map(Slot::clone));
+    let kind = *kind;
+    let lengths = lengths.clone();
+    let slots = [&operands[0], &results[0]].map(Slot::clone);
     match slots[0].shape.element_type().real() {
         ElementType::F32 => {
             Some(Box::new(Transform::<f32> { kind, lengths, slots, plans: OnceLock::new() }))
@@ -61,7 +62,8 @@ impl<T: FftNum + Float> Transform<T> {
             if self.is_inverse() { FftDirection::Inverse } else { FftDirection::Forward };
         let [from_real, to_real] =
             self.slots.each_ref().map(|slot| !slot.shape.element_type().is_complex());
-        let (mut planner, last) = (FftPlanner::new(), self.lengths[self.lengths.len() - 1]);
+        let mut planner = FftPlanner::new();
+        let last = self.lengths[self.lengths.len() - 1];
         let complex = &self.lengths[..self.lengths.len() - usize::from(from_real || to_real)];
         Plans {
             complex: complex.iter().map(|&length| planner.plan_fft(length, direction)).collect(),
@@ -94,8 +96,10 @@ impl<T: FftNum + Float> Transform<T> {
         dims: &[usize],
     ) -> Result<()> {
         for (axis, plan) in (dims.len() - self.lengths.len()..).zip(&plans.complex) {
-            let (length, inner) = (dims[axis], dims[axis + 1..].iter().product::<usize>());
-            let (outer, groups) = (dims[..axis].iter().product::<usize>(), inner.div_ceil(ABREAST));
+            let length = dims[axis];
+            let inner = dims[axis + 1..].iter().product::<usize>();
+            let outer = dims[..axis].iter().product::<usize>();
+            let groups = inner.div_ceil(ABREAST);
             let gathered = if inner == 1 { 0 } else { ABREAST.min(inner) * length };
             let room = gathered + plan.get_inplace_scratch_len();
             in_parallel::<T>(
@@ -106,7 +110,8 @@ impl<T: FftNum + Float> Transform<T> {
                 |some, room| {
                     let (lines, work) = room.split_at_mut(gathered);
                     for group in some {
-                        let (block, first) = (group / groups, group % groups * ABREAST);
+                        let block = group / groups;
+                        let first = group % groups * ABREAST;
                         let width = ABREAST.min(inner - first);
                         // SAFETY: the lines lie within the caller's array, and no other group has them.
                         unsafe {
@@ -135,7 +140,8 @@ impl<T: FftNum + Float> Transform<T> {
 
 impl<T: FftNum + Float> Routine for Transform<T> {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        let (plans, pool) = (self.plans.get_or_init(|| self.plan()), context.pool);
+        let plans = self.plans.get_or_init(|| self.plan());
+        let pool = context.pool;
         let [operand, result] = &self.slots;
         let [from, to] = [operand, result].map(|slot| context.address(slot.place));
         let length = self.lengths[self.lengths.len() - 1];

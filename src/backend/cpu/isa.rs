@@ -108,7 +108,8 @@ pub(super) trait Isa: Simd {
     /// `a0 b0 a1 b1 …`, as two vectors.
     #[inline(always)]
     fn zip(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
-        let (sources, mut zipped) = ([a, b], [a, b]);
+        let sources = [a, b];
+        let mut zipped = [a, b];
         let from: &[f32] = bytemuck::cast_slice(&sources);
         for (index, lane) in bytemuck::cast_slice_mut(&mut zipped).iter_mut().enumerate() {
             *lane = from[index % 2 * Self::LANES + index / 2];

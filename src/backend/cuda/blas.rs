@@ -79,14 +79,16 @@ fn data_type(element: ElementType) -> cudaDataType_t {
 }
 
 fn layout(context: &Arc<Context>, matrix: &Matrix, batch: usize) -> Result<Layout> {
-    let (element, stride) = (data_type(matrix.element), matrix.column_stride as i64);
-    let (rows, columns) = (matrix.rows as u64, matrix.columns as u64);
+    let element = data_type(matrix.element);
+    let stride = matrix.column_stride as i64;
+    let rows = matrix.rows as u64;
+    let columns = matrix.columns as u64;
     // SAFETY: the calls are a pair, and the attributes have their documented types.
     unsafe {
         let create = |to| lt!(cublasLtMatrixLayoutCreate(to, element, rows, columns, stride));
         let layout = context.own(create, sys::cublasLtMatrixLayoutDestroy)?;
-        let (count, offset) =
-            (CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+        let count = CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT;
+        let offset = CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET;
         set!(cublasLtMatrixLayoutSetAttribute, layout, count, batch as i32)?;
         set!(cublasLtMatrixLayoutSetAttribute, layout, offset, matrix.batch_stride as i64)?;
         Ok(layout)
@@ -107,8 +109,10 @@ pub(super) struct Matmul {
 impl Matmul {
     /// `None` if the library has no algorithm for it.
     pub(super) fn new(gpu: &Gpu, gemm: &Gemm, tf32: bool) -> Result<Option<Self>> {
-        let (context, [a, b, d]) = (&gpu.context, &gemm.matrices);
-        let (_bound, library) = (context.bind()?, Handle(library(context)?));
+        let context = &gpu.context;
+        let [a, b, d] = &gemm.matrices;
+        let _bound = context.bind()?;
+        let library = Handle(library(context)?);
         // Narrow operands use tensor cores in any case, and accumulate in `f32`.
         let (compute, one) = match (a.element, d.element.real()) {
             (_, F64) => (cublasComputeType_t::CUBLAS_COMPUTE_64F, bytemuck::cast([1f64, 0.0])),
@@ -157,11 +161,14 @@ impl Matmul {
             }
             let [a, b, d] = layouts.each_ref().map(Layout::raw);
             let mut best: sys::cublasLtMatmulHeuristicResult_t = std::mem::zeroed();
-            let (what, wishes, mut found) = (operation.raw(), wishes.raw(), 0);
+            let what = operation.raw();
+            let wishes = wishes.raw();
+            let mut found = 0;
             let search = lt!(cublasLtMatmulAlgoGetHeuristic(
                 library.0, what, a, b, d, d, wishes, 1, &mut best, &mut found
             ));
-            let (algorithm, workspace_bytes) = (best.algo, best.workspaceSize);
+            let algorithm = best.algo;
+            let workspace_bytes = best.workspaceSize;
             let matmul = Self { library, operation, layouts, algorithm, one, workspace_bytes };
             Ok((search.is_ok() && found > 0).then_some(matmul))
         }

@@ -86,7 +86,8 @@ impl Collectives {
         for end in ends {
             let ordinal = end.source.0.ordinal();
             let gpu = &self.gpus[ordinal];
-            let (_bound, stream) = (gpu.context.bind()?, &gpu.collective);
+            let _bound = gpu.context.bind()?;
+            let stream = &gpu.collective;
             for (position, piece) in exchange.pieces[end.index].iter().enumerate() {
                 let to = address(&end.target, position);
                 let Some(piece) = piece else {
@@ -134,7 +135,8 @@ impl Collectives {
                     Communicator::join(&self.gpus, id, (rank, size), patience)?
                 }
                 None => {
-                    let (id, size) = (Nccl::get()?.new_id()?, self.gpus.len());
+                    let id = Nccl::get()?.new_id()?;
+                    let size = self.gpus.len();
                     Communicator::join(&self.gpus, id, (0, size), patience)?
                 }
             }),

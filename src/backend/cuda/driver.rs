@@ -25,7 +25,8 @@ pub(super) use cu;
 
 /// Loads and starts the driver. Gives its CUDA major version, and the number of GPUs.
 pub(super) fn start(health: &Health) -> Result<(i32, usize)> {
-    let (mut version, mut count) = (0, 0);
+    let mut version = 0;
+    let mut count = 0;
     // SAFETY: the library is NVIDIA's driver, and the calls write only to these variables.
     unsafe {
         ensure!(
@@ -34,7 +35,8 @@ pub(super) fn start(health: &Health) -> Result<(i32, usize)> {
             "the NVIDIA driver's library, libcuda.so.1, was not found"
         );
         cu!(health, cuDriverGetVersion(&mut version))?;
-        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let major = version / 1000;
+        let minor = version % 1000 / 10;
         ensure!(
             version >= OLDEST_VERSION,
             Device,
@@ -138,7 +140,8 @@ pub(super) struct Bound {
 
 impl Context {
     pub(super) fn retain(health: &Arc<Health>, ordinal: usize) -> Result<Arc<Self>> {
-        let (mut device, mut raw) = (0, ptr::null_mut());
+        let mut device = 0;
+        let mut raw = ptr::null_mut();
         // SAFETY: the driver has started, and writes only to these variables.
         unsafe {
             cu!(health, cuDeviceGet(&mut device, ordinal as i32))?;
@@ -172,7 +175,8 @@ impl Context {
         create: impl FnOnce(*mut *mut T) -> Result<()>,
         destroy: unsafe fn(*mut T) -> S,
     ) -> Result<Owned<T, S>> {
-        let (_bound, mut raw) = (self.bind()?, ptr::null_mut());
+        let _bound = self.bind()?;
+        let mut raw = ptr::null_mut();
         create(&mut raw)?;
         Ok(Owned { handle: Handle(raw), context: self.clone(), destroy })
     }

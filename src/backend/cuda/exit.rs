@@ -35,7 +35,8 @@ impl Drop for Visit {
 /// Call this after a library has started: exit handlers run last to first.
 pub(super) fn precede_libraries() {
     extern "C" fn wait_for_visits() {
-        let (is_repeat, began) = (IS_EXITING.swap(true, SeqCst), Instant::now());
+        let is_repeat = IS_EXITING.swap(true, SeqCst);
+        let began = Instant::now();
         while !is_repeat && VISITS.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
             std::thread::sleep(Duration::from_micros(100));
         }

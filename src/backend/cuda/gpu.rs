@@ -40,13 +40,15 @@ impl Gpu {
     pub(super) fn open(health: &Arc<Health>, ordinal: usize) -> Result<Self> {
         use CUdevice_attribute::*;
         let context = Context::retain(health, ordinal)?;
-        let (_bound, device) = (context.bind()?, context.device);
+        let _bound = context.bind()?;
+        let device = context.device;
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: the driver writes one integer.
             unsafe { cu!(health, cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value)
         };
-        let (mut name, mut free_bytes) = ([0u8; 256], 0);
+        let mut name = [0u8; 256];
+        let mut free_bytes = 0;
         // SAFETY: the driver writes within the name's length, and two sizes.
         unsafe {
             cu!(health, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
@@ -99,7 +101,8 @@ impl Gpu {
     /// As many bytes at `from` are this device's, and nothing is writing them.
     pub(super) unsafe fn download(&self, from: usize, into: &mut [u8]) -> Result<()> {
         self.context.health.ensure_sound()?;
-        let (_bound, stream) = (self.context.bind()?, self.memory_stream());
+        let _bound = self.context.bind()?;
+        let stream = self.memory_stream();
         for (from, piece) in (from..).step_by(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)) {
             let mut pinned = self.pinned.take(piece.len())?;
             // SAFETY: the caller's promise. The copy is over before the pinned block is used.
@@ -115,7 +118,8 @@ impl Gpu {
     /// As many bytes at `to` are this device's, and nothing else is using them.
     pub(super) unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()> {
         self.context.health.ensure_sound()?;
-        let (_bound, stream) = (self.context.bind()?, self.memory_stream());
+        let _bound = self.context.bind()?;
+        let stream = self.memory_stream();
         for (to, piece) in (to as u64..).step_by(PIECE_BYTES).zip(from.chunks(PIECE_BYTES)) {
             let mut pinned = self.pinned.take(piece.len())?;
             pinned.bytes_mut().copy_from_slice(piece);
@@ -141,8 +145,12 @@ impl Gpu {
         bytes: usize,
         stream: &Stream,
     ) -> Result<()> {
-        let (own, other) = (&self.context, &source.context);
-        let (_bound, from, to, stream) = (own.bind()?, from as u64, to as u64, stream.raw());
+        let own = &self.context;
+        let other = &source.context;
+        let _bound = own.bind()?;
+        let from = from as u64;
+        let to = to as u64;
+        let stream = stream.raw();
         // SAFETY: the caller's promise.
         unsafe {
             match own.device == other.device {

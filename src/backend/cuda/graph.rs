@@ -35,7 +35,8 @@ unsafe fn capture(
     queue: impl FnOnce(&Stream) -> Result<()>,
 ) -> Result<()> {
     let stream = Stream::new(context)?;
-    let (raw, mode) = (stream.raw(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    let raw = stream.raw();
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
     // SAFETY: the caller's promise. The capture ends on this thread, whether or not `queue` fails.
     unsafe {
         cu!(context, cuStreamBeginCaptureToGraph(raw, graph, ptr::null(), ptr::null(), 0, mode))?;
@@ -61,7 +62,8 @@ fn build(
 
 impl Graph {
     fn instantiate(template: Template) -> Result<Self> {
-        let (context, raw) = (&template.context, template.raw());
+        let context = &template.context;
+        let raw = template.raw();
         // SAFETY: the template is alive, and the calls are a pair.
         let executable = unsafe {
             let create = |to| cu!(context, cuGraphInstantiateWithFlags(to, raw, 0));
@@ -89,7 +91,9 @@ impl Graph {
         // SAFETY: the graph is new. The node's parameters are zeros but for the fields set here, as
         // the driver requires, and it fills in a list of one body, which the graph owns.
         let fill = |graph| unsafe {
-            let (mut handle, mut first, mut count) = (0, ptr::null_mut(), 1);
+            let mut handle = 0;
+            let mut first = ptr::null_mut();
+            let mut count = 1;
             cu!(context, cuGraphConditionalHandleCreate(&mut handle, graph, context.raw(), 0, 0))?;
             capture(context, graph, |stream| enter(handle, stream))?;
             cu!(context, cuGraphGetNodes(graph, &mut first, &mut count))?;

@@ -21,7 +21,8 @@ use crate::error::{Result, err};
 
 /// Captures the loop with this index. The device's context must be current.
 pub(super) fn capture(instance: &Instance, index: usize) -> Result<Graph> {
-    let (gpu, found) = (instance.gpu(), &instance.code.commands.loops[index]);
+    let gpu = instance.gpu();
+    let found = &instance.code.commands.loops[index];
     let gate = gpu.gate.get().and_then(Option::as_ref);
     let gate = gate.ok_or_else(|| err!(Device, "the driver cannot steer loops"))?;
     let steer = |handle: u64, is_first: bool, stream: &Stream| {
@@ -101,7 +102,8 @@ impl Batches {
         }
         let Batch { log, queued, .. } = self.queued.pop_front().expect("a batch was queued");
         let header: Header = bytemuck::pod_read_unaligned(&log.bytes()[..size_of::<Header>()]);
-        let (code, now) = (&instance.code, Instant::now());
+        let code = &instance.code;
+        let now = Instant::now();
         let began = self.last_finish.replace(now).map_or(queued, |last| last.max(queued));
         let found = &code.commands.loops[index];
         let count = header.turns as usize * found.messages.len();
@@ -122,8 +124,10 @@ impl Batches {
     ///
     /// As for [`poll`](Self::poll).
     unsafe fn queue(&mut self, instance: &Instance, index: usize, graph: &mut Graph) -> Result<()> {
-        let (gpu, found) = (instance.gpu(), &instance.code.commands.loops[index]);
-        let (stream, turns) = (&gpu.compute, instance.code.turns[index].load(Relaxed));
+        let gpu = instance.gpu();
+        let found = &instance.code.commands.loops[index];
+        let stream = &gpu.compute;
+        let turns = instance.code.turns[index].load(Relaxed);
         let log = gpu.pinned.take(found.log_bytes(found.most_turns))?;
         // It is kept first, so that a failure below cannot free memory that a copy will write.
         let batch = self.queued.push_back_mut(Batch { log, mark: None, queued: Instant::now() });
@@ -158,8 +162,10 @@ impl Batches {
 impl Finished {
     /// The message that was taken last, and the log from the start of its turn.
     fn message<'a>(&'a self, loops: &'a [DeviceLoop]) -> (&'a Message, &'a [u8]) {
-        let (found, at) = (&loops[self.index], self.taken - 1);
-        let (turn, per_turn) = (at / found.messages.len(), found.messages.len());
+        let found = &loops[self.index];
+        let at = self.taken - 1;
+        let turn = at / found.messages.len();
+        let per_turn = found.messages.len();
         (&found.messages[at % per_turn], &self.log.bytes()[found.log_bytes(turn as u32)..])
     }
 }

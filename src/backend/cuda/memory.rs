@@ -44,10 +44,11 @@ impl DriverPool {
 
     /// Lets `peer` reach this memory directly, if it can. Otherwise copies go through the host.
     pub(super) fn share_with(&self, peer: &Context) -> Result<()> {
-        let (context, mut can) = (&self.context, 0);
+        let context = &self.context;
+        let mut can = 0;
         let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let (_bound, access) =
-            (context.bind()?, sys::CUmemAccessDesc { location: location(peer), flags });
+        let _bound = context.bind()?;
+        let access = sys::CUmemAccessDesc { location: location(peer), flags };
         // SAFETY: the pool is alive, and the pointers are to one value each.
         unsafe {
             cu!(context, cuDeviceCanAccessPeer(&mut can, peer.device, context.device))?;
@@ -58,7 +59,8 @@ impl DriverPool {
 
 /// With unified addressing, every device reaches the block at the host's own address.
 fn pin(context: &Context, size_bytes: usize) -> Result<usize> {
-    let (_bound, mut start) = (context.bind()?, ptr::null_mut());
+    let _bound = context.bind()?;
+    let mut start = ptr::null_mut();
     let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
     // SAFETY: the driver writes one pointer, to a block of this size.
     unsafe {
@@ -87,8 +89,11 @@ pub(super) struct GpuMemory(pub Arc<[Arc<Gpu>]>);
 impl GpuMemory {
     /// A block that any stream may use at once.
     fn allocate(gpu: &Gpu, size_bytes: usize) -> Result<usize> {
-        let (context, pool, stream) = (&gpu.context, gpu.pool.raw(), gpu.memory_stream());
-        let (_bound, mut address) = (context.bind()?, 0);
+        let context = &gpu.context;
+        let pool = gpu.pool.raw();
+        let stream = gpu.memory_stream();
+        let _bound = context.bind()?;
+        let mut address = 0;
         // SAFETY: the pool and the stream are alive, and the driver writes one address.
         let mut attempt = || unsafe {
             cu!(context, cuMemAllocFromPoolAsync(&mut address, size_bytes, pool, stream.raw()))
@@ -107,7 +112,8 @@ impl GpuMemory {
     ///
     /// As for [`MemorySource::release`].
     unsafe fn free(gpu: &Gpu, block: DeviceMemory) -> Result<()> {
-        let (_bound, stream) = (gpu.context.bind()?, gpu.memory_stream());
+        let _bound = gpu.context.bind()?;
+        let stream = gpu.memory_stream();
         // SAFETY: the caller's promise. Whatever the application queued comes before the free.
         unsafe {
             if block.space() == MemorySpace::PinnedHost {

@@ -71,7 +71,8 @@ impl CudaBackend {
     }
 
     fn open(config: &Config, group: Option<Membership>) -> Result<Self> {
-        let (_visit, health) = (exit::Visit::begin()?, Arc::new(Health::default()));
+        let _visit = exit::Visit::begin()?;
+        let health = Arc::new(Health::default());
         let (driver_major, present) = driver::start(&health)?;
         let compiler = nvrtc::Compiler::open(driver_major)?;
         let wanted = config.devices.unwrap_or(if group.is_some() { 1 } else { present });
@@ -124,7 +125,8 @@ impl Backend for CudaBackend {
         // The rest is for modules, graphs and the libraries' own needs.
         let limit = |gpu: &Arc<Gpu>| config.limit_bytes.unwrap_or(gpu.free_bytes / 10 * 9);
         let source = Arc::new(memory::GpuMemory(self.gpus.clone()));
-        let (limits, references) = (self.gpus.iter().map(limit), Some(references.clone()));
+        let limits = self.gpus.iter().map(limit);
+        let references = Some(references.clone());
         Ok(Arc::new(MemoryPool::new(source, limits, config.cache_bytes, references)))
     }
 
@@ -153,7 +155,8 @@ impl Backend for CudaBackend {
         if to.size_bytes() == 0 {
             return Ok(());
         }
-        let (source, gpu) = (&*self.gpus[from.ordinal()], &self.gpus[to.ordinal()]);
+        let source = &*self.gpus[from.ordinal()];
+        let gpu = &self.gpus[to.ordinal()];
         let stream = gpu.memory_stream();
         source.settle()?;
         // SAFETY: both allocations have this size, and are borrowed until the copy is over.

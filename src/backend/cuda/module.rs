@@ -41,7 +41,8 @@ impl Loader {
     ) -> Result<Vec<Module>> {
         let mut images = FxHashMap::default();
         let load = |gpu: &Arc<Gpu>| {
-            let (options, mut hasher) = (Compiler::options(gpu.architecture), Xxh3::new());
+            let options = Compiler::options(gpu.architecture);
+            let mut hasher = Xxh3::new();
             (&self.compiler, &options, source).hash(&mut hasher);
             let key = hasher.digest128();
             let known = images.get(&key).cloned().or_else(|| self.disk.as_ref()?.get(key));
@@ -59,7 +60,8 @@ impl Loader {
 
 impl Module {
     fn new(context: &Arc<Context>, image: &[u8], count: usize) -> Result<Self> {
-        let (_bound, start) = (context.bind()?, image.as_ptr().cast());
+        let _bound = context.bind()?;
+        let start = image.as_ptr().cast();
         // SAFETY: the image is a whole cubin, and the calls are a pair.
         let module = unsafe {
             context.own(|to| cu!(context, cuModuleLoadData(to, start)), sys::cuModuleUnload)?
@@ -90,9 +92,13 @@ impl Module {
         stream: &Stream,
     ) -> Result<()> {
         ensure!(blocks <= i32::MAX as usize, Unsupported, "a kernel needs {blocks} thread blocks");
-        let (kernel, blocks, threads) = (self.kernels[kernel].0, blocks as u32, BLOCK as u32);
-        let (mut parameter, extra) = (arguments.as_mut_ptr().cast(), ptr::null_mut());
-        let (context, stream) = (&stream.context, stream.raw());
+        let kernel = self.kernels[kernel].0;
+        let blocks = blocks as u32;
+        let threads = BLOCK as u32;
+        let mut parameter = arguments.as_mut_ptr().cast();
+        let extra = ptr::null_mut();
+        let context = &stream.context;
+        let stream = stream.raw();
         // SAFETY: the caller's promise. The driver copies the one parameter before it returns.
         unsafe {
             cu!(

@@ -221,12 +221,14 @@ impl Communicator {
         bytes: usize,
         patience: Patience<'_>,
     ) -> Result<()> {
-        let (nccl, _bound) = (self.nccl, self.gpus[0].context.bind()?);
+        let nccl = self.nccl;
+        let _bound = self.gpus[0].context.bind()?;
         self.is_sound = false;
         let post = |post: &Post| {
-            let (gpu, member) = (&self.gpus[post.ordinal], self.members[post.ordinal].0);
-            let (stream, address) =
-                (gpu.collective.raw(), ptr::without_provenance_mut(post.address));
+            let gpu = &self.gpus[post.ordinal];
+            let member = self.members[post.ordinal].0;
+            let stream = gpu.collective.raw();
+            let address = ptr::without_provenance_mut(post.address);
             let transfer = if post.is_sent { nccl.send } else { nccl.receive };
             let _bound = gpu.context.bind()?;
             // SAFETY: the caller's promise.
@@ -248,7 +250,8 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         let Ok(_bound) = self.gpus[0].context.bind() else { return };
-        let (nccl, began) = (self.nccl, Instant::now());
+        let nccl = self.nccl;
+        let began = Instant::now();
         let each = |call: unsafe extern "C" fn(Comm) -> c_int| {
             let mut members = self.members.iter().filter(|member| !member.0.is_null());
             nccl.group(|| {

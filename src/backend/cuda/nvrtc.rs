@@ -31,7 +31,8 @@ fn check(status: nvrtcResult) -> Result<()> {
 impl Compiler {
     /// Fails unless a driver for CUDA `driver_major` can load what it makes.
     pub(super) fn open(driver_major: i32) -> Result<Self> {
-        let (mut major, mut minor) = (0, 0);
+        let mut major = 0;
+        let mut minor = 0;
         // SAFETY: the library is NVRTC, and the call writes two integers.
         unsafe {
             ensure!(
@@ -65,11 +66,14 @@ impl Compiler {
         let source = c_string(source)?;
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (name, none, mut raw) = (c"kernels.cu".as_ptr(), ptr::null(), ptr::null_mut());
+        let name = c"kernels.cu".as_ptr();
+        let none = ptr::null();
+        let mut raw = ptr::null_mut();
         // SAFETY: the strings outlive the calls, and each output has the size that NVRTC gave.
         unsafe {
             check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name, 0, none, none))?;
-            let (program, mut bytes) = (Program(raw), 0);
+            let program = Program(raw);
+            let mut bytes = 0;
             let status =
                 sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr());
             if let Err(error) = check(status) {

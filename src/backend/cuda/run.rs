@@ -46,7 +46,8 @@ impl CudaRun {
 
     /// Queues as many steps from `first` as follow it in a straight line, and gives the next.
     fn queue(&mut self, first: usize) -> Result<usize> {
-        let (instance, gpu) = (&self.instance, self.instance.gpu());
+        let instance = &self.instance;
+        let gpu = self.instance.gpu();
         let steps = if self.singly { first..first + 1 } else { instance.code.stretch(first) };
         let _bound = gpu.context.bind()?;
         // SAFETY: see the type's comment. A graph is launched only for the addresses that it holds.
@@ -65,7 +66,8 @@ impl CudaRun {
 
     /// Gives the loop's test again while the loop goes on, or if the host must drive it after all.
     fn poll_loop(&mut self, cx: &mut task::Context<'_>, index: usize) -> Poll<Result<usize>> {
-        let (instance, found) = (&self.instance, &self.instance.code.commands.loops[index]);
+        let instance = &self.instance;
+        let found = &self.instance.code.commands.loops[index];
         let _bound = instance.gpu().context.bind()?;
         let Some(graph) = self.replays.graph(found.test, || looping::capture(instance, index))
         else {

@@ -90,7 +90,8 @@ impl Waiter {
         const FLAGS: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
             | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let context = &stream.context;
-        let (_bound, spare) = (context.bind()?, self.spare.lock().pop());
+        let _bound = context.bind()?;
+        let spare = self.spare.lock().pop();
         // SAFETY: the calls are a pair.
         let create = || unsafe {
             context.own(|to| cu!(context, cuEventCreate(to, FLAGS)), sys::cuEventDestroy_v2)
@@ -98,7 +99,8 @@ impl Waiter {
         let event = spare.map_or_else(create, Ok)?;
         // SAFETY: both are alive and of this context, and nothing waits on a spare event.
         unsafe { cu!(context, cuEventRecord(event.raw(), stream.raw()))? };
-        let ((sender, receiver), began) = (oneshot::channel(), Instant::now());
+        let (sender, receiver) = oneshot::channel();
+        let began = Instant::now();
         while began.elapsed() < patience {
             // SAFETY: the event is alive.
             if is_done(context, "cuEventQuery", unsafe { sys::cuEventQuery(event.raw()) })? {

@@ -110,7 +110,8 @@ impl<'a> Runner<'a> {
     }
 
     async fn repeat(&mut self, duration: Duration) -> Result<Times> {
-        let (start, mut times) = (Instant::now(), Times::default());
+        let start = Instant::now();
+        let mut times = Times::default();
         while times.count < FEWEST_RUNS || start.elapsed() < duration {
             times.add(self.run().await?.0);
             // A tiny program never waits, and Ctrl-C is only seen when this task yields.

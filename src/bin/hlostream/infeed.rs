@@ -25,7 +25,8 @@ impl Feed {
         accepted.retain(|shapes| !shapes.is_empty());
         accepted.sort_by_key(|shapes| std::cmp::Reverse(shapes.len()));
 
-        let (file, replicas) = (TensorFile::open(path)?, executable.replicas()?);
+        let file = TensorFile::open(path)?;
+        let replicas = executable.replicas()?;
         let items = in_order(&file).and_then(|tensors| group(&tensors, &accepted, replicas));
         Ok(Some(Self { items: items.with_context(|| path.display().to_string())?, replicas }))
     }

@@ -32,7 +32,8 @@ impl Job {
             compile_time += start.elapsed();
         }
 
-        let (devices, replicas) = (executable.addressable_devices()?, executable.replicas()?);
+        let devices = executable.addressable_devices()?;
+        let replicas = executable.replicas()?;
         inputs.iter().try_for_each(|input| input.check(replicas))?;
         let mut arguments = Vec::new();
         if let Some(executable) = options.inputs.load_quantised(&executable).await? {

@@ -55,7 +55,8 @@ fn number(element: ElementType, bytes: &[u8]) -> Number {
 
 /// The fields fit those of an `f16`, whose exponent's bias is greater by 8.
 fn from_e4m3(byte: u8) -> f32 {
-    let (sign, magnitude) = (u16::from(byte & 0x80), u16::from(byte & 0x7f));
+    let sign = u16::from(byte & 0x80);
+    let magnitude = u16::from(byte & 0x7f);
     match magnitude {
         0x7f => f32::NAN,
         _ => f16::from_bits(sign << 8 | magnitude << 7).to_f32() * 256.0,

@@ -82,7 +82,8 @@ fn write_lines(
 }
 
 fn write_line(writer: &mut impl Write, message: &Message) -> io::Result<()> {
-    let (device, consumer) = (message.device(), message.consumer());
+    let device = message.device();
+    let consumer = message.consumer();
     let tensors = message.tensors().iter().map(Tensor::of).collect();
     serde_json::to_writer(&mut *writer, &Line { device, consumer, tensors })?;
     writer.write_all(b"\n")

@@ -57,7 +57,8 @@ pub fn write_table(out: &mut impl Write, steps: &[Ranked]) -> io::Result<()> {
 
 /// Writes Chrome's trace event format, which Perfetto reads, with a track for each device.
 pub fn write_trace(profile: &Profile, path: &Path) -> io::Result<()> {
-    let (steps, events) = (profile.steps(), profile.events());
+    let steps = profile.steps();
+    let events = profile.events();
     let devices = events.iter().map(|event| event.device + 1).max().unwrap_or(0);
     let tracks = (0..devices).map(|device| {
         let args = json!({"name": format!("device {device}")});

@@ -90,7 +90,8 @@ fn positions(text: &str) -> Result<Vec<usize>> {
     let mut positions = Vec::new();
     for item in text.split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        let (first, last): (usize, usize) = (first.trim().parse()?, last.trim().parse()?);
+        let first: usize = first.trim().parse()?;
+        let last: usize = last.trim().parse()?;
         let span = last.checked_sub(first).with_context(|| format!("{item} runs backwards"))?;
         ensure!(span < MOST_POSITIONS - positions.len(), "the list is too long");
         positions.extend(first..=last);

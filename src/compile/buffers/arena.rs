@@ -14,7 +14,8 @@ const MOST_BYTES: usize = isize::MAX as usize / 2;
 pub(super) fn pack(
     buffers: impl Iterator<Item = Option<(RangeInclusive<usize>, usize)>>,
 ) -> Result<(Vec<usize>, usize)> {
-    let (mut offsets, mut order) = (Vec::new(), Vec::new());
+    let mut offsets = Vec::new();
+    let mut order = Vec::new();
     for (index, buffer) in buffers.enumerate() {
         offsets.push(0);
         if let Some((steps, bytes @ 1..)) = buffer {

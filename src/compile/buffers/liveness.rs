@@ -63,7 +63,8 @@ struct Touch {
 pub(super) fn analyse(draft: &mut Draft) -> Vec<Ranges> {
     let flow = Flow::new(&draft.steps);
     let mut entered = vec![usize::MAX; flow.starts.len()];
-    let (mut ranges, mut pending) = (Vec::new(), Vec::new());
+    let mut ranges = Vec::new();
+    let mut pending = Vec::new();
     let live = |(buffer, touches): (usize, SmallVec<[Touch; 2]>)| {
         for touch in &touches {
             ranges.push((touch.first, touch.last));

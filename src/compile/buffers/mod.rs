@@ -61,7 +61,8 @@ fn whole_copies(draft: &Draft) -> Vec<(usize, usize, usize)> {
             depth_changes[index + 1] -= 1;
         }
     }
-    let (mut depth, mut copies) = (0, Vec::new());
+    let mut depth = 0;
+    let mut copies = Vec::new();
     for (index, step) in draft.steps.iter().enumerate() {
         depth += depth_changes[index];
         if let Step::Kernel(Kernel::Copy { from, to }) = step
@@ -118,7 +119,8 @@ fn remove_idle_steps(draft: &mut Draft) {
     for &is_idle in &idle {
         moved_to.push(moved_to[moved_to.len() - 1] + usize::from(!is_idle));
     }
-    let (mut for_steps, mut for_origins) = (idle.iter(), idle.iter());
+    let mut for_steps = idle.iter();
+    let mut for_origins = idle.iter();
     draft.steps.retain(|_| for_steps.next() == Some(&false));
     draft.origins.retain(|_| for_origins.next() == Some(&false));
     draft.steps.iter_mut().flat_map(Step::targets_mut).for_each(|to| *to = moved_to[*to]);
@@ -150,7 +152,8 @@ impl Classes {
 
     /// Makes one class of two buffers' classes if it can, and says whether they are now one.
     fn join(&mut self, a: usize, b: usize) -> bool {
-        let (a, b) = (self.find(a), self.find(b));
+        let a = self.find(a);
+        let b = self.find(b);
         if a == b {
             return true;
         }

@@ -22,7 +22,8 @@ impl Lowerer<'_> {
         kind: &Collective,
         groups: &[Vec<usize>],
     ) -> Result<Tensor> {
-        let (tensor, members) = (self.tensor(node.operands[0]), groups[0].len());
+        let tensor = self.tensor(node.operands[0]);
+        let members = groups[0].len();
         let shape = self.graph.shape(node.results[0]);
         let (stacked, axis) = match kind {
             &Collective::AllGather { axis } => (self.gather_all(tensor, groups), axis),
@@ -104,9 +105,10 @@ impl Lowerer<'_> {
         target: Shape,
         pieces: Vec<Vec<Option<Piece>>>,
     ) -> Tensor {
-        let (source, target) = (self.dense(tensor), self.draft.buffer(target));
-        let (result, piece_bytes) =
-            (Tensor::from(&target), target.shape.size_bytes() / pieces[0].len());
+        let source = self.dense(tensor);
+        let target = self.draft.buffer(target);
+        let result = Tensor::from(&target);
+        let piece_bytes = target.shape.size_bytes() / pieces[0].len();
         self.draft.push(Step::Exchange(Exchange { source, target, piece_bytes, pieces }));
         result
     }

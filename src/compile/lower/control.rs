@@ -51,7 +51,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn while_loop(&mut self, node: &Node) -> Result<()> {
-        let (condition, body) = (&node.blocks[0], &node.blocks[1]);
+        let condition = &node.blocks[0];
+        let body = &node.blocks[1];
         let transposed = self.lay_out_for_slicing(body);
         let state = self.define(&node.results);
         self.assign(&state, &node.operands);
@@ -97,7 +98,8 @@ impl Lowerer<'_> {
         let results = self.define(&node.results);
         self.close_all();
         let switch = self.draft.reserve();
-        let (mut targets, mut exits) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
+        let mut exits = Vec::new();
         for branch in &node.blocks {
             targets.push(self.draft.steps.len());
             self.block_into(branch, &[], &results)?;

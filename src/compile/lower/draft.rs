@@ -30,7 +30,8 @@ impl Draft {
     }
 
     pub(super) fn result(&mut self, index: usize, shape: Shape) -> Slot {
-        let (at, slot) = (self.buffers.len(), self.buffer(shape));
+        let at = self.buffers.len();
+        let slot = self.buffer(shape);
         self.buffers[at].result = Some(index);
         slot
     }

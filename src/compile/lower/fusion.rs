@@ -64,7 +64,8 @@ struct Site {
 impl Fusions {
     /// How many values an expression has.
     fn count(&self, id: ExprId) -> usize {
-        let (member, group) = (&self.exprs[id], &self.groups[self.exprs[id].group]);
+        let member = &self.exprs[id];
+        let group = &self.groups[self.exprs[id].group];
         group.count / group.columns.filter(|_| member.expr.per_row).unwrap_or(1)
     }
 
@@ -72,7 +73,8 @@ impl Fusions {
     fn site(&self, tensor: &Tensor) -> Option<Site> {
         let Source::Expr(id) = tensor.source else { return None };
         let Member { expr, group, .. } = &self.exprs[id];
-        let (layout, count) = (&tensor.layout, self.count(id));
+        let layout = &tensor.layout;
+        let count = self.count(id);
         if self.groups[*group].step.is_some() || layout.start != 0 {
             return None;
         }
@@ -161,7 +163,8 @@ impl Lowerer<'_> {
 
     /// The element of a flat table at each of some `i32` indices.
     pub(super) fn look_up(&mut self, table: &Slot, indices: &Tensor) -> Tensor {
-        let (element, last) = (table.shape.element_type(), table.shape.element_count() as i32 - 1);
+        let element = table.shape.element_type();
+        let last = table.shape.element_count() as i32 - 1;
         let site = self.meet(std::slice::from_ref(indices));
         let kind = ExprKind::Lookup { table: table.place, last, index: self.read(site, indices) };
         let source = Source::Expr(self.fusions.add(site, element, kind));
@@ -195,7 +198,8 @@ impl Lowerer<'_> {
             }
         }
         let site = self.meet(std::slice::from_ref(tensor));
-        let (expr, element) = (self.read(site, tensor), tensor.element);
+        let expr = self.read(site, tensor);
+        let element = tensor.element;
         if columns.is_some() {
             self.fusions.groups[site.group].columns = columns;
             let id = self.fusions.add(
@@ -298,7 +302,8 @@ impl Lowerer<'_> {
         }
         let sites = operands.iter().filter_map(|operand| self.fusions.site(operand));
         let Some(mut host) = sites.max_by_key(|site| site.per_row) else {
-            let (group, count) = (self.fusions.groups.len(), operands[0].layout.count());
+            let group = self.fusions.groups.len();
+            let count = operands[0].layout.count();
             self.fusions.groups.push(Group {
                 count,
                 origin: self.draft.origin.clone(),

@@ -64,7 +64,8 @@ impl Lowerer<'_> {
         let mut op = node.op.clone();
         let mut operands: Vec<_> = node.operands.iter().map(|&value| self.tensor(value)).collect();
         let results = self.define(&node.results);
-        let (element, dims) = (operands[0].element, operands[0].layout.dims());
+        let element = operands[0].element;
+        let dims = operands[0].layout.dims();
         match &mut op {
             Op::ReduceWindow { window, body } if Window::cumulative(window, &dims).is_none() => {
                 if let Some(op) =

@@ -38,7 +38,8 @@ pub(super) fn lower(
     platform: Platform,
     blocks: &[Option<Blocks>],
 ) -> Result<Draft> {
-    let (graph, main) = (&module.graph, module.graph.main());
+    let graph = &module.graph;
+    let main = module.graph.main();
     let mut lowerer = Lowerer::new(graph, platform);
     lowerer.held = quantised::held_values(module, blocks)?;
     let results: Vec<Slot> = (0..)
@@ -184,7 +185,8 @@ impl<'a> Lowerer<'a> {
                 self.draft.push(Step::Infeed { tensors });
             }
             Op::HostCall { target, .. } => {
-                let (operands, results) = (self.slots(&node.operands), self.define(&node.results));
+                let operands = self.slots(&node.operands);
+                let results = self.define(&node.results);
                 self.draft.push(Step::HostCall { target: target.clone(), operands, results });
             }
             Op::DeviceIndex => {
@@ -199,8 +201,8 @@ impl<'a> Lowerer<'a> {
                 Some(tensor) => self.bind(node.results[0], tensor),
                 None if self.looped(node) => {}
                 None => {
-                    let (operands, results) =
-                        (self.slots(&node.operands), self.define(&node.results));
+                    let operands = self.slots(&node.operands);
+                    let results = self.define(&node.results);
                     self.draft.kernel(Kernel::Op { op: node.op.clone(), operands, results });
                 }
             },

@@ -27,7 +27,8 @@ impl Lowerer<'_> {
                     .for_each(|&axis| tensor.layout.narrow(axis, dims[axis] - 1, dims[axis], -1));
             }
             Op::DynamicSlice { .. } => {
-                let (element, whole) = (tensor.element, self.view(tensor));
+                let element = tensor.element;
+                let whole = self.view(tensor);
                 return Some(Tensor {
                     element,
                     ..self.window(whole, &node.operands[1..], dims).into()
@@ -41,8 +42,8 @@ impl Lowerer<'_> {
     /// The part of a view that starts at indices known only at run time.
     fn window(&mut self, mut view: View, indices: &[ValueId], dims: &[usize]) -> View {
         for (axis, (&index, &size)) in indices.iter().zip(dims).enumerate() {
-            let (most, stride) =
-                (view.layout.axes[axis].size - size, view.layout.axes[axis].stride);
+            let most = view.layout.axes[axis].size - size;
+            let stride = view.layout.axes[axis].stride;
             let is_zero = matches!(&self.tensor(index).source,
                 Source::Scalar(scalar) if scalar.as_bytes().iter().all(|&byte| byte == 0));
             if most > 0 && !is_zero {
@@ -63,7 +64,8 @@ impl Lowerer<'_> {
         let result = self.draft.buffer(self.graph.shape(node.results[0]).clone());
         let mut first = 0;
         for &operand in &node.operands {
-            let (mut to, size) = (View::from(&result), self.graph.shape(operand).dims()[axis]);
+            let mut to = View::from(&result);
+            let size = self.graph.shape(operand).dims()[axis];
             to.layout.narrow(axis, first, size, 1);
             self.write(self.tensor(operand), to);
             first += size;
@@ -82,13 +84,15 @@ impl Lowerer<'_> {
         let mut borders = Vec::new();
         for (axis, (pad, &size)) in padding.iter().zip(shape.dims()).enumerate() {
             // Element `i` lands at `low + i * step`; negative edges cut some off.
-            let (low, step) = (i128::from(pad.low), pad.interior as i128 + 1);
+            let low = i128::from(pad.low);
+            let step = pad.interior as i128 + 1;
             let count_below = |limit: i128| {
                 (limit - low + step - 1)
                     .div_euclid(step)
                     .clamp(0, kept.layout.axes[axis].size as i128)
             };
-            let (first, end) = (count_below(0), count_below(size as i128));
+            let first = count_below(0);
+            let end = count_below(size as i128);
             let count = (end - first) as usize;
             let start = if count > 0 { (low + first * step) as usize } else { 0 };
             for (from, to) in [(0, start), (start + count, size)] {
@@ -126,9 +130,11 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn gather(&mut self, node: &Node, indexing: &Indexing) -> Option<Tensor> {
-        let (table, indices) = (node.operands[0], node.operands[1]);
+        let table = node.operands[0];
+        let indices = node.operands[1];
         is_lookup(indexing, self.graph.shape(table), self.graph.shape(indices)).then(|| {
-            let (table, indices) = (self.slot(table), self.fusible(indices));
+            let table = self.slot(table);
+            let indices = self.fusible(indices);
             self.look_up(&table, &indices)
         })
     }

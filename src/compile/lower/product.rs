@@ -114,7 +114,8 @@ impl Lowerer<'_> {
     /// The order in which to store a dot's axes: that of the transpose which alone uses it, unless
     /// that would interleave the matrices of the batch.
     fn storage_order(&self, value: ValueId, batch_rank: usize) -> Dims {
-        let (uses, dims) = (self.uses[value.index()], self.graph.shape(value).dims());
+        let uses = self.uses[value.index()];
+        let dims = self.graph.shape(value).dims();
         if let Some(user) = uses.last.filter(|_| uses.count == 1)
             && let Op::Transpose { permutation } = &self.graph.node(user).op
             && permutation
@@ -161,7 +162,8 @@ fn exact_float(operand: ElementType, result: ElementType, depth: usize) -> Optio
 /// and a result of `[batch.., lhs free.., rhs free..]`. All other axes become the batch.
 fn matrices(views: [View; 3], batch_rank: usize) -> Product {
     let [lhs, rhs, result] = views.each_ref().map(|view| &view.layout.axes);
-    let (lhs_rank, rhs_rank) = (lhs.len() - 1, rhs.len() - 1);
+    let lhs_rank = lhs.len() - 1;
+    let rhs_rank = rhs.len() - 1;
     let depth =
         Loop { size: lhs[lhs_rank].size, strides: [lhs[lhs_rank].stride, rhs[rhs_rank].stride, 0] };
     let outer = result.iter().enumerate().map(|(at, axis)| {
@@ -186,7 +188,8 @@ fn matrices(views: [View; 3], batch_rank: usize) -> Product {
         let best = candidates.max_by_key(|&at| (loops[at].strides[RESULT] == 1, loops[at].size));
         best.map_or(NO_LOOP, |at| loops.remove(at))
     };
-    let (n, m) = (take_without(LHS), take_without(RHS));
+    let n = take_without(LHS);
+    let m = take_without(RHS);
     let arrange = |side: usize, matrix: [Loop; 2]| {
         let axis = |each: &Loop| Axis { size: each.size, stride: each.strides[side] };
         let axes = loops.iter().chain(&matrix).map(axis).collect();

@@ -52,7 +52,8 @@ impl From<View> for Tensor {
 
 impl Tensor {
     pub(super) fn splat(scalar: Literal, dims: &[usize]) -> Self {
-        let (element, layout) = (scalar.shape().element_type(), Layout::dense(&[]));
+        let element = scalar.shape().element_type();
+        let layout = Layout::dense(&[]);
         Self { source: Source::Scalar(scalar), layout: layout.broadcast(dims, &[]), element }
     }
 

@@ -64,7 +64,8 @@ impl Nest {
     }
 
     pub(super) fn gather(&mut self, indexing: &Indexing, operands: &[Operand], result: &Slot) {
-        let (table, dims) = (&operands[0], result.shape.dims());
+        let table = &operands[0];
+        let dims = result.shape.dims();
         let points = self.indices(dims, |_| Role::Parallel);
         let Geometry { mut indices, sizes, starts } =
             self.geometry(indexing, table.shape.rank(), &operands[1], (&points, dims));
@@ -90,7 +91,8 @@ impl Nest {
         operands: &[Operand],
         results: &[Slot],
     ) {
-        let (updates, target) = (&operands[1..], &results[0].shape);
+        let updates = &operands[1..];
+        let target = &results[0].shape;
         let dims = updates[0].shape.dims();
         let mut roles = vec![Role::Ordered; dims.len()];
         for (own, axis) in batch_axes(indexing, dims.len()) {

@@ -20,7 +20,8 @@ impl Nest {
         for axis in order {
             points[axis] = self.axis(axes[axis].size, Role::Parallel).into();
         }
-        let (row, column) = (axes.len() - 2, axes.len() - 1);
+        let row = axes.len() - 2;
+        let column = axes.len() - 1;
         let step = Index::from(self.axis(lhs.layout.axes[column].size, Role::Reduced));
         let factors = [(lhs, column), (rhs, row)].map(|(view, summed)| {
             let mut indices = points.clone();
@@ -47,7 +48,8 @@ impl Nest {
     }
 
     pub(super) fn convolution(&mut self, spec: &Convolution, operands: &[Operand], result: &Slot) {
-        let (input, kernel) = (&operands[0], &operands[1]);
+        let input = &operands[0];
+        let kernel = &operands[1];
         let features = result.shape.rank() - 1;
         let group_outputs = result.shape.dims()[features] / spec.feature_groups;
         let group_inputs = kernel.shape.dims()[features - 1];
@@ -63,7 +65,8 @@ impl Nest {
         let mut is_inside = None;
         let mut indices = vec![points[0].clone()];
         for (at, window) in spec.window.iter().enumerate() {
-            let (size, pair) = (input.shape.dims()[at + 1], [&points[at + 1], &taps[at]]);
+            let size = input.shape.dims()[at + 1];
+            let pair = [&points[at + 1], &taps[at]];
             indices.push(self.under_window(window, size, pair, &mut is_inside));
         }
         let mut feature = taps[features - 1].affine.clone();

@@ -200,7 +200,8 @@ impl Nest {
         operands: &[Operand],
         result: &Slot,
     ) {
-        let (input, source) = (&operands[0], &operands[1]);
+        let input = &operands[0];
+        let source = &operands[1];
         let dims = input.shape.dims();
         let role = |at: usize| {
             let Window { size, stride, dilation, .. } = window[at];

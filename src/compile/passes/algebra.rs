@@ -110,7 +110,8 @@ impl Emitter {
             return self.value(Op::Transpose { permutation }, &[source]).map(Some);
         }
         let Some((source, axes)) = self.broadcast_source(x) else { return Ok(None) };
-        let (from, moved_to) = (self.dims(x), inverse(permutation));
+        let from = self.dims(x);
+        let moved_to = inverse(permutation);
         let dims: Dims = permutation.iter().map(|&axis| from[axis]).collect();
         let axes: Dims = axes.iter().map(|&axis| moved_to[axis]).collect();
         self.broadcast(source, &dims, &axes).map(Some)

@@ -141,7 +141,9 @@ impl Walker<'_> {
 
     /// The trip count of a short, light loop of the form `for (i = a; i < b; i += 1)`.
     fn trips_to_unroll(&self, node: &Node, initial: &[ValueId]) -> Option<usize> {
-        let (graph, condition, body) = (self.graph, &node.blocks[0], &node.blocks[1]);
+        let graph = self.graph;
+        let condition = &node.blocks[0];
+        let body = &node.blocks[1];
         let position = |value| condition.parameters.iter().position(|&p| p == value);
         let constant = |value: ValueId| match (position(value), graph.producer(value)) {
             (Some(at), _) if !changes(node, at) => self.emitter.integer(initial[at]),

@@ -171,7 +171,8 @@ impl Emitter {
     /// The value of an integer or boolean that is known to be the same everywhere.
     pub(super) fn integer(&self, value: ValueId) -> Option<i128> {
         let literal = self.uniform(value)?;
-        let (element, bytes) = (literal.shape().element_type(), literal.as_bytes());
+        let element = literal.shape().element_type();
+        let bytes = literal.as_bytes();
         let negative = element.is_signed() && bytes[bytes.len() - 1] >= 0x80;
         let mut wide = [if negative { 0xff } else { 0 }; 16];
         wide[..bytes.len()].copy_from_slice(bytes);

@@ -70,7 +70,9 @@ impl Emitter {
     fn expand_erfc(&mut self, x: ValueId) -> Result<[ValueId; 3]> {
         let dims = self.dims(x);
         let mut number = |value: f32| self.splat(value.into(), &dims);
-        let (zero, one, two) = (number(0.0)?, number(1.0)?, number(2.0)?);
+        let zero = number(0.0)?;
+        let one = number(1.0)?;
+        let two = number(2.0)?;
         let least = number(LEAST_EXPONENT)?;
 
         let square = self.binary(Multiply, x, x)?;
@@ -80,7 +82,8 @@ impl Emitter {
         let reciprocal = self.binary(Divide, one, size)?;
         let scale = self.binary(Multiply, decay, reciprocal)?;
         let at = self.binary(Divide, one, square)?;
-        let (medium, large) = (self.polynomial(at, &MEDIUM)?, self.polynomial(at, &LARGE)?);
+        let medium = self.polynomial(at, &MEDIUM)?;
+        let large = self.polynomial(at, &LARGE)?;
         let series = self.if_less([size, two], medium, large)?;
         let tail = self.binary(Multiply, scale, series)?;
         let tail = self.if_less([exponent, least], zero, tail)?;
@@ -104,8 +107,8 @@ impl Emitter {
         let dims = self.dims(x);
         let mut sum = self.splat(coefficients[0].into(), &dims)?;
         for &coefficient in &coefficients[1..] {
-            let (product, term) =
-                (self.binary(Multiply, sum, x)?, self.splat(coefficient.into(), &dims)?);
+            let product = self.binary(Multiply, sum, x)?;
+            let term = self.splat(coefficient.into(), &dims)?;
             sum = self.binary(Add, product, term)?;
         }
         Ok(sum)

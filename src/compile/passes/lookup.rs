@@ -24,7 +24,8 @@ impl Emitter {
         {
             return Ok(None);
         }
-        let (sizes, vector) = (self.dims(operand), indexing.index_vector_axis);
+        let sizes = self.dims(operand);
+        let vector = indexing.index_vector_axis;
         let mut dims = self.dims(indices);
         if vector < dims.len() {
             dims.remove(vector);
@@ -45,7 +46,8 @@ impl Emitter {
             let along = along - usize::from(along > vector);
             coordinates.push((axis, self.broadcast(counting, &dims, &[along])?));
         }
-        let (strides, mut position) = (row_major_strides(&sizes), self.splat(0i32.into(), &dims)?);
+        let strides = row_major_strides(&sizes);
+        let mut position = self.splat(0i32.into(), &dims)?;
         for (axis, coordinate) in coordinates {
             let stride = self.splat((strides[axis] as i32).into(), &dims)?;
             let term = self.binary(BinaryOp::Multiply, coordinate, stride)?;
@@ -78,7 +80,8 @@ impl Emitter {
         if self.shape(index).element_type().bits() < 32 {
             index = self.value(Op::Convert(ElementType::I32), &[index])?;
         }
-        let (element, dims) = (self.shape(index).element_type(), self.dims(index));
+        let element = self.shape(index).element_type();
+        let dims = self.dims(index);
         for (op, bound) in [(BinaryOp::Maximum, 0), (BinaryOp::Minimum, size - 1)] {
             let bound = self.splat(scalar(element, bound as f64), &dims)?;
             index = self.binary(op, index, bound)?;

@@ -25,8 +25,10 @@ impl Emitter {
         else {
             return Ok(None);
         };
-        let (window, axis) = (spec.window[along], along + 1);
-        let (step, inputs) = (window.base_dilation as i64, self.dims(x)[axis] as i64);
+        let window = spec.window[along];
+        let axis = along + 1;
+        let step = window.base_dilation as i64;
+        let inputs = self.dims(x)[axis] as i64;
         let is_tame = |pad: i64| (0..=window.size as i64 + step).contains(&pad);
         if !(is_tame(window.pad_low) && is_tame(window.pad_high)) {
             return Ok(None);
@@ -39,10 +41,11 @@ impl Emitter {
         let each = (results + step - 1) / step;
         let mut parts = Vec::new();
         for phase in 0..step {
-            let (end, first) =
-                (self.dims(weights)[along], (window.pad_low - phase).rem_euclid(step));
+            let end = self.dims(weights)[along];
+            let first = (window.pad_low - phase).rem_euclid(step);
             let taps = self.slice_along(weights, along, first as usize..end, step as usize)?;
-            let (size, pad_low) = (self.dims(taps)[along], (window.pad_low - phase - first) / step);
+            let size = self.dims(taps)[along];
+            let pad_low = (window.pad_low - phase - first) / step;
             let pad_high = each + size as i64 - 1 - inputs - pad_low;
             let mut plain = spec.clone();
             plain.window[along] = Window { pad_low, pad_high, ..Window::of_size(size) };

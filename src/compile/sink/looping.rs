@@ -42,7 +42,8 @@ impl StepLoop {
             values.get(index).map(|&value| step.shape(value)).ok_or_else(missing)
         };
         for (arguments, results) in &self.carries {
-            let (to, from) = (arguments.len(), results.len());
+            let to = arguments.len();
+            let from = results.len();
             ensure!(to == from, InvalidArgument, "cannot carry {from} results to {to} arguments");
         }
         let mut changes = vec![false; main.parameters.len()];
@@ -77,7 +78,8 @@ impl StepLoop {
     }
 
     fn wrap(&self, step: &Module) -> Result<Module> {
-        let (graph, main) = (&step.graph, step.graph.main());
+        let graph = &step.graph;
+        let main = step.graph.main();
         let mut copier =
             Copier::new(graph, |out, op, operands, blocks| out.push(op.clone(), operands, blocks));
         copier.out.origin = Origin { file: "<loop sink>".into(), line: 1, column: 1 };
@@ -140,7 +142,8 @@ impl StepLoop {
             let batch = copier.out.push(infeed, &[], Vec::new())?;
             copier.bind(&fed, &batch);
         }
-        let (results, out) = (copier.inline(main)?, &mut copier.out);
+        let results = copier.inline(main)?;
+        let out = &mut copier.out;
         let [done] = out.formula([done], |[done]| [done + 1])?;
         for emission in &self.emissions {
             emission.append(out, done, &results, partitions)?;

@@ -63,7 +63,8 @@ pub(super) fn special(op: Special, z: Complex64) -> Complex64 {
     match op {
         Special::Asin => asin(z),
         Special::Acos => {
-            let (below, above) = (sqrt(-z + 1.0), sqrt(z + 1.0));
+            let below = sqrt(-z + 1.0);
+            let above = sqrt(z + 1.0);
             Complex64::new(2.0 * below.re.atan2(above.re), libm::asinh((above.conj() * below).im))
         }
         Special::Atan => rotated(atanh, z),
@@ -71,7 +72,8 @@ pub(super) fn special(op: Special, z: Complex64) -> Complex64 {
         Special::Cosh => z.cosh(),
         Special::Asinh => rotated(asin, z),
         Special::Acosh => {
-            let (below, above) = (sqrt(z - 1.0), sqrt(z + 1.0));
+            let below = sqrt(z - 1.0);
+            let above = sqrt(z + 1.0);
             Complex64::new(libm::asinh((below.conj() * above).re), 2.0 * below.im.atan2(above.re))
         }
         Special::Atanh => atanh(z),
@@ -145,14 +147,16 @@ fn tanh(z: Complex64) -> Complex64 {
     if z.re.abs() > 20.0 {
         return Complex64::new(z.re.signum(), 2.0 * (2.0 * z.im).sin() * (-2.0 * z.re.abs()).exp());
     }
-    let (sinh, tan) = (z.re.sinh(), z.im.tan());
+    let sinh = z.re.sinh();
+    let tan = z.im.tan();
     let secant_squared = 1.0 + tan * tan;
     Complex64::new(secant_squared * z.re.cosh() * sinh, tan)
         .unscale(1.0 + secant_squared * sinh * sinh)
 }
 
 fn asin(z: Complex64) -> Complex64 {
-    let (below, above) = (sqrt(-z + 1.0), sqrt(z + 1.0));
+    let below = sqrt(-z + 1.0);
+    let above = sqrt(z + 1.0);
     Complex64::new(z.re.atan2((below * above).re), libm::asinh((below.conj() * above).im))
 }
 

@@ -55,7 +55,8 @@ impl Signal {
         let zeros = |count: usize| scratch((0..count).map(|_| Complex64::ZERO));
         let mut dims = self.dims.clone();
         dims[axis] = kept;
-        let (mut values, mut line) = (zeros(dims.iter().product())?, zeros(length)?);
+        let mut values = zeros(dims.iter().product())?;
+        let mut line = zeros(length)?;
         let plan = FftPlannerScalar::new().plan_fft(length, direction);
         let mut work = zeros(plan.get_inplace_scratch_len())?;
         let others = other_axes(dims.len(), &[&[axis]]);

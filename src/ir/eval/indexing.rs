@@ -29,7 +29,8 @@ pub(super) fn dynamic_slice(operands: &[Elements], output: &mut Output) {
 }
 
 pub(super) fn dynamic_update_slice(operands: &[Elements], output: &mut Output) {
-    let (operand, update) = (operands[0], operands[1]);
+    let operand = operands[0];
+    let update = operands[1];
     output.bytes_mut().copy_from_slice(operand.bytes);
     let offset = slice_offset(operand, update.dims(), &operands[2..]);
     BlockCopy::new(update.dims(), &operand.strides(), &update.strides())
@@ -71,7 +72,8 @@ fn sites(
 fn window_layout(rank: usize, window_dims: &[usize], indexing: &Indexing) -> (Dims, Dims) {
     let spanned = other_axes(rank, &[&indexing.collapsed_axes, &indexing.operand_batch_axes]);
     let dense = row_major_strides(window_dims);
-    let (mut sizes, mut strides) = (Dims::from_elem(1, rank), Dims::from_elem(0, rank));
+    let mut sizes = Dims::from_elem(1, rank);
+    let mut strides = Dims::from_elem(0, rank);
     for (&axis, &window_axis) in spanned.iter().zip(&indexing.window_axes) {
         (sizes[axis], strides[axis]) = (window_dims[window_axis], dense[window_axis]);
     }
@@ -105,7 +107,9 @@ pub(super) fn scatter(
     outputs: &mut [Output],
 ) -> Result<()> {
     let count = outputs.len();
-    let (operand, indices, updates) = (operands[0], operands[count], &operands[count + 1..]);
+    let operand = operands[0];
+    let indices = operands[count];
+    let updates = &operands[count + 1..];
     for (output, input) in outputs.iter_mut().zip(operands) {
         output.bytes_mut().copy_from_slice(input.bytes);
     }
@@ -117,7 +121,9 @@ pub(super) fn scatter(
     let mut combine = Function::new(combine);
     let (sites, step) = sites(operand, indices, updates[0].dims(), indexing);
     'sites: for site in sites {
-        let (mut to, mut from, mut inside) = (site.batch, site.window, sizes.clone());
+        let mut to = site.batch;
+        let mut from = site.window;
+        let mut inside = sizes.clone();
         for (i, &axis) in indexing.indexed_axes.iter().enumerate() {
             let start = index_at(indices, site.vector + i * step);
             let first = start.max(0);

@@ -38,7 +38,8 @@ pub(super) fn slice(source: Elements, starts: &[usize], steps: &[usize], output:
 }
 
 pub(super) fn reverse(source: Elements, axes: &[usize], output: &mut Output) {
-    let (mut offset, mut strides) = (0, source.strides());
+    let mut offset = 0;
+    let mut strides = source.strides();
     for &axis in axes {
         offset += (source.dims()[axis] - 1) * strides[axis];
         strides[axis] = strides[axis].wrapping_neg();
@@ -47,7 +48,8 @@ pub(super) fn reverse(source: Elements, axes: &[usize], output: &mut Output) {
 }
 
 pub(super) fn concatenate(sources: &[Elements], axis: usize, output: &mut Output) {
-    let (mut offset, strides) = (0, output.strides());
+    let mut offset = 0;
+    let strides = output.strides();
     for &source in sources {
         BlockCopy::new(source.dims(), &strides, &source.strides()).copy(output, offset, source, 0);
         offset += source.dims()[axis] * strides[axis];
@@ -56,15 +58,20 @@ pub(super) fn concatenate(sources: &[Elements], axis: usize, output: &mut Output
 
 pub(super) fn pad(source: Elements, value: Elements, padding: &[Padding], output: &mut Output) {
     broadcast(value, &[], output);
-    let (mut to_strides, from_strides) = (output.strides(), source.strides());
-    let (mut to, mut from, mut kept) = (0, 0, Dims::new());
+    let mut to_strides = output.strides();
+    let from_strides = source.strides();
+    let mut to = 0;
+    let mut from = 0;
+    let mut kept = Dims::new();
     for (axis, padding) in padding.iter().enumerate() {
-        let (low, step) = (i128::from(padding.low), padding.interior as i128 + 1);
+        let low = i128::from(padding.low);
+        let step = padding.interior as i128 + 1;
         // How many of the source's elements land before `position`.
         let before = |position: i128| {
             (position - low + step - 1).div_euclid(step).clamp(0, source.dims()[axis] as i128)
         };
-        let (first, end) = (before(0), before(output.dims()[axis] as i128));
+        let first = before(0);
+        let end = before(output.dims()[axis] as i128);
         if first == end {
             return;
         }

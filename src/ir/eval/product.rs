@@ -132,7 +132,9 @@ fn wide_dot<T: Wide>(
     let rows = other_axes(lhs.dims().len(), &[lhs_batch, lhs_contracting]);
     let columns = other_axes(rhs.dims().len(), &[rhs_batch, rhs_contracting]);
     let count = |operand: Elements, axes| pick(operand.dims(), axes).iter().product::<usize>();
-    let (m, k, n) = (count(lhs, &rows), count(lhs, lhs_contracting), count(rhs, &columns));
+    let m = count(lhs, &rows);
+    let k = count(lhs, lhs_contracting);
+    let n = count(rhs, &columns);
     let a = widen::<T>(lhs, &[&lhs_batch[..], &rows, lhs_contracting].concat())?;
     let b = widen::<T>(rhs, &[&rhs_batch[..], rhs_contracting, &columns].concat())?;
     let mut sums = Sums::new(n)?;
@@ -153,10 +155,12 @@ fn wide_convolution<T: Wide>(
 ) -> Result<()> {
     let rank = input.dims().len();
     let all = other_axes(rank, &[]);
-    let (pixels, weights) = (widen::<T>(input, &all)?, widen::<T>(kernel, &all)?);
-    let (features, outputs) = (input.dims()[rank - 1], output.dims()[rank - 1]);
-    let (group_inputs, group_outputs) =
-        (features / spec.feature_groups, outputs / spec.feature_groups);
+    let pixels = widen::<T>(input, &all)?;
+    let weights = widen::<T>(kernel, &all)?;
+    let features = input.dims()[rank - 1];
+    let outputs = output.dims()[rank - 1];
+    let group_inputs = features / spec.feature_groups;
+    let group_outputs = outputs / spec.feature_groups;
     let places: usize = output.dims()[1..rank - 1].iter().product();
     let sliding = Sliding::new(&input.dims()[1..], &spec.window, &output.dims()[1..]);
     let mut sums = Sums::new(outputs)?;

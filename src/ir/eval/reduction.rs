@@ -138,7 +138,8 @@ pub(super) fn reduce_window(
     let dims = operands[0].dims();
     let mut accumulator = Accumulator::new(operands, body);
     if let Some((axis, reversed)) = Window::cumulative(window, dims) {
-        let (size, stride) = (dims[axis], operands[0].strides()[axis]);
+        let size = dims[axis];
+        let stride = operands[0].strides()[axis];
         for line in Offsets::along(dims, &other_axes(dims.len(), &[&[axis]])) {
             accumulator.reset();
             for i in 0..size {
@@ -167,7 +168,8 @@ pub(super) fn select_and_scatter(
     scatter: &Graph,
     output: &mut Output,
 ) -> Result<()> {
-    let (operand, source) = (operands[0], operands[1]);
+    let operand = operands[0];
+    let source = operands[1];
     let mut totals = scratch((0..output.shape.element_count()).map(|_| operands[2].get(0)))?;
     let unrounded = Unrounded::of(scatter, 0);
     let mut select = Function::new(select);

@@ -24,7 +24,8 @@ pub(super) fn sort(
         less.call().map(|()| less.result(0).int() != 0)
     };
     let mut line = Offsets::along(dims, &[axis]);
-    let (mut order, mut spare) = (scratch(0..dims[axis])?, scratch(0..dims[axis])?);
+    let mut order = scratch(0..dims[axis])?;
+    let mut spare = scratch(0..dims[axis])?;
     for start in Offsets::along(dims, &other_axes(dims.len(), &[&[axis]])) {
         order.clear();
         order.extend(line.restart(start));
@@ -52,7 +53,8 @@ fn merge_sort(
     merge_sort(&mut items[..middle], spare, is_less)?;
     merge_sort(&mut items[middle..], spare, is_less)?;
     spare[..middle].copy_from_slice(&items[..middle]);
-    let (mut left, mut right) = (0, middle);
+    let mut left = 0;
+    let mut right = middle;
     while left < middle {
         let to = left + right - middle;
         if right < items.len() && is_less(items[right], spare[left])? {
@@ -71,7 +73,8 @@ pub(super) fn top_k(operand: Elements, k: usize, outputs: &mut [Output]) -> Resu
     let mut order = scratch(0..size)?;
     for row in 0..operand.shape.element_count() / size {
         let descending = |a: &usize, b: &usize| {
-            let (x, y) = (operand.get(row * size + a), operand.get(row * size + b));
+            let x = operand.get(row * size + a);
+            let y = operand.get(row * size + b);
             arithmetic::order(operand.element(), y, x, true)
                 .unwrap_or(Ordering::Equal)
                 .then(a.cmp(b))

@@ -62,7 +62,8 @@ fn polygamma(n: f64, x: f64) -> f64 {
 
 /// Hurwitz's zeta function, the sum of `(q + k)^-s` over all `k >= 0`.
 fn zeta(s: f64, q: f64) -> f64 {
-    let (whole_s, whole_q) = (s.fract() == 0.0, q.fract() == 0.0);
+    let whole_s = s.fract() == 0.0;
+    let whole_q = q.fract() == 0.0;
     if s == 1.0 || (s > 1.0 && q <= 0.0 && whole_q && s % 2.0 == 0.0) {
         f64::INFINITY
     } else if s < 1.0 || (q <= 0.0 && (whole_q || !whole_s)) {

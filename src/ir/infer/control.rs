@@ -7,7 +7,8 @@ use crate::ir::{Block, Collective, Graph, ValueId};
 use crate::tensor::{ElementType, Shape};
 
 fn check_values(graph: &Graph, what: &str, found: &[ValueId], expected: &[&Shape]) -> Result<()> {
-    let (count, wanted) = (found.len(), expected.len());
+    let count = found.len();
+    let wanted = expected.len();
     require!(count == wanted, "{what}: expected {wanted} values, found {count}");
     for (position, (&value, &expected)) in found.iter().zip(expected).enumerate() {
         let found = graph.shape(value);

@@ -49,7 +49,8 @@ pub(super) fn dynamic_update_slice(operands: &[&Shape]) -> Result<Shape> {
 fn check_indexing(operand: &Shape, indices: &Shape, indexing: &Indexing) -> Result<(Dims, Dims)> {
     let Indexing { window_axes, collapsed_axes, operand_batch_axes, index_batch_axes, .. } =
         indexing;
-    let (indexed_axes, vector_axis) = (&indexing.indexed_axes, indexing.index_vector_axis);
+    let indexed_axes = &indexing.indexed_axes;
+    let vector_axis = indexing.index_vector_axis;
     require!(indices.element_type().is_integer(), "expected integer indices, found {indices}");
     require!(
         vector_axis <= indices.rank(),
@@ -103,7 +104,9 @@ pub(super) fn gather(
 pub(super) fn scatter(operands: &[&Shape], indexing: &Indexing, combine: &Graph) -> Result<Shapes> {
     let count = operands.len() / 2;
     require!(operands.len() % 2 == 1, "expected inputs, indices, and an update for each input");
-    let (inputs, indices, updates) = (&operands[..count], operands[count], &operands[count + 1..]);
+    let inputs = &operands[..count];
+    let indices = operands[count];
+    let updates = &operands[count + 1..];
     let input = all_agree(inputs, Shape::dims)?;
     let update = all_agree(updates, Shape::dims)?;
     for (input, update) in inputs.iter().zip(updates) {

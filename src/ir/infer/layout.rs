@@ -42,7 +42,9 @@ pub(super) fn slice(
     check_rank("strides", strides.len(), operand)?;
     let mut dims = Dims::new();
     for (axis, &size) in operand.dims().iter().enumerate() {
-        let (start, limit, stride) = (starts[axis], limits[axis], strides[axis]);
+        let start = starts[axis];
+        let limit = limits[axis];
+        let stride = strides[axis];
         require!(
             start <= limit && limit <= size && stride > 0,
             "{start}:{limit}:{stride} is not a range in dimension {axis} of {operand}"

@@ -40,7 +40,8 @@ pub(super) fn dot([lhs, rhs]: [&Shape; 2], axes: &DotAxes, result: ElementType) 
 
 pub(super) fn convolution([input, kernel]: [&Shape; 2], spec: &Convolution) -> Result<Shape> {
     check_product([input, kernel], spec.result)?;
-    let (spatial, groups) = (spec.window.len(), spec.feature_groups);
+    let spatial = spec.window.len();
+    let groups = spec.feature_groups;
     require!(
         input.rank() == spatial + 2 && kernel.rank() == spatial + 2,
         "expected operands of rank {}, found {input} and {kernel}",
@@ -51,7 +52,8 @@ pub(super) fn convolution([input, kernel]: [&Shape; 2], spec: &Convolution) -> R
         "the window's size is not that of the kernel {kernel}"
     );
     let features = input.dims()[spatial + 1];
-    let (inputs, outputs) = (kernel.dims()[spatial], kernel.dims()[spatial + 1]);
+    let inputs = kernel.dims()[spatial];
+    let outputs = kernel.dims()[spatial + 1];
     require!(
         groups > 0 && inputs.checked_mul(groups) == Some(features) && outputs % groups == 0,
         "a kernel from {inputs} to {outputs} features does not fit {features} features in \

@@ -13,7 +13,8 @@ fn scalars(operands: &[&Shape]) -> Vec<Shape> {
 
 fn check_signature(body: &Graph, parameters: &[Shape], results: &[Shape]) -> Result<()> {
     let main = body.main();
-    let (takes, gives) = (body.shapes(&main.parameters), body.shapes(&main.results));
+    let takes = body.shapes(&main.parameters);
+    let gives = body.shapes(&main.results);
     require!(
         takes == parameters && gives == results,
         "expected a body of {parameters:?} -> {results:?}, found {takes:?} -> {gives:?}"

@@ -60,7 +60,8 @@ impl GraphBuilder {
 
     /// The last axis and its size, which must make up one `wide` element.
     fn joined_axis(&self, narrow: ValueId, wide: ElementType) -> Result<(usize, usize)> {
-        let (shape, count) = (self.shape(narrow), wide.bits() / self.element(narrow).bits());
+        let shape = self.shape(narrow);
+        let count = wide.bits() / self.element(narrow).bits();
         ensure!(
             shape.dims().last() == Some(&count),
             InvalidProgram,
@@ -70,7 +71,9 @@ impl GraphBuilder {
     }
 
     fn split_bits(&mut self, wide: ValueId, narrow: ElementType) -> Result<ValueId> {
-        let (element, mut dims, width) = (self.element(wide), self.dims(wide), narrow.bits());
+        let element = self.element(wide);
+        let mut dims = self.dims(wide);
+        let width = narrow.bits();
         let axis = dims.len();
         dims.push(element.bits() / width);
         let wide = self.broadcast(wide, &dims, &Vec::from_iter(0..axis))?;
@@ -82,7 +85,8 @@ impl GraphBuilder {
     }
 
     fn join_bits(&mut self, narrow: ValueId, wide: ElementType) -> Result<ValueId> {
-        let (shape, width) = (self.shape(narrow).clone(), self.element(narrow).bits());
+        let shape = self.shape(narrow).clone();
+        let width = self.element(narrow).bits();
         let (axis, _) = self.joined_axis(narrow, wide)?;
         let place = self.value(Op::Iota { shape: shape.with_element(wide), axis }, &[])?;
         let [parts] = self.formula([narrow, place], |[narrow, place]| {

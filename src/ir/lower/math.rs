@@ -61,7 +61,8 @@ fn sinh(x: Term) -> Term {
 }
 
 fn asinh(x: Term) -> Term {
-    let (size, square) = (x.unary(Abs), x * x);
+    let size = x.unary(Abs);
+    let square = x * x;
     let usual = (size + square / ((square + 1.0).unary(Sqrt) + 1.0)).unary(Log1p);
     x.unary(Sign) * size.is(Gt, LARGE).select(size.unary(Log) + LN_2, usual)
 }
@@ -79,7 +80,8 @@ pub(crate) fn conjugate(x: Term) -> Term {
 /// The neighbour of `x` on the side of `toward`.
 pub(crate) fn next_after<'f>(x: Term<'f>, toward: Term<'f>) -> Term<'f> {
     let element = x.element();
-    let (bits, sign) = (x.bitcast(unsigned(element)), 1u64 << (element.bits() - 1));
+    let bits = x.bitcast(unsigned(element));
+    let sign = 1u64 << (element.bits() - 1);
     let grows = x.is(Lt, toward).is(Eq, x.is(Gt, 0.0));
     let least = (toward.bitcast(unsigned(element)) & sign) | 1;
     let next = x.is(Eq, 0.0).select(least, grows.select(bits + 1, bits - 1)).bitcast(element);
@@ -95,7 +97,8 @@ pub(crate) fn multiply_high<'f>(a: Term<'f>, b: Term<'f>) -> Term<'f> {
         return (product >> element.bits() as u64).convert(element);
     }
     let halves = |x: Term<'f>| (x >> 32, x & 0xffff_ffff);
-    let ((a_high, a_low), (b_high, b_low)) = (halves(a), halves(b));
+    let (a_high, a_low) = halves(a);
+    let (b_high, b_low) = halves(b);
     let (carry, middle) = halves(a_high * b_low + ((a_low * b_low) >> 32));
     let high = a_high * b_high + carry + ((a_low * b_high + middle) >> 32);
     let if_negative = |x: Term<'f>, other: Term<'f>| x.binary(ShiftRightArithmetic, 63) & other;

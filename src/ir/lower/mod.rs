@@ -94,8 +94,8 @@ impl GraphBuilder {
             return Ok(value);
         }
         let mut limits = self.dims(value);
-        let (mut starts, strides) =
-            (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
+        let mut starts = Dims::from_elem(0, limits.len());
+        let strides = Dims::from_elem(1, limits.len());
         (starts[axis], limits[axis]) = (range.start, range.end);
         self.value(Op::Slice { starts, limits, strides }, &[value])
     }

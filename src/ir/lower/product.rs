@@ -13,7 +13,8 @@ impl GraphBuilder {
         result: ElementType,
         op: impl FnOnce(ElementType) -> Op,
     ) -> Result<ValueId> {
-        let (left, right) = (self.element(lhs), self.element(rhs));
+        let left = self.element(lhs);
+        let right = self.element(rhs);
         let widens = match left {
             _ if left.is_integer() => result.is_integer() && result.bits() >= left.bits(),
             ElementType::F16 | ElementType::Bf16 => result == ElementType::F32,

@@ -63,7 +63,8 @@ impl GraphBuilder {
         state: ValueId,
         shape: &Shape,
     ) -> Result<[ValueId; 2]> {
-        let (state_shape, element) = (self.shape(state).clone(), shape.element_type());
+        let state_shape = self.shape(state).clone();
+        let element = shape.element_type();
         let words = state_shape.size_bytes() / 8;
         ensure!(
             state_shape.rank() == 1
@@ -133,7 +134,8 @@ impl GraphBuilder {
         dims: &[usize],
         wide: bool,
     ) -> Result<ValueId> {
-        let (count, lanes) = (dims.iter().product::<usize>(), if wide { 2 } else { 4 });
+        let count = dims.iter().product::<usize>();
+        let lanes = if wide { 2 } else { 4 };
         let blocks = count.div_ceil(lanes);
         let operands = [state[0], state[1], state[2 % state.len()], self.counters(blocks)?];
         let [words @ .., low, high] = self.formula(operands, |[key, low, high, offsets]| {

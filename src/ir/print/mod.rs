@@ -136,7 +136,8 @@ impl<'a> Printer<'a> {
     }
 
     fn regions(&mut self, node: &'a Node) -> fmt::Result {
-        let (graph, level) = (self.graph, self.level);
+        let graph = self.graph;
+        let level = self.level;
         let blocks = node.blocks.iter().map(|block| (graph, block, level));
         let computations =
             node.op.computations().into_iter().map(|body| (body, body.main(), level + 1));
@@ -176,7 +177,8 @@ impl<'a> Printer<'a> {
     }
 
     fn node(&mut self, node: &'a Node) -> fmt::Result {
-        let (operands, results) = (self.values(&node.operands), self.values(&node.results));
+        let operands = self.values(&node.operands);
+        let results = self.values(&node.results);
         let attributes = match &node.op {
             Op::Outfeed { .. }
             | Op::Infeed { .. }

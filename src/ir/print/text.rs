@@ -55,7 +55,8 @@ pub(super) fn table(rows: &[Vec<i64>], width: usize) -> String {
 }
 
 pub(super) fn dense(literal: &Literal) -> String {
-    let (shape, bytes) = (literal.shape(), literal.as_bytes());
+    let shape = literal.shape();
+    let bytes = literal.as_bytes();
     let element = shape.element_type();
     // Versions of MLIR disagree on how types narrower than a byte are written in hex.
     let contents = match shape.element_count() {

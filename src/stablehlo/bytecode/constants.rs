@@ -68,7 +68,8 @@ impl Reader<'_> {
         } else if bytes.len() == element.size_bytes() {
             copy(Shape::scalar(element), bytes).map(Contents::Splat)
         } else if bytes.len() != shape.size_bytes() {
-            let (needed, found) = (shape.size_bytes(), bytes.len());
+            let needed = shape.size_bytes();
+            let found = bytes.len();
             Err(blob.corrupt(format_args!("{shape} takes {needed} bytes, but has {found}")))
         } else if bytes.len() <= MOST_COPIED_BYTES || element.bits() < 8 {
             copy(shape.clone(), bytes).map(Contents::Elements)

@@ -58,7 +58,8 @@ impl Mode {
 
 /// The rows of the table `name`, as devices. An empty table gives none.
 fn rows(devices: Devices, op: &Operation, name: &str, mode: Mode) -> Result<Vec<Vec<usize>>> {
-    let (ids, count) = (op.attributes.integers(name)?, mode.id_count(devices));
+    let ids = op.attributes.integers(name)?;
+    let count = mode.id_count(devices);
     ensure!(
         ids.len() <= 2 * count * count,
         InvalidProgram,
@@ -111,7 +112,8 @@ fn collective(
     kind: Collective,
     with_channel: Mode,
 ) -> Result<Values> {
-    let (groups, count) = (groups(cx.devices, op, with_channel)?, cx.devices.count());
+    let groups = groups(cx.devices, op, with_channel)?;
+    let count = cx.devices.count();
     ensure!(
         groups.iter().map(Vec::len).sum::<usize>() == count,
         InvalidProgram,

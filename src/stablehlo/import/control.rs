@@ -76,7 +76,8 @@ fn loop_block(
     carried: &[ValueId],
     is_body: bool,
 ) -> Result<Block> {
-    let (outer_entropy, mut parameters) = (cx.scope.entropy, cx.open_like(carried));
+    let outer_entropy = cx.scope.entropy;
+    let mut parameters = cx.open_like(carried);
     cx.scope.entropy = outer_entropy.and_then(|_| parameters.pop());
     let mut results = cx.region(region, &parameters)?;
     if is_body {
@@ -143,8 +144,8 @@ impl Scan {
         let input_count = op.attributes.dims("operandSegmentSizes")?.first().copied().unwrap_or(0);
         ensure!((1..=operands.len()).contains(&input_count), InvalidProgram, "expected an input");
         let (inputs, initial) = operands.split_at(input_count);
-        let (axis, reverse) =
-            (op.attributes.index("dimension")?, op.attributes.flag("is_reverse")?);
+        let axis = op.attributes.index("dimension")?;
+        let reverse = op.attributes.flag("is_reverse")?;
         let length = cx.dim(inputs[0], axis)?;
         ensure!(length > 0, Unsupported, "cannot scan an empty dimension");
         cx.open_block();
@@ -175,7 +176,8 @@ impl Scan {
 
     /// Adds the start indices of this step's slice of the first operand.
     fn at_position(&self, cx: &mut Importer, mut operands: Values) -> Result<Values> {
-        let (zero, rank) = (cx.constant(0i64)?, cx.shape(operands[0]).rank());
+        let zero = cx.constant(0i64)?;
+        let rank = cx.shape(operands[0]).rank();
         operands.extend((0..rank).map(|axis| if axis == self.axis { self.position } else { zero }));
         Ok(operands)
     }

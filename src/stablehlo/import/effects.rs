@@ -45,8 +45,8 @@ pub(super) fn jax_callback(
     op: &Operation,
     operands: &[ValueId],
 ) -> Result<Values> {
-    let (index, (operands, shapes)) =
-        (op.attributes.index("index")?, call_signature(cx, op, operands)?);
+    let index = op.attributes.index("index")?;
+    let (operands, shapes) = call_signature(cx, op, operands)?;
     let effect = match shapes.is_empty() {
         true => consumer(index)?,
         false => Op::HostCall { target: HostTarget::Callback(index as u64).into(), shapes },

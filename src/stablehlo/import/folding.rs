@@ -15,7 +15,8 @@ const FOLDING_BUDGET: usize = 1024;
 impl Importer<'_> {
     /// The value, or `None` if it depends on an argument or is too large to fold.
     pub(super) fn fold(&mut self, value: ValueId) -> Result<Option<Literal>> {
-        let (graph, folded) = (self.scope.graph.graph(), &mut self.scope.folded);
+        let graph = self.scope.graph.graph();
+        let folded = &mut self.scope.folded;
         let small =
             |&value: &ValueId| graph.shape(value).size_bytes() <= self.limits.folded_constant_bytes;
         let budget = self.limits.folded_constant_bytes.saturating_mul(FOLDING_BUDGET);
@@ -113,7 +114,8 @@ pub(super) fn call_signature(
     let read = |slots: Vec<(usize, &usize)>| {
         cx.read(&Vec::from_iter(slots.into_iter().map(|(_, &slot)| slot)))
     };
-    let (sizes, operands) = (read(shape_slots), read(slots));
+    let sizes = read(shape_slots);
+    let operands = read(slots);
     // A token has a shape operand too.
     let tensors = op
         .results

@@ -38,7 +38,8 @@ pub(super) fn real_dynamic_slice(
         operands.insert(0, operand);
         return cx.value(Op::DynamicSlice { sizes }, &operands);
     }
-    let (starts, limits) = (cx.sizes("start_indices", starts)?, cx.sizes("limit_indices", limits)?);
+    let starts = cx.sizes("start_indices", starts)?;
+    let limits = cx.sizes("limit_indices", limits)?;
     cx.value(Op::Slice { starts, limits, strides }, &[operand])
 }
 
@@ -72,7 +73,8 @@ fn scatter_with(
     operands: &[ValueId],
     combine: Computation,
 ) -> Result<Values> {
-    let (mut operands, count) = (Values::from_slice(operands), operands.len() / 2);
+    let count = operands.len() / 2;
+    let mut operands = Values::from_slice(operands);
     cx.promote(&mut operands[..count], &combine)?;
     cx.promote(operands.get_mut(count + 1..).unwrap_or_default(), &combine)?;
     cx.push(

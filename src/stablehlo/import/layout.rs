@@ -40,7 +40,8 @@ fn resource(cx: &mut Importer, name: &str, shape: &Shape) -> Result<ValueId> {
             "the file lacks the data of `{name}`; print it without eliding large constants"
         )
     })?;
-    let (element, length) = (shape.element_type(), bytes.as_bytes().len());
+    let element = shape.element_type();
+    let length = bytes.as_bytes().len();
     ensure!(
         length == shape.size_bytes(),
         InvalidProgram,
@@ -80,7 +81,8 @@ pub(super) fn broadcast(
     op: &Operation,
     operands: &[ValueId],
 ) -> Result<ValueId> {
-    let ([operand], mut dims) = (exactly(operands)?, op.attributes.dims("broadcast_sizes")?);
+    let [operand] = exactly(operands)?;
+    let mut dims = op.attributes.dims("broadcast_sizes")?;
     let added = dims.len();
     dims.extend(cx.dims(operand));
     cx.broadcast(operand, &dims, &Vec::from_iter(added..dims.len()))
@@ -111,8 +113,8 @@ pub(super) fn concatenate(op: &Operation) -> Result<Op> {
 }
 
 pub(super) fn pad(Operation { attributes, .. }: &Operation) -> Result<Op> {
-    let (low, high) =
-        (attributes.integers("edge_padding_low")?, attributes.integers("edge_padding_high")?);
+    let low = attributes.integers("edge_padding_low")?;
+    let high = attributes.integers("edge_padding_high")?;
     let interior = attributes.dims("interior_padding")?;
     ensure!(
         low.len() == high.len() && low.len() == interior.len(),

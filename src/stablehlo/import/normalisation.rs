@@ -21,7 +21,8 @@ struct Batch {
 
 impl Batch {
     fn of(cx: &Importer, op: &Operation, operand: ValueId) -> Result<Self> {
-        let (dims, feature_axis) = (cx.dims(operand), op.attributes.index("feature_index")?);
+        let dims = cx.dims(operand);
+        let feature_axis = op.attributes.index("feature_index")?;
         let summed_axes = other_axes(dims.len(), &[&[feature_axis]]);
         let count = pick(&dims, &summed_axes).iter().product::<usize>() as f64;
         Ok(Self {
@@ -99,7 +100,8 @@ fn differentiate(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Res
     let [standard, gain] = batch.standardise(cx, [x, mean, variance])?;
     let [weighted] =
         cx.formula([upstream, standard], |[upstream, standard]| [upstream * standard])?;
-    let (of_scale, of_offset) = (batch.sum(cx, weighted)?, batch.sum(cx, upstream)?);
+    let of_scale = batch.sum(cx, weighted)?;
+    let of_offset = batch.sum(cx, upstream)?;
     let [scale, by_scale, by_offset] =
         [scale, of_scale, of_offset].map(|value| batch.spread(cx, value));
     let operands = [upstream, standard, gain, scale?, by_scale?, by_offset?];

@@ -100,7 +100,8 @@ impl Split {
             InvalidProgram,
             "the mesh does not have each of the {partitions} partitions once"
         );
-        let (mut count, mut places) = (1, Vec::from_iter((0..size).map(|place| (0, place))));
+        let mut count = 1;
+        let mut places = Vec::from_iter((0..size).map(|place| (0, place)));
         for (i, &name) in names.iter().enumerate() {
             let found = mesh
                 .axes
@@ -110,10 +111,8 @@ impl Split {
             let found = found.ok_or_else(|| {
                 err!(InvalidProgram, "the axis {name:?} is repeated or not in the mesh")
             })?;
-            let (size, stride) = (
-                mesh.axes[found].1,
-                mesh.axes[found + 1..].iter().map(|axis| axis.1).product::<usize>(),
-            );
+            let size = mesh.axes[found].1;
+            let stride = mesh.axes[found + 1..].iter().map(|axis| axis.1).product::<usize>();
             count *= size;
             for (shard, first) in &mut places {
                 let coordinate = *first / stride % size;
@@ -200,7 +199,8 @@ fn take_shards(cx: &mut Importer, op: &Operation) -> Result<Values> {
 }
 
 fn take_shard(cx: &mut Importer, whole: ValueId, splits: &[Split]) -> Result<ValueId> {
-    let ([_, partition], mut sizes) = (cx.device_ids()?, cx.dims(whole));
+    let [_, partition] = cx.device_ids()?;
+    let mut sizes = cx.dims(whole);
     let mut operands = vec![cx.constant(0i64)?; sizes.len()];
     for Split { axis, count, shards } in splits {
         let size = cx.dim(whole, *axis)?;
@@ -226,8 +226,8 @@ fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[Slot]) -> Result<Va
     for (&slot, splits) in slots.iter().zip(splits(cx, op, "out_shardings", slots.len())?) {
         for mut value in cx.read(&[slot]) {
             for split in &splits {
-                let (kind, groups) =
-                    (Collective::AllGather { axis: split.axis }, split.groups(cx.devices));
+                let kind = Collective::AllGather { axis: split.axis };
+                let groups = split.groups(cx.devices);
                 value = cx.value(Op::Collective { kind, groups }, &[value])?;
             }
             wholes.push(value);

@@ -52,7 +52,8 @@ pub(super) fn ragged_dot(
     op: &Operation,
     operands: &[ValueId],
 ) -> Result<ValueId> {
-    let ([lhs, rhs, group_sizes], mut axes) = (exactly(operands)?, dot_axes(op)?);
+    let [lhs, rhs, group_sizes] = exactly(operands)?;
+    let mut axes = dot_axes(op)?;
     let [ragged] = op.attributes.dims("lhs_ragged_dimensions")?[..] else {
         return Err(err!(InvalidProgram, "expected one ragged dimension"));
     };
@@ -86,12 +87,15 @@ fn mask_groups(
     sizes: ValueId,
     mut outer: Dims,
 ) -> Result<ValueId> {
-    let (mut dims, sizes) = (cx.dims(lhs), cx.convert(sizes, ElementType::I64)?);
-    let (rank, last) = (dims.len(), cx.shape(sizes).rank().saturating_sub(1));
+    let mut dims = cx.dims(lhs);
+    let sizes = cx.convert(sizes, ElementType::I64)?;
+    let rank = dims.len();
+    let last = cx.shape(sizes).rank().saturating_sub(1);
     let count = cx.dim(sizes, last)?;
     let mut window = vec![Window::of_size(1); last];
     window.push(Window { pad_low: count as i64 - 1, ..Window::of_size(count) });
-    let (zero, body) = (cx.constant(0i64)?, combiner(BinaryOp::Add, ElementType::I64)?);
+    let zero = cx.constant(0i64)?;
+    let body = combiner(BinaryOp::Add, ElementType::I64)?;
     let ends = cx.value(Op::ReduceWindow { window, body }, &[sizes, zero])?;
     dims.push(count);
     outer.truncate(last);
@@ -113,7 +117,8 @@ pub(super) fn convolution(
     op: &Operation,
     operands: &[ValueId],
 ) -> Result<ValueId> {
-    let ([input, kernel], attributes) = (exactly(operands)?, &op.attributes);
+    let [input, kernel] = exactly(operands)?;
+    let attributes = &op.attributes;
     let output_layout = attributes.dims("output_layout")?;
     let rank = output_layout.len();
     let mut input = cx.transpose(input, &attributes.dims("input_layout")?)?;
@@ -158,9 +163,10 @@ fn asks_for_highest_precision(op: &Operation) -> bool {
 /// Turns groups of the batch into groups of the features.
 fn batch_to_features(cx: &mut Importer, input: ValueId, groups: usize) -> Result<ValueId> {
     let mut dims = cx.dims(input);
-    let (batch, last) = (dims[0], dims.len() - 1);
+    let batch = dims[0];
+    let last = dims.len() - 1;
     ensure!(
-        groups > 0 && batch % groups == 0,
+        groups > 0 && batch.is_multiple_of(groups),
         InvalidProgram,
         "cannot split a batch of {batch} into {groups} groups"
     );

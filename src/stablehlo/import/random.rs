@@ -58,7 +58,8 @@ fn fraction(bits: Term) -> Term {
 }
 
 pub(super) fn rng(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueId> {
-    let ([a, b, dims], element) = (exactly(operands)?, declared(op)?.element_type());
+    let [a, b, dims] = exactly(operands)?;
+    let element = declared(op)?.element_type();
     let normal = op.attributes.text("rng_distribution")? == "NORMAL";
     ensure!(
         element.is_float() || !(normal || element.is_complex()),
@@ -74,7 +75,8 @@ pub(super) fn rng(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Re
         if normal { cx.random_bits(Algorithm::ThreeFry, state, &shape)?[1] } else { first };
     let [drawn] = cx.formula([a, b, first, second], |[a, b, first, second]| {
         let wide = if element.is_float() { ElementType::F64 } else { ElementType::U64 };
-        let (wide_a, wide_b) = (a.convert(wide), b.convert(wide));
+        let wide_a = a.convert(wide);
+        let wide_b = b.convert(wide);
         if normal {
             let radius = ((-fraction(first) + 1.0).unary(Log) * -2.0).unary(Sqrt);
             let angle = fraction(second) * std::f64::consts::TAU;

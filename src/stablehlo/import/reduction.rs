@@ -92,7 +92,8 @@ impl Importer<'_> {
     /// Widens each of `values` to the type of the body's parameter in its place.
     pub(super) fn promote(&mut self, values: &mut [ValueId], body: &Graph) -> Result<()> {
         for (value, &parameter) in values.iter_mut().zip(&body.main().parameters) {
-            let (from, to) = (self.element(*value), body.shape(parameter).element_type());
+            let from = self.element(*value);
+            let to = body.shape(parameter).element_type();
             let kind = |e: ElementType| (e.is_integer(), e.is_float(), e.is_complex());
             if kind(from) == kind(to) && from.bits() <= to.bits() {
                 *value = self.convert(*value, to)?;
@@ -103,7 +104,8 @@ impl Importer<'_> {
 
     /// Pushes a reduction of inputs and their initial values.
     fn reduction(&mut self, operands: &[ValueId], body: &Graph, op: Op) -> Result<Values> {
-        let (mut operands, count) = (Values::from_slice(operands), operands.len() / 2);
+        let count = operands.len() / 2;
+        let mut operands = Values::from_slice(operands);
         self.promote(&mut operands[..count], body)?;
         self.promote(&mut operands[count..], body)?;
         self.push(op, &operands, Vec::new())
@@ -126,7 +128,8 @@ pub(super) fn window(
 ) -> Result<Vec<Window>> {
     let list = |name: &str, per_axis: usize, default: i64| {
         let mut values = attributes.integers(name)?;
-        let (expected, found) = (per_axis * sizes.len(), values.len());
+        let expected = per_axis * sizes.len();
+        let found = values.len();
         ensure!(
             found == 0 || found == expected,
             InvalidProgram,
@@ -135,8 +138,10 @@ pub(super) fn window(
         values.resize(expected, default);
         Ok(values)
     };
-    let (strides, padding) = (list("window_strides", 1, 1)?, list("padding", 2, 0)?);
-    let (base_dilations, window_dilations) = (list(dilations[0], 1, 1)?, list(dilations[1], 1, 1)?);
+    let strides = list("window_strides", 1, 1)?;
+    let padding = list("padding", 2, 0)?;
+    let base_dilations = list(dilations[0], 1, 1)?;
+    let window_dilations = list(dilations[1], 1, 1)?;
     let axis = |(i, &size): (usize, &usize)| {
         Ok(Window {
             size,
@@ -178,7 +183,8 @@ pub(super) fn select_and_scatter(
     operands: &[ValueId],
 ) -> Result<ValueId> {
     let [select, scatter] = regions(op)?;
-    let (select, scatter) = (cx.computation(select)?, cx.computation(scatter)?);
+    let select = cx.computation(select)?;
+    let scatter = cx.computation(scatter)?;
     let mut operands = exactly::<3>(operands)?;
     cx.promote(&mut operands[1..], &scatter)?;
     cx.value(Op::SelectAndScatter { window: pooling_window(op)?, select, scatter }, &operands)

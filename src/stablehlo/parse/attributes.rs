@@ -69,7 +69,8 @@ impl Parser<'_> {
     }
 
     fn attribute_list(&mut self, open: &str, close: &str) -> Result<Attribute> {
-        let (mut integers, mut mixed) = (Integers::new(), Vec::new());
+        let mut integers = Integers::new();
+        let mut mixed = Vec::new();
         self.list(open, close, |parser| {
             match parser.attribute()? {
                 Attribute::Integer(value) if mixed.is_empty() => integers.push(value),
@@ -191,7 +192,8 @@ impl Parser<'_> {
     }
 
     fn layout(&mut self, before: &[&str], after: &[&str]) -> Result<Attribute> {
-        let (start, mut labels) = (self.lexer.offset, Vec::new());
+        let start = self.lexer.offset;
+        let mut labels = Vec::new();
         self.list("[", "]", |parser| parser.lexer.word().map(|label| labels.push(label)))?;
         let spatial =
             (2..labels.len().min(self.limits.rank)).map(|i| smol_str::format_smolstr!("{}", i - 2));

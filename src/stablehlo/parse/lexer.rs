@@ -189,7 +189,8 @@ impl<'t> Lexer<'t> {
 
     /// Passes one token, or a whole bracketed group.
     pub(super) fn skip(&mut self) -> Result<()> {
-        let (start, mut depth) = (self.offset, 0usize);
+        let start = self.offset;
+        let mut depth = 0usize;
         loop {
             match self.rest() {
                 [] => return Err(self.invalid(start, "the file ends before this does")),

@@ -99,7 +99,8 @@ impl<'t> Parser<'t> {
     }
 
     fn declaration(&mut self) -> Result<()> {
-        let (start, generic) = (self.lexer.offset, self.lexer.peek() == b'"');
+        let start = self.lexer.offset;
+        let generic = self.lexer.peek() == b'"';
         let name = self.lexer.name().map_err(|_| self.lexer.expected("a module or a function"))?;
         match &*name {
             "module" | "builtin.module" => self.nested(|parser| parser.module(generic))?,
@@ -263,7 +264,8 @@ impl<'t> Parser<'t> {
                     return parser.lexer.skip();
                 }
                 parser.list("{", "}", |parser| {
-                    let (name, bytes) = (parser.key()?, parser.resource()?);
+                    let name = parser.key()?;
+                    let bytes = parser.resource()?;
                     parser.syntax.resources.insert(name, bytes);
                     Ok(())
                 })

@@ -116,7 +116,8 @@ impl<'t> Parser<'t> {
 
     fn head(&mut self, op: &mut Operation) -> Result<Head<'t>> {
         op.position = self.lexer.position();
-        let (start, mut names) = (self.lexer.offset, SmallVec::new());
+        let start = self.lexer.offset;
+        let mut names = SmallVec::new();
         while self.lexer.peek() == b'%' {
             let name = self.lexer.sigil_name("%")?;
             let count = if self.lexer.eat(":") { self.lexer.integer::<u16>()?.into() } else { 1 };
@@ -167,7 +168,8 @@ impl<'t> Parser<'t> {
 
     fn finish(&mut self, op: &mut Operation, head: &Head<'t>) -> Result<()> {
         self.location()?;
-        let (named, typed) = (head.result_count, op.results.len());
+        let named = head.result_count;
+        let typed = op.results.len();
         if named != typed && named > 0 && (self.is_known)(&op.name) {
             let message =
                 format_args!("{}: {named} results are named, but its type has {typed}", op.name);

@@ -241,7 +241,8 @@ impl<'t> Parser<'t> {
     /// `reducer(%a: t, %b: t) (%c: u, %d: u)`, in the block's order: a, c, b, d.
     fn reducer_parameters(&mut self) -> Result<Vec<(&'t str, Parameter)>> {
         self.lexer.expect("reducer")?;
-        let (mut first, mut second) = (Vec::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut second = Vec::new();
         while self.lexer.peek() == b'(' {
             let mut pair = self.parameters()?.into_iter();
             first.extend(pair.next());

@@ -66,7 +66,8 @@ impl<'t> Parser<'t> {
     }
 
     fn contents(&mut self, shape: &Shape, text_length: usize) -> Result<Contents> {
-        let (start, element) = (self.lexer.offset, shape.element_type());
+        let start = self.lexer.offset;
+        let element = shape.element_type();
         match self.lexer.peek() {
             b'"' => {
                 let digits = self.hex_digits()?;
@@ -88,11 +89,14 @@ impl<'t> Parser<'t> {
 
     /// Reads nested lists, without recursion.
     fn elements(&mut self, shape: &Shape, bytes: &mut [u8]) -> Result<()> {
-        let (dims, element) = (shape.dims(), shape.element_type());
+        let dims = shape.dims();
+        let element = shape.element_type();
         // How many items each open list has had.
-        let (mut counts, mut stored) = (Dims::new(), 0);
+        let mut counts = Dims::new();
+        let mut stored = 0;
         loop {
-            let (here, depth) = (self.lexer.offset, counts.len());
+            let here = self.lexer.offset;
+            let depth = counts.len();
             let full = depth > 0 && counts[depth - 1] == dims[depth - 1];
             match self.lexer.peek() {
                 b']' if full => {
@@ -174,7 +178,9 @@ pub(super) fn parse_element(numeral: &str, element: ElementType) -> Option<Scala
 }
 
 fn from_hex(shape: &Shape, digits: &[u8]) -> Result<Contents> {
-    let (element, count, length) = (shape.element_type(), shape.element_count(), digits.len() / 2);
+    let element = shape.element_type();
+    let count = shape.element_count();
+    let length = digits.len() / 2;
     if length == shape.size_bytes() {
         return decode_hex(shape.clone(), digits).map(Contents::Elements);
     }

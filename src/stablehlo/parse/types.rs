@@ -44,7 +44,8 @@ impl Parser<'_> {
     }
 
     fn tensor_type(&mut self) -> Result<Type> {
-        let (start, ranked) = (self.lexer.offset, !self.lexer.eat("*x"));
+        let start = self.lexer.offset;
+        let ranked = !self.lexer.eat("*x");
         let dims = self.dimensions()?;
         let parsed = match self.scheme()? {
             Some(scheme) => {
@@ -73,7 +74,8 @@ impl Parser<'_> {
     }
 
     fn dimensions(&mut self) -> Result<Dims> {
-        let (start, mut dims) = (self.lexer.offset, Dims::new());
+        let start = self.lexer.offset;
+        let mut dims = Dims::new();
         while matches!(self.lexer.peek(), b'0'..=b'9' | b'?') {
             if dims.len() == self.limits.rank {
                 let error = err!(LimitExceeded, "the rank is above the limit of {}", dims.len());

@@ -37,13 +37,16 @@ fn expectation(line: &str) -> Option<Expectation<'_>> {
 
 /// Makes a function return each value that has an expectation, and then what is expected of it.
 fn returning(function: &str, expectations: &[Expectation]) -> String {
-    let (mut constants, mut values, mut declared) = (String::new(), Vec::new(), Vec::new());
+    let mut constants = String::new();
+    let mut values = Vec::new();
+    let mut declared = Vec::new();
     for (i, Expectation { value, constant, of_type, .. }) in expectations.iter().enumerate() {
         writeln!(constants, "%expected{i} = stablehlo.constant {constant}").unwrap();
         values.push(format!("{value}, %expected{i}"));
         declared.extend([*of_type; 2]);
     }
-    let (values, declared) = (values.join(", "), declared.join(", "));
+    let values = values.join(", ");
+    let declared = declared.join(", ");
     function.replacen("() {", &format!("() -> ({declared}) {{"), 1).replacen(
         "  return\n",
         &format!("{constants}return {values} : {declared}\n"),
@@ -61,7 +64,8 @@ fn elements(literal: &Literal) -> Vec<Scalar> {
 fn is_close(found: &Literal, expected: &Literal) -> bool {
     let tolerance = if expected.shape().element_type().real().bits() == 64 { 1e-12 } else { 1e-5 };
     elements(found).into_iter().zip(elements(expected)).all(|(a, b)| {
-        let (a, b) = (a.float(), b.float());
+        let a = a.float();
+        let b = b.float();
         a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() / b.abs().max(1.0) <= tolerance
     })
 }
@@ -125,8 +129,8 @@ fn damaged_programs_never_panic() {
             for _ in 0..20 {
                 let mut bytes = format!("func.func @{function}").into_bytes();
                 let digits = (0..bytes.len()).filter(|&i| bytes[i].is_ascii_digit());
-                let (digit, anywhere) =
-                    (random.choice(Vec::from_iter(digits)).unwrap(), random.usize(..bytes.len()));
+                let digit = random.choice(Vec::from_iter(digits)).unwrap();
+                let anywhere = random.usize(..bytes.len());
                 match random.u8(..6) {
                     0 => bytes.truncate(anywhere),
                     1 => bytes[anywhere] = random.u8(..128),

@@ -234,7 +234,8 @@ fn read_column_major(
     shape: &Shape,
     destination: &mut [u8],
 ) -> io::Result<()> {
-    let (dims, width) = (shape.dims(), shape.element_type().size_bytes());
+    let dims = shape.dims();
+    let width = shape.element_type().size_bytes();
     let strides = row_major_strides(dims);
     let mut index = Dims::from_elem(0, dims.len());
     let mut place = 0;

@@ -65,7 +65,8 @@ pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Listed> {
     let mut tensors = Vec::from_iter(header.tensors);
     tensors.sort_by_key(|(_, info)| info.data_offsets);
 
-    let (path, file) = (Arc::<Path>::from(path), Arc::new(Mutex::new(file)));
+    let path = Arc::<Path>::from(path);
+    let file = Arc::new(Mutex::new(file));
     let mut entries = Vec::new();
     let mut start = 0;
     for (name, info) in tensors {
@@ -116,7 +117,8 @@ fn check_extent(
     last_end: u64,
     data_bytes: u64,
 ) -> Result<u64> {
-    let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+    let start = info.data_offsets.0 as u64;
+    let end = info.data_offsets.1 as u64;
     ensure!(
         start == last_end && start <= end,
         InvalidData,

@@ -102,7 +102,8 @@ fn a_group_needs_a_whole_id_a_rank_and_one_gpu() -> Outcome {
 #[ignore = "needs a GPU, or scripts/with-cuda-stand-in"]
 fn the_libraries_accept_every_graph_and_product() {
     alone(async || {
-        let (log, client) = (Log::default(), cuda(""));
+        let log = Log::default();
+        let client = cuda("");
         let warnings = log.clone().with_filter(LevelFilter::WARN);
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings))?;
         check_streaming_loop(&client).await?;
@@ -134,7 +135,8 @@ with_cuda! {
 
     async fn graphs_follow_their_memory_and_products_keep_full_precision() {
         let client = cuda("");
-        let (power, mut held) = (compile(&client, POWER).await?, Vec::new());
+        let power = compile(&client, POWER).await?;
+        let mut held = Vec::new();
         for round in 0..40 {
             // TF32 would round this to a whole number.
             let value = (round % 7) as f32 + 1.0 + 1.0 / 4096.0;

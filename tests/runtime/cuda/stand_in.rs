@@ -97,7 +97,8 @@ alone! {
         for _ in 0..12 {
             fourth_power(&power, 2.0).await?;
         }
-        let (before, launches) = (calls(), count(c"cuGraphLaunch"));
+        let before = calls();
+        let launches = count(c"cuGraphLaunch");
         for _ in 0..10 {
             assert_eq!(fourth_power(&power, 3.0).await?, 81.0);
         }
@@ -155,7 +156,8 @@ alone! {
 
     async fn a_fault_fails_everything_with_its_cause() {
         let client = cuda("");
-        let (add, buffer) = (compile(&client, ADD).await?, client.default_device().upload(1).await?);
+        let add = compile(&client, ADD).await?;
+        let buffer = client.default_device().upload(1).await?;
         let mut parked = compile(&client, sum_infeed()).await?.call().args([1]).launch()?;
         let _infeed = parked.infeed()?;
         let mut stalled = compile(&client, emit(&[1])).await?.call().args([ENDLESS]).stream()?;
@@ -201,7 +203,8 @@ alone! {
     }
 
     async fn no_call_is_made_while_the_process_exits() {
-        let (running, leaving) = (cuda(""), cuda(""));
+        let running = cuda("");
+        let leaving = cuda("");
         let mut stream = compile(&running, emit(&[1])).await?.call().args([ENDLESS]).stream()?;
         stream.next().await.unwrap()?;
         let spinning = compile(&running, spin()).await?.call().args([ENDLESS]).launch()?;
@@ -283,7 +286,8 @@ fn each_missing_library_is_named() -> Outcome {
         }
         return Ok(());
     }
-    let (folder, paths) = (tempfile::tempdir()?, env::var("LD_LIBRARY_PATH")?);
+    let folder = tempfile::tempdir()?;
+    let paths = env::var("LD_LIBRARY_PATH")?;
     let (ours, mut paths): (Vec<_>, Vec<_>) =
         env::split_paths(&paths).partition(|path| LIBRARIES.iter().any(|l| path.join(l).exists()));
     let stand_in = ours[0].join(LIBRARIES[0]);

@@ -11,7 +11,8 @@ use crate::garbage::{Host, OBJECT_INTS};
 /// Runs `work` on a new thread, and checks that it is left without a context.
 fn on_fresh_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let checked = || {
-        let (value, mut context) = (work(), ptr::null_mut());
+        let value = work();
+        let mut context = ptr::null_mut();
         // SAFETY: a client has started the driver, which writes one handle.
         assert_eq!(unsafe { sys::cuCtxGetCurrent(&mut context) }, sys::CUresult::CUDA_SUCCESS);
         assert!(context.is_null());
@@ -25,7 +26,8 @@ fn on_fresh_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 fn each_step_may_be_on_a_fresh_thread() {
     watched(|| {
         let client = on_fresh_thread(|| cuda(""));
-        let (device, matrix) = (client.default_device(), diagonal(2.0));
+        let device = client.default_device();
+        let matrix = diagonal(2.0);
         let power = on_fresh_thread(|| client.block_on(compile(&client, POWER)))?;
         let memory =
             on_fresh_thread(|| ScopedMemory::<f32>::from_slice(&device, matrix.as_slice()?))?;
@@ -47,7 +49,8 @@ fn launching_and_freeing_under_the_host_lock_meets_no_other_lock() {
         let host = Host::default();
         let client = host.client("garbage.max_objects = 1");
         let add = client.block_on(compile(&client, ADD))?;
-        let (references, device) = (client.references(), client.default_device());
+        let references = client.references();
+        let device = client.default_device();
         let mut last = Token::ready();
         for round in 0..rounds {
             let earlier = last.clone();
@@ -81,7 +84,8 @@ with_cuda! {
             let spin = compile(&client, spin()).await?;
             assert_eq!(int(&spin.call().args([20]).await?[0]).await?, spun(20));
             let run = spin.call().args([if is_idle { 20 } else { ENDLESS }]).launch()?;
-            let (token, outputs) = (run.token(), run.outputs()?);
+            let token = run.token();
+            let outputs = run.outputs()?;
             run.detach();
             if is_idle {
                 token.clone().await?;
@@ -103,11 +107,13 @@ fn a_block_may_be_freed_while_the_allocators_stream_still_writes_it() {
     const COUNT: usize = 1 << 20;
     watched(|| {
         let client = cuda("");
-        let (allocator, device) = (client.allocator(), client.default_device());
+        let allocator = client.allocator();
+        let device = client.default_device();
         assert!(allocator.allows_asynchronous_deallocation());
         let stream = ptr::with_exposed_provenance_mut(allocator.stream(0)?.handle());
         let memory = ScopedMemory::<i32>::allocate(allocator, 0, COUNT)?;
-        let (address, mut context) = (memory.memory().address(), ptr::null_mut());
+        let address = memory.memory().address();
+        let mut context = ptr::null_mut();
         // SAFETY: the stream and the block are of device 0, whose context is current meanwhile.
         unsafe {
             sys::cuDevicePrimaryCtxRetain(&mut context, 0).result()?;

@@ -86,7 +86,8 @@ impl Tile {
             fetch_in_order(operands.vector(Attention::QUERY, row, depth));
             fetch_in_order(operands.vector(Attention::RESULT, row, width));
         }
-        let (mut first, mut end) = (positions, 0);
+        let mut first = positions;
+        let mut end = 0;
         for (at, row) in self.rows.clone().enumerate() {
             // SAFETY: the row is one of the views' and one of the tile's.
             unsafe {

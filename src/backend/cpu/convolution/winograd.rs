@@ -78,7 +78,8 @@ impl Winograd {
     /// # Safety
     /// The matrices must be valid, and `packed` writable for [`Self::packed_bytes`].
     pub(super) unsafe fn pack(&self, pool: &Pool, taps: [Matrix; 9], packed: Address) {
-        let (inputs, features) = (self.input[3], self.result[3]);
+        let inputs = self.input[3];
+        let features = self.result[3];
         split(pool, inputs, inputs * features * POINTS, |some| {
             let mut scratch = Scratch::new((9 + POINTS) * features * 4);
             let rows = Matrix::rows(scratch.address(), [9 + POINTS, features], features);
@@ -114,7 +115,8 @@ impl Winograd {
     /// # Safety
     /// The addresses must be those of the convolution's input, packed weights and result.
     pub(super) unsafe fn run(&self, pool: &Pool, addresses: [Address; 3]) -> bool {
-        let (count, threads) = (self.result[0] * self.tiles[0] * self.tiles[1], pool.threads());
+        let count = self.result[0] * self.tiles[0] * self.tiles[1];
+        let threads = pool.threads();
         // With few tiles the threads share each round, and so the weights, rather than the tiles.
         let rounds =
             if count <= 3 * ROUND { 1 } else { count.div_ceil(ROUND).next_multiple_of(threads) };
@@ -141,13 +143,15 @@ impl Winograd {
         tiles: Range<usize>,
         finite: &AtomicBool,
     ) {
-        let (level, count, inputs, features) =
-            (self.level, tiles.len(), self.input[3], self.result[3]);
+        let level = self.level;
+        let count = tiles.len();
+        let inputs = self.input[3];
+        let features = self.result[3];
         // One matrix for each point, an odd number of cache lines apart.
         let strides = [inputs, features].map(|width| (count * width) | 16);
         let mut scratch = Scratch::new(POINTS * (strides[0] + strides[1]) * 4);
-        let (patches, sums) =
-            (scratch.address(), scratch.address().at((POINTS * strides[0]) as isize, 4));
+        let patches = scratch.address();
+        let sums = scratch.address().at((POINTS * strides[0]) as isize, 4);
         // SAFETY: each phase's pieces write disjoint parts of the scratch space or the result.
         unsafe {
             split(pool, count, count * inputs * 5, |some| {
@@ -204,15 +208,14 @@ impl Winograd {
     /// Evaluates one tile's patch at every point; the points' rows are `stride` apart.
     unsafe fn evaluate<I: Isa>(&self, input: *const f32, tile: usize, to: *mut f32, stride: usize) {
         static ZEROS: [f32; 1024] = [0.0; 1024];
-        let ([image, top, left], [_, height, width, inputs]) = (self.corner(tile), self.input);
+        let [image, top, left] = self.corner(tile);
+        let [_, height, width, inputs] = self.input;
         let inside = |at: usize, padding: i64, size| {
             usize::try_from(at as i64 - padding).ok().filter(|&at| at < size)
         };
         let pixel = |y, x| {
-            let (y, x) = (
-                inside(top + y, self.padding[0], height)?,
-                inside(left + x, self.padding[1], width)?,
-            );
+            let y = inside(top + y, self.padding[0], height)?;
+            let x = inside(left + x, self.padding[1], width)?;
             Some(input.wrapping_add(((image * height + y) * width + x) * inputs))
         };
         let pixels: [[_; 6]; 6] =
@@ -253,12 +256,14 @@ impl Winograd {
         tile: usize,
         result: *mut f32,
     ) -> bool {
-        let ([image, top, left], [_, height, width, features]) = (self.corner(tile), self.result);
+        let [image, top, left] = self.corner(tile);
+        let [_, height, width, features] = self.result;
         // SAFETY: only pixels within the result are written, in whole vectors.
         unsafe {
             vectorized!(I, {
                 let isa = I::assume();
-                let (zero, mut poison) = (isa.splat_f32s(0.0), isa.splat_f32s(0.0));
+                let zero = isa.splat_f32s(0.0);
+                let mut poison = isa.splat_f32s(0.0);
                 for feature in (0..features).step_by(I::LANES) {
                     let mut across = [[zero; 4]; 6];
                     for (y, line) in across.iter_mut().enumerate() {
@@ -299,7 +304,8 @@ fn column<T: Copy, const N: usize>(lines: &[[T; N]; 6], x: usize) -> [T; 6] {
 
 /// The filter's polynomial at each point, over that point's Lagrange denominator.
 fn evaluate_filter([g0, g1, g2]: [f64; 3]) -> [f64; 6] {
-    let (a, b) = (f64::from(A), f64::from(B));
+    let a = f64::from(A);
+    let b = f64::from(B);
     let at =
         |p: f64, other: f64| (g0 + p * g1 + p * p * g2) * (0.5 / (p * p * (p * p - other * other)));
     [g0 * (a * b).powi(-2), at(a, b), at(-a, b), at(b, a), at(-b, a), g2]
@@ -315,8 +321,10 @@ fn scaled<I: Isa>(isa: I, factor: f32, x: I::f32s, y: I::f32s) -> I::f32s {
 /// other points.
 #[inline(always)]
 fn evaluate_patch<I: Isa>(isa: I, d: [I::f32s; 6]) -> [I::f32s; 6] {
-    let (a_even, a_odd) = (scaled(isa, -B * B, d[2], d[4]), scaled(isa, -B * B, d[1], d[3]));
-    let (b_even, b_odd) = (scaled(isa, -A * A, d[2], d[4]), scaled(isa, -A * A, d[1], d[3]));
+    let a_even = scaled(isa, -B * B, d[2], d[4]);
+    let a_odd = scaled(isa, -B * B, d[1], d[3]);
+    let b_even = scaled(isa, -A * A, d[2], d[4]);
+    let b_odd = scaled(isa, -A * A, d[1], d[3]);
     [
         scaled(isa, -A * A, scaled(isa, -B * B, d[0], d[2]), a_even),
         scaled(isa, A, a_odd, a_even),
@@ -330,8 +338,10 @@ fn evaluate_patch<I: Isa>(isa: I, d: [I::f32s; 6]) -> [I::f32s; 6] {
 /// Result `i` is the sum over the points of each one's value times its `i`th power.
 #[inline(always)]
 fn interpolate_line<I: Isa>(isa: I, m: [I::f32s; 6]) -> [I::f32s; 4] {
-    let (a_even, a_odd) = (isa.add_f32s(m[1], m[2]), isa.sub_f32s(m[1], m[2]));
-    let (b_even, b_odd) = (isa.add_f32s(m[3], m[4]), isa.sub_f32s(m[3], m[4]));
+    let a_even = isa.add_f32s(m[1], m[2]);
+    let a_odd = isa.sub_f32s(m[1], m[2]);
+    let b_even = isa.add_f32s(m[3], m[4]);
+    let b_odd = isa.sub_f32s(m[3], m[4]);
     [
         isa.add_f32s(m[0], isa.add_f32s(a_even, b_even)),
         scaled(isa, A, a_odd, isa.mul_f32s(isa.splat_f32s(B), b_odd)),

@@ -83,7 +83,8 @@ impl<'a> Generator<'a> {
     }
 
     fn block(&self, Blocks { position, chunk, chunks, .. }: Blocks, block: Value) {
-        let (builder, axes) = (self.builder, &self.schedule.outer);
+        let builder = self.builder;
+        let axes = &self.schedule.outer;
         let (mut rest, number) = builder.divide(block, chunks);
         let mut point = self.origin();
         let is_fixed = |at: usize| at < position && self.nest.axes[axes[at]].role == Role::Parallel;
@@ -169,8 +170,9 @@ impl<'a> Generator<'a> {
                 .side_by_side(points.len(), |at| self.store_all(&mut points[at], false));
         };
         let builder = self.builder;
-        let (size, step, even_end) =
-            (self.nest.axes[axis].size, self.step(axis), self.even_end(axis));
+        let size = self.nest.axes[axis].size;
+        let step = self.step(axis);
+        let even_end = self.even_end(axis);
         let turn = |counter: Option<Value>, offset: usize| {
             let count = step.min(size - offset);
             self.walk(

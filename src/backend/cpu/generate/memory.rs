@@ -124,7 +124,8 @@ impl<'a> Generator<'a> {
     }
 
     pub(super) fn load(&self, access: &Access, point: &Point<'a>) -> Number<'a> {
-        let (builder, element) = (self.builder, access.element);
+        let builder = self.builder;
+        let element = access.element;
         let kind = kind_of(element).int();
         let scattered = access
             .offset

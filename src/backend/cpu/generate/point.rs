@@ -90,7 +90,8 @@ impl<'a> Generator<'a> {
     }
 
     fn position(&self, position: &Affine, element: ElementType, point: &Point) -> Lanes<'a> {
-        let (builder, kind) = (self.builder, kind_of(element));
+        let builder = self.builder;
+        let kind = kind_of(element);
         let Sum { constant, mut parts } = self.locate(position, point);
         let mut fixed = builder.constant(kind, constant as u64);
         if let stride @ (..=-1 | 1..) = self.lane_stride(position) {

@@ -188,7 +188,8 @@ impl<'a> Generator<'a> {
                 self.step_at(pass, points[at].clone(), &mut totals[at / ways][at % ways]);
             });
         };
-        let (size, step) = (self.nest.axes[axis].size, self.step(axis));
+        let size = self.nest.axes[axis].size;
+        let step = self.step(axis);
         let turn = |counter: Option<Value>, offset: usize, totals: &mut Totals<'a>| {
             let first = Coordinate { counter, offset };
             self.steps(
@@ -296,7 +297,8 @@ impl<'a> Generator<'a> {
 
     /// One step of each fold.
     fn step_at(&self, pass: &Pass, mut point: Point<'a>, totals: &mut [Option<Number<'a>>]) {
-        let (builder, terms) = (self.builder, &self.nest.terms);
+        let builder = self.builder;
+        let terms = &self.nest.terms;
         self.focus(&point);
         for &(term, offset) in &pass.recalled {
             let (kind, memory) = self.buffer(term, offset, &point);

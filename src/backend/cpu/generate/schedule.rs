@@ -365,7 +365,8 @@ impl Schedule {
         for (position, &axis) in
             self.outer.iter().enumerate().rev().filter(|(_, axis)| is_parallel(**axis))
         {
-            let (size, step) = (nest.axes[axis].size, self.span(axis) * self.abreast[axis]);
+            let size = nest.axes[axis].size;
+            let step = self.span(axis) * self.abreast[axis];
             let wanted = (LEAST_BLOCK_NS / index_ns).ceil() as usize;
             let least = if Some(axis) == self.lane_axis { least_lanes } else { 1 };
             let chunk = wanted.max(least).min(size).next_multiple_of(step);

@@ -57,7 +57,8 @@ fn set_directly(function: &mut Function) {
             last_fork = at;
         }
         if instruction.op == Op::Assign {
-            let (variable, value) = (instruction.result, instruction.arguments[0]);
+            let variable = instruction.result;
+            let value = instruction.arguments[0];
             let lifetime = lifetimes[value.index()];
             let can_merge = function.origin(value) == Origin::Computed
                 && function.values[value.index()].ty == instruction.ty

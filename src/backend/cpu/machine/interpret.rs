@@ -94,7 +94,8 @@ impl Interpreted {
                     Op::Label(_) => {}
                     Op::Jump(label) => at = self.labels[label.0 as usize],
                     Op::Branch(condition, label) => {
-                        let (a, b) = (step.get::<i64>(0, 0), step.get::<i64>(1, 0));
+                        let a = step.get::<i64>(0, 0);
+                        let b = step.get::<i64>(1, 0);
                         let holds = match condition {
                             Condition::Equal => a == b,
                             Condition::NotEqual => a != b,
@@ -342,7 +343,8 @@ impl Step {
         transfer: Transfer,
         to_stored: impl Fn(Lane) -> Stored,
     ) {
-        let (count, scale) = (usize::from(transfer.count), isize::from(transfer.scale));
+        let count = usize::from(transfer.count);
+        let scale = isize::from(transfer.scale);
         let base = std::ptr::with_exposed_provenance_mut::<Stored>(self.get(0, 0));
         let mut first = base.wrapping_byte_offset(transfer.offset as isize);
         if let Op::Gather(_) = instruction.op {

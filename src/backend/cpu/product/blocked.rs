@@ -71,7 +71,8 @@ impl Panels {
     /// # Safety
     /// The matrix must be valid, and the panels packed ones in writable memory.
     pub(in crate::backend::cpu) unsafe fn fill(self, level: Level, from: Matrix) {
-        let (width, [depth, count]) = (Self::width(level), from.dims);
+        let width = Self::width(level);
+        let [depth, count] = from.dims;
         // A few rows across all panels at a time reads contiguous rows in order.
         let height = if from.grid.strides[1] == 1 { 8 } else { depth };
         for rows in chunks(0..depth, height) {
@@ -121,8 +122,12 @@ pub(super) unsafe fn multiply_then(
     [a, b, c]: [Matrix; 3],
     epilogue: Option<Epilogue>,
 ) {
-    let ([m, k], n, width) = (a.dims, b.dims[1], Panels::width(level));
-    let (depth, panels, slivers) = (depth_block(k), n.div_ceil(width), m.div_ceil(TILE_ROWS));
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let width = Panels::width(level);
+    let depth = depth_block(k);
+    let panels = n.div_ceil(width);
+    let slivers = m.div_ceil(TILE_ROWS);
     let wanted = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
     // Cutting across columns costs no extra packing, so it comes first if it shares the work evenly.
     let fewest = panels.div_ceil((BLOCK_ELEMENTS / depth / width).max(1));
@@ -138,8 +143,8 @@ pub(super) unsafe fn multiply_then(
     let down = block_ns.div_ceil(MOST_BLOCK_NS).next_multiple_of(down).min(slivers);
     let round_depth = depth * (MOST_BLOCK_NS * down / block_ns).max(1);
     let do_piece = |round: Range<usize>, piece: usize| {
-        let (some_panels, some_slivers) =
-            (share(panels, across, piece % across), share(slivers, down, piece / across));
+        let some_panels = share(panels, across, piece % across);
+        let some_slivers = share(slivers, down, piece / across);
         let columns = some_panels.start * width..n.min(some_panels.end * width);
         let rows = some_slivers.start * TILE_ROWS..m.min(some_slivers.end * TILE_ROWS);
         let mut scratch = Scratch::new(Panels::size_bytes(level, [depth, columns.len()]));
@@ -233,10 +238,8 @@ unsafe fn tiles<I: Isa>(a: Matrix, b: Panels, c: Matrix, accumulate: bool) {
                 });
                 for row in 0..rows.len() {
                     for column in 0..columns.len() {
-                        let (cell, sum) = (
-                            target.grid.at(row, column, 4).address.get::<f32>(),
-                            sums.add(row * width + column).read(),
-                        );
+                        let cell = target.grid.at(row, column, 4).address.get::<f32>();
+                        let sum = sums.add(row * width + column).read();
                         cell.write(if accumulate { cell.read() + sum } else { sum });
                     }
                 }

@@ -21,7 +21,8 @@ pub(super) fn suits([a, _, c]: [Matrix; 3]) -> bool {
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32`.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     let mut scratch = Scratch::new((1 + MOST_STRETCHES) * m * n * size_of::<f32>());
     let total = Matrix::rows(scratch.address(), c.dims, n);
     let partial = |stretch: usize| total.moved(((1 + stretch) * m * n) as isize);

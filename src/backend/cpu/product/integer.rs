@@ -20,7 +20,8 @@ type Pair = [i16; 2];
 /// # Safety
 /// As for [`super::multiply`].
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     let slivers = m.div_ceil(TILE_ROWS);
     let across = n.div_ceil(BLOCK_COLUMNS);
     let threads = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
@@ -57,7 +58,8 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
 /// # Safety
 /// The matrices must be valid, and the processor must have the instructions.
 unsafe fn block<I: Isa, const VECTORS: usize>([a, b, c]: [Matrix; 3], accumulate: bool) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     let width = VECTORS * I::LANES;
     let pairs = k.div_ceil(2);
     let panels = n.div_ceil(width);
@@ -112,7 +114,8 @@ unsafe fn pack_as<I: Isa, T: Copy + Into<i16>>(from: Matrix, to: *mut Pair, stri
             let cell = |pair: usize, column: usize| to.add(pair * strides[0] + column * strides[1]);
             if from.grid.strides[1] == 1 && strides[1] == 1 {
                 for pair in 0..depth / 2 {
-                    let (first, second) = (at(2 * pair, 0), at(2 * pair + 1, 0));
+                    let first = at(2 * pair, 0);
+                    let second = at(2 * pair + 1, 0);
                     let row = cell(pair, 0);
                     for column in 0..columns {
                         let both = [first.add(column).read(), second.add(column).read()];
@@ -121,7 +124,8 @@ unsafe fn pack_as<I: Isa, T: Copy + Into<i16>>(from: Matrix, to: *mut Pair, stri
                 }
             } else if from.grid.strides[0] == 1 && strides[0] == 1 {
                 for column in 0..columns {
-                    let (source, target) = (at(0, column), cell(0, column).cast::<i16>());
+                    let source = at(0, column);
+                    let target = cell(0, column).cast::<i16>();
                     for row in 0..depth {
                         target.add(row).write(source.add(row).read().into());
                     }

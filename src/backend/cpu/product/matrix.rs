@@ -138,7 +138,8 @@ pub(super) use with_stored;
 unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
     use crate::backend::cpu::context::chunks;
     const BLOCK: usize = 64;
-    let ([rows, columns], strides) = (from.dims, [from.grid.strides[1], to.grid.strides[1]]);
+    let [rows, columns] = from.dims;
+    let strides = [from.grid.strides[1], to.grid.strides[1]];
     // SAFETY: see `Matrix::copy_to`; a block fits in its buffer.
     unsafe {
         if from.grid.strides[0] == 1 && strides[0] != 1 {
@@ -190,7 +191,8 @@ mod tests {
     #[test]
     fn every_f16_is_widened_exactly() {
         for half in (0..=u16::MAX).map(f16::from_bits) {
-            let (got, want) = (half.widen(), half.to_f32());
+            let got = half.widen();
+            let want = half.to_f32();
             assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{half}");
         }
     }

@@ -68,9 +68,11 @@ impl Routine for Products {
     unsafe fn run(&self, context: &Context) -> Result<()> {
         // SAFETY: the caller's promise; the products of a batch have disjoint results.
         unsafe {
-            let (origins, count) = (self.origins(context), self.batches[0].count());
+            let origins = self.origins(context);
+            let count = self.batches[0].count();
             let one = |index, pool| multiply(self.level, pool, self.member(origins, index));
-            let ([m, k], n) = (origins[0].dims, origins[1].dims[1]);
+            let [m, k] = origins[0].dims;
+            let n = origins[1].dims[1];
             let cost_ns = cost_ns(m, k, n).saturating_mul(slowness(origins[2].element));
             // A few large products keep the threads busy more evenly one after another.
             let is_few = count < 4 * context.pool.threads() && cost_ns > 50_000;
@@ -112,7 +114,8 @@ fn slowness(element: ElementType) -> usize {
 /// The matrices must be valid and have types that a [`Product`] allows, of which integer operands
 /// must be short ones. `c` must overlap neither of the others.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
-    let (given, flipped) = ([a, b, c], [b, a, c].map(Matrix::transposed));
+    let given = [a, b, c];
+    let flipped = [b, a, c].map(Matrix::transposed);
     let [m, n] = c.dims;
     let narrow_first = if m <= n { given } else { flipped };
     // SAFETY: the caller's promise.

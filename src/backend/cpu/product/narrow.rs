@@ -28,7 +28,8 @@ const BLOCK_STRETCH: usize = 8 << 10;
 const MOST_STAGED: usize = 256 << 10;
 
 pub(super) fn suits(level: Level, [a, b, _]: [Matrix; 3]) -> bool {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     let is_large = k * n >= 64 << 10;
     let worthwhile = match b.grid.strides {
         [_, 1] if n >= Panels::width(level) => is_large,
@@ -39,7 +40,8 @@ pub(super) fn suits(level: Level, [a, b, _]: [Matrix; 3]) -> bool {
 }
 
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     // An odd number of cache lines apart, the rows do not compete for the same sets.
     let stride = k.next_multiple_of(32) + 16;
     let mut scratch = Scratch::new(m * stride * 4);
@@ -57,8 +59,8 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
                 with_isa!(level, I => with_stored!(b.element, T => by_columns::<I, T>([staged, b, c], columns)));
             });
         }
-        let (width, parts) =
-            (Panels::width(level), pool.map_or(1, |pool| wanted.min(pool.threads())));
+        let width = Panels::width(level);
+        let parts = pool.map_or(1, |pool| wanted.min(pool.threads()));
         let whole = n / width * width;
         for columns in chunks(0..whole, (MOST_STAGED / m / width * width).min(16 << 10)) {
             by_rows(
@@ -83,8 +85,11 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
 /// A tile takes one column from each of a few stretches of `b`, so that memory is read as that many
 /// long streams. Neighbouring columns side by side reach barely half the bandwidth.
 unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<usize>) {
-    let ([m, k], width, size) = (a.dims, I::TILE_VECTORS, size_of::<T>());
-    let (stretch, passes) = (columns.len() / width, m.div_ceil(TILE_ROWS) as isize);
+    let [m, k] = a.dims;
+    let width = I::TILE_VECTORS;
+    let size = size_of::<T>();
+    let stretch = columns.len() / width;
+    let passes = m.div_ceil(TILE_ROWS) as isize;
     let column_bytes = b.grid.strides[1] * size as isize;
     let (across, lead) = match passes {
         1 => (1, (2 * LEAD * size) as isize),
@@ -127,8 +132,10 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<u
 /// For a `b` whose rows are contiguous and whole tiles long. Each of `parts` threads sums the
 /// products with its own rows of `b`, so that it reads one stretch of memory.
 unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [Matrix; 3]) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
-    let (groups, stride) = (k.div_ceil(STREAMS), n + 16);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let groups = k.div_ceil(STREAMS);
+    let stride = n + 16;
     let parts = parts.min(groups);
     let mut scratch = Scratch::new(parts * m * stride * 4);
     let all = Matrix::rows(scratch.address(), [parts * m, n], stride);
@@ -157,7 +164,9 @@ unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [M
 }
 
 unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
-    let ([m, k], n, size) = (a.dims, b.dims[1], size_of::<T>());
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let size = size_of::<T>();
     // More streams spare loads and stores of the sums, but only more rows have enough of those.
     let streams = if m <= 2 { STREAMS / 2 } else { STREAMS };
     let steps = [b.grid.strides[0] * size as isize, LINE_BYTES as isize];
@@ -178,8 +187,11 @@ unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
 /// A block has as many rows as it takes tiles to compute, so each tile prefetches one row. Rows
 /// that are pages apart evict one another, so the first pass copies them for the others.
 unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
-    let ([m, k], n, size) = (a.dims, b.dims[1], size_of::<T>());
-    let (width, passes) = (I::TILE_VECTORS * I::LANES, m.div_ceil(TILE_ROWS));
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let size = size_of::<T>();
+    let width = I::TILE_VECTORS * I::LANES;
+    let passes = m.div_ceil(TILE_ROWS);
     let across = (n / width).div_ceil((n / width).div_ceil(BLOCK_TILES));
     let steps = [width * size, LINE_BYTES].map(|bytes| bytes.div_ceil(passes) as isize);
     let mut scratch = Scratch::new(across * passes * width * 4);
@@ -245,7 +257,8 @@ fn terms<T: Stored>(
 #[inline]
 fn even_chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
     const HEIGHTS: [usize; MOST_ROWS + 1] = {
-        let (mut heights, mut rows) = ([1; MOST_ROWS + 1], 1usize);
+        let mut heights = [1; MOST_ROWS + 1];
+        let mut rows = 1usize;
         while rows <= MOST_ROWS {
             heights[rows] = rows.div_ceil(rows.div_ceil(TILE_ROWS));
             rows += 1;

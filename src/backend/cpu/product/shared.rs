@@ -90,7 +90,8 @@ impl Shareable {
 /// # Safety
 /// As for [`Shareable::multiply_together`].
 unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[Matrix; 3]]) -> Result<()> {
-    let (weights, [m, k]) = (members[0][1], members[0][0].dims);
+    let weights = members[0][1];
+    let [m, k] = members[0][0].dims;
     let n = weights.dims[1];
     for some in members.chunks(MOST_SHARED_ROWS / m) {
         let rows = some.len() * m;

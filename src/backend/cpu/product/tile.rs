@@ -107,7 +107,8 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
                 mut copy,
                 ..
             } = *tile;
-            let (isa, mut b) = (I::assume(), tile.b.cast::<T>());
+            let isa = I::assume();
+            let mut b = tile.b.cast::<T>();
             let cell = |row: usize, vector: usize| {
                 c.offset(row as isize * c_stride).add(vector * I::LANES)
             };

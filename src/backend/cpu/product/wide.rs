@@ -14,7 +14,8 @@ use crate::tensor::ElementType;
 
 /// Shares blocks of `c` among the threads. A deep product is summed in several rounds.
 pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
-    let ([m, k], n) = (a.dims, b.dims[1]);
+    let [m, k] = a.dims;
+    let n = b.dims[1];
     let cost_ns = |[m, k, n]: [usize; 3]| cost_ns(m, k, n).saturating_mul(slowness(c.element));
     let threads = pool.map_or(1, |pool| threads_for(pool, cost_ns([m, k, n])));
     let mut block = [m.div_ceil(threads), k, n];
@@ -23,7 +24,8 @@ pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
         let longest = block.iter_mut().max().expect("a block has three sides");
         *longest = longest.div_ceil(2);
     }
-    let (down, across) = (m.div_ceil(block[0]), n.div_ceil(block[2]));
+    let down = m.div_ceil(block[0]);
+    let across = n.div_ceil(block[2]);
     for inner in chunks(0..k, block[1]) {
         let adds = inner.start > 0;
         for_each(pool, down * across, &|piece| {

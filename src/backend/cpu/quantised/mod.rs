@@ -39,7 +39,8 @@ impl Routine for LookUp {
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let Quantised { blocks, weights, operand, result, .. } = &self.0;
         let Orientation { rows, depth, .. } = blocks.matrix;
-        let (count, element) = (operand.shape.element_count(), operand.shape.element_type());
+        let count = operand.shape.element_count();
+        let element = operand.shape.element_type();
         split(context.pool, count, count.saturating_mul(depth), |some| {
             for at in some {
                 let index = context.address(operand.place).at(at as isize, element.size_bytes());
@@ -108,7 +109,8 @@ impl BlockProduct {
         for rows in chunks(0..count, self.rows_at_once()) {
             split(pool, rows.len(), rows.len() * blocks.matrix.depth / 4, |some| {
                 for at in some {
-                    let (from, to) = (row(0, rows.start + at), rounded.at(at as isize, row_bytes));
+                    let from = row(0, rows.start + at);
+                    let to = rounded.at(at as isize, row_bytes);
                     // SAFETY: the row is one of the members', and has its own part of the scratch.
                     unsafe {
                         with_isa!(self.level, I => round::<I>(blocks, self.kernels.offset, from, to))

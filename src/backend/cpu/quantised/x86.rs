@@ -51,7 +51,8 @@ impl ByteLanes for __m512i {
 
     #[inline(always)]
     unsafe fn load_nibbles(from: *const u8) -> [Self; 2] {
-        let (both, low) = (from.cast::<Self>().read_unaligned(), _mm512_set1_epi8(15));
+        let both = from.cast::<Self>().read_unaligned();
+        let low = _mm512_set1_epi8(15);
         [_mm512_and_si512(both, low), _mm512_and_si512(_mm512_srli_epi32::<4>(both), low)]
     }
 
@@ -115,7 +116,8 @@ impl ByteLanes for __m256i {
 
     #[inline(always)]
     unsafe fn load_nibbles(from: *const u8) -> [Self; 2] {
-        let (both, low) = (Self::load_bytes(from), _mm256_set1_epi8(15));
+        let both = Self::load_bytes(from);
+        let low = _mm256_set1_epi8(15);
         [_mm256_and_si256(both, low), _mm256_and_si256(_mm256_srli_epi32::<4>(both), low)]
     }
 

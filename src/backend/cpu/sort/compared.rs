@@ -70,7 +70,8 @@ impl Compared {
     /// As for [`Routine::run`]; `scratch` must have room for a [`Room`], and no other thread may
     /// have these lines.
     unsafe fn sort(&self, context: &Context, some: Range<usize>, scratch: Address) -> Result<()> {
-        let (lines, capacity) = (&self.lines, self.capacity());
+        let lines = &self.lines;
+        let capacity = self.capacity();
         // SAFETY: the arrays lie one after another in the scratch space, whose bytes are all set.
         let mut room = unsafe {
             let array = |at: usize| {
@@ -150,7 +151,8 @@ fn pivot_of(run: &Range<usize>) -> usize {
 impl Room<'_> {
     /// Pairs each other element of a run with its pivot, the later of the two on the left.
     fn pair_up(&mut self, run: &Range<usize>, pivot: usize, first_pair: usize) {
-        let (earlier, later) = (&self.order[run.start..pivot], &self.order[pivot + 1..run.end]);
+        let earlier = &self.order[run.start..pivot];
+        let later = &self.order[pivot + 1..run.end];
         let middle = first_pair + earlier.len();
         let end = middle + later.len();
         self.left[first_pair..middle].fill(self.order[pivot]);
@@ -182,7 +184,8 @@ impl Room<'_> {
 
 impl Routine for Compared {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        let (lines, per_job) = (self.lines.count(), self.lines_per_job());
+        let lines = self.lines.count();
+        let per_job = self.lines_per_job();
         let cost_ns = lines * self.lines.length * 6 * (self.lines.length.ilog2() as usize + 1);
         let sizes = [lines.div_ceil(per_job), cost_ns, self.capacity() * BYTES_PER_ELEMENT];
         share_jobs(context, sizes, |job, scratch| {

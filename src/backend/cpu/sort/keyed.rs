@@ -116,7 +116,8 @@ fn ranking(
     KeyOrder { descending, canonical }: KeyOrder,
 ) -> impl Fn(u64) -> u64 + Copy {
     let sign = 1u64 << (8 * element.size_bytes() - 1);
-    let (magnitude, is_float) = (sign - 1, element.is_float());
+    let magnitude = sign - 1;
+    let is_float = element.is_float();
     let infinity = match element {
         ElementType::F16 => 0x7c00,
         ElementType::Bf16 => 0x7f80,

@@ -18,9 +18,11 @@ const MOST_BANDS: usize = 256;
 impl Generator {
     pub(super) fn convolution(&mut self, convolution: &Convolution) {
         let Convolution { spec, input, weights, result } = convolution;
-        let (groups, depth) = (spec.feature_groups, convolution.depth());
+        let groups = spec.feature_groups;
+        let depth = convolution.depth();
         let features = weights.layout.count() / depth;
-        let (rows, outputs) = (result.shape.element_count() / features, features / groups);
+        let rows = result.shape.element_count() / features;
+        let outputs = features / groups;
         let as_matrices = |view: &View| {
             let layout = view.layout.reshape(&[depth, groups, outputs])?.select(&[1, 0, 2]);
             Some(View { layout, ..view.clone() })
@@ -60,26 +62,29 @@ impl Generator {
 
     /// Writes `[row, group, tap.., channel]` for some rows of the result.
     fn lay_out_patches(&mut self, of: &Convolution, patches: &View, first: usize, rows: usize) {
-        let (windows, groups) = (&of.spec.window, of.spec.feature_groups);
-        let (input_dims, places) =
-            (of.input.shape.dims(), &of.result.shape.dims()[..=windows.len()]);
+        let windows = &of.spec.window;
+        let groups = of.spec.feature_groups;
+        let input_dims = of.input.shape.dims();
+        let places = &of.result.shape.dims()[..=windows.len()];
         let channels = input_dims[windows.len() + 1] / groups;
         let mut dims = vec![rows, groups];
         dims.extend(windows.iter().map(|window| window.size).chain([channels]));
 
         let mut w = Writer::for_each(rows.saturating_mul(groups * of.depth()));
-        let (input, patches) = (w.pointer(of.input.place, F32), w.pointer(patches.place, F32));
+        let input = w.pointer(of.input.place, F32);
+        let patches = w.pointer(patches.place, F32);
         let first = w.argument(Argument::Number(first as u64));
         let index =
             if places.iter().product::<usize>() > i32::MAX as usize { "u64" } else { "u32" };
         emit!(w, "const {index} row = {first} + id / {};", groups * of.depth());
         emit!(w, "i64 at = {}; bool inside = true;", coordinate(places, 0, "row"));
         for (axis, window) in (1..).zip(windows) {
-            let (place, tap) = (coordinate(places, axis, "row"), coordinate(&dims, axis + 1, "id"));
+            let place = coordinate(places, axis, "row");
+            let tap = coordinate(&dims, axis + 1, "id");
             w.line(&window_position(window, input_dims[axis], &place, &tap));
         }
-        let (group, channel) =
-            (coordinate(&dims, 1, "id"), coordinate(&dims, dims.len() - 1, "id"));
+        let group = coordinate(&dims, 1, "id");
+        let channel = coordinate(&dims, dims.len() - 1, "id");
         let at = format!("(at * {groups} + {group}) * {channels} + {channel}");
         emit!(w, "{patches}[id] = inside ? {input}[{at}] : 0;");
         self.launch(w);

@@ -41,7 +41,8 @@ impl Generator {
     pub(super) fn convert(&mut self, from: &View, to: &View) {
         let mut order: Vec<usize> = (0..to.layout.axes.len()).collect();
         order.sort_by_key(|&axis| Reverse(to.layout.axes[axis].stride.abs()));
-        let (from, to) = (reordered(from, &order), reordered(to, &order));
+        let from = reordered(from, &order);
+        let to = reordered(to, &order);
         let grain = |view: &View| {
             view.layout.axes.iter().position(|axis| axis.stride == 1 && axis.size >= TILE / 2)
         };
@@ -50,7 +51,8 @@ impl Generator {
                 self.transpose(&from, &to, [a, b]);
             }
             _ => {
-                let (count, mut exprs) = (to.layout.count(), Vec::new());
+                let count = to.layout.count();
+                let mut exprs = Vec::new();
                 let expr = push_load(&mut exprs, from, to.element);
                 let stores = vec![Store { expr, view: to }];
                 self.fusion(&Fusion { count, columns: None, exprs, stores, fold: None });
@@ -66,8 +68,10 @@ impl Generator {
         let planes = to.layout.select(&rest).count();
         let mut w = Writer::new(planes * tiles_a * tiles_b, to.layout.count());
         let [source, target] = [from, to].map(|view| {
-            let (axes, plane) = (&view.layout.axes, position(&view.layout.select(&rest), "plane"));
-            let (along_a, along_b) = (axes[a].stride, axes[b].stride);
+            let axes = &view.layout.axes;
+            let plane = position(&view.layout.select(&rest), "plane");
+            let along_a = axes[a].stride;
+            let along_b = axes[b].stride;
             format!("{}[{plane} + (i64)a * {along_a} + (i64)b * {along_b}]", w.start(view))
         });
         // The spare column puts the elements of a column in different banks.

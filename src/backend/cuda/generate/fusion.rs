@@ -98,7 +98,8 @@ impl Generator {
         // One lane may store a row's value where the others load it.
         w.line("__syncthreads();\nif (!live) return;");
         for store in &fusion.stores {
-            let (to, value) = (w.view(&store.view), name(store.expr));
+            let to = w.view(&store.view);
+            let value = name(store.expr);
             match fusion.exprs[store.expr].per_row {
                 true => emit!(w, "if (lane == 0) {} = {value};", to.at("row")),
                 false => emit!(w, "{open} if (inside) {} = {value}; }}", to.at("i")),
@@ -111,7 +112,8 @@ impl Generator {
     /// that leaves the device idle, the axis is cut into parts, and a second fold joins them.
     fn fold(&mut self, fusion: &Fusion, fold: &Fold) {
         let &Fold { op, expr, outer, reduced, inner, .. } = fold;
-        let (results, element) = (outer * inner, fusion.exprs[expr].element);
+        let results = outer * inner;
+        let element = fusion.exprs[expr].element;
         let width = inner.next_power_of_two().min(WARP);
         let height = match reduced.div_ceil(4).next_power_of_two() {
             wanted if wanted >= BLOCK / width => BLOCK / width,

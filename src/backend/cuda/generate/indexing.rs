@@ -41,7 +41,8 @@ impl Generator {
             );
         }
         let element = result.shape.element_type();
-        let (from, to) = (w.pointer(operands[0].place, element), w.pointer(result.place, element));
+        let from = w.pointer(operands[0].place, element);
+        let to = w.pointer(result.place, element);
         emit!(w, "{to}[in_windows] = {from}[in_operand];");
         self.launch(w);
     }
@@ -55,7 +56,8 @@ impl Generator {
         let body = scalar::body(combine)?;
         let (targets, rest) = operands.split_at(operands.len() / 2);
         let windows = Windows::new(indexing, [&targets[0], &rest[1], &rest[0]]);
-        let (sites, size) = (windows.batch.count(), windows.window.count());
+        let sites = windows.batch.count();
+        let size = windows.window.count();
         let element = targets[0].shape.element_type();
         let is_indivisible = match element.size_bytes() {
             4 | 8 => !element.is_complex(),
@@ -82,7 +84,8 @@ impl Generator {
         };
         emit!(w, "const auto body = {body};\nbool inside = true;");
         for (index, component) in locate(&mut w, &windows).iter().zip(&windows.components) {
-            let (stride, extent) = (component.stride, component.most + component.size);
+            let stride = component.stride;
+            let extent = component.most + component.size;
             emit!(w, "{{ const i64 start = {index}, offset = within / {stride} % {extent};");
             emit!(
                 w,
@@ -95,7 +98,8 @@ impl Generator {
         let news = w.slots(&rest[1..]).into_iter().map(|update| format!("{update}[in_windows]"));
         let news = news.collect::<Vec<_>>().join(", ");
         if is_parallel && !overwrites(combine) {
-            let (word, storage) = (scalar::word(element), scalar::storage(element));
+            let word = scalar::word(element);
+            let storage = scalar::storage(element);
             let update = format!("[&]({storage} x) {{ body(x, {news}, x); return x; }}");
             emit!(w, "if (inside) update_atomically<{word}>(&{olds}, {update});");
         } else {

@@ -103,7 +103,8 @@ impl Generator {
             Some(_) => (MOST_LOGGED_BYTES / turn_bytes.max(1)).min(MOST_LOGGED_TURNS),
             None => MOST_TURNS,
         } as u32;
-        let (log, messages) = (Place { base: Base::Arena, offset_bytes: log_offset }, Vec::new());
+        let log = Place { base: Base::Arena, offset_bytes: log_offset };
+        let messages = Vec::new();
         let mut found =
             DeviceLoop { top, test, end, condition, log, messages, turn_bytes, most_turns };
         self.scratch_end = self.scratch_end.max(log_offset + found.log_bytes(most_turns));
@@ -135,7 +136,8 @@ impl Generator {
         slots.sort_by_key(|slot| std::cmp::Reverse(slot.shape.size_bytes()));
         let mut tensors = Vec::new();
         for slot in slots {
-            let (from, bytes) = (w.pointer(slot.place, U8), slot.shape.size_bytes());
+            let from = w.pointer(slot.place, U8);
+            let bytes = slot.shape.size_bytes();
             emit!(w, "for (I i = thread; i < {bytes}; i += BLOCK) to[{offset} + i] = {from}[i];");
             tensors.push((slot.place, *offset));
             *offset += bytes;

@@ -72,7 +72,8 @@ fn flipped(view: &View) -> View {
 
 impl Generator {
     pub(super) fn product(&mut self, product: &Product) {
-        let (Product { lhs, rhs, result }, [batch, m, k, n]) = (product, product.sizes());
+        let Product { lhs, rhs, result } = product;
+        let [batch, m, k, n] = product.sizes();
         let element = if lhs.element == rhs.element { lhs.element } else { result.element };
         let is_readable = |view: &View| view.element == element && Matrix::of(view).is_some();
         if !self.options.library
@@ -121,8 +122,10 @@ impl Generator {
     }
 
     fn folded_product(&mut self, product: &Product) {
-        let (Product { lhs, rhs, result }, [batch, m, k, n]) = (product, product.sizes());
-        let (rank, element) = (lhs.layout.axes.len(), result.element);
+        let Product { lhs, rhs, result } = product;
+        let [batch, m, k, n] = product.sizes();
+        let rank = lhs.layout.axes.len();
+        let element = result.element;
         let larger = if m > n { &lhs.layout.axes[rank - 1] } else { &rhs.layout.axes[rank - 2] };
         // Threads run along whichever axis is adjacent in the larger operand.
         let (outer, inner, k_at) = match larger.stride {
@@ -143,7 +146,8 @@ impl Generator {
         exprs.push(Expr { element, per_row: false, kind });
         let in_place = result.layout.is_contiguous() && result.shifts.is_empty();
         let target = (!in_place).then(|| self.scratch(element, &result.layout.dims()));
-        let (expr, place) = (exprs.len() - 1, first_place(target.as_ref().unwrap_or(result)));
+        let expr = exprs.len() - 1;
+        let place = first_place(target.as_ref().unwrap_or(result));
         self.fold_of(
             exprs,
             Fold { op: BinaryOp::Add, expr, outer, reduced: k, inner, result: place },

@@ -168,10 +168,11 @@ impl Generator {
         operands: &[Slot],
         results: &[Slot],
     ) -> Option<()> {
-        let (layout, element) =
-            (Layout::dense(results[0].shape.dims()), results[0].shape.element_type());
+        let layout = Layout::dense(results[0].shape.dims());
+        let element = results[0].shape.element_type();
         let lines = layout.select(&other_axes(layout.axes.len(), &[&[axis]]));
-        let (size, stride) = (layout.axes[axis].size, layout.axes[axis].stride);
+        let size = layout.axes[axis].size;
+        let stride = layout.axes[axis].stride;
         let op_of_pieces = combiner(body).filter(|_| size >= 4 * BLOCK);
         let in_pieces = op_of_pieces.is_some();
         let mut w = match in_pieces {
@@ -184,7 +185,8 @@ impl Generator {
         emit!(w, "const auto at = [&](i64 r) {{ return {line} + {along} * {stride}; }};");
         if let (Some(op), Some((total, _))) = (op_of_pieces, &totals.plain) {
             let own = Total::new("own", op, element, size);
-            let (piece, input) = (size.div_ceil(BLOCK), &totals.inputs[0]);
+            let piece = size.div_ceil(BLOCK);
+            let input = &totals.inputs[0];
             emit!(w, "const i64 first = (i64)thread * {piece};");
             emit!(w, "const i64 end = first + {piece} < {size} ? first + {piece} : {size};");
             emit!(w, "__shared__ {} pieces[BLOCK];", scalar::storage(own.wide));
@@ -217,12 +219,15 @@ impl Generator {
     ) -> Option<()> {
         let element = result.shape.element_type();
         let plain = combiner(scatter).map(|op| Total::new("total", op, element, taps(windows)));
-        let (select, scatter) = (scalar::body(select)?, scalar::body(scatter)?);
-        let (dims, places) = (operands[0].shape.dims(), operands[1].shape.dims());
+        let select = scalar::body(select)?;
+        let scatter = scalar::body(scatter)?;
+        let dims = operands[0].shape.dims();
+        let places = operands[1].shape.dims();
         let choices = self.scratch(ElementType::I64, places);
 
         let mut w = Writer::for_each(choices.layout.count());
-        let (operand, chosen) = (w.slots(&operands[..1]).remove(0), w.start(&choices));
+        let operand = w.slots(&operands[..1]).remove(0);
+        let chosen = w.start(&choices);
         emit!(w, "const auto select = {select};\ni64 best = -1;");
         open_window(&mut w, windows, dims, places);
         emit!(w, "u8 keep = 0;\nif (best >= 0) select({operand}[best], {operand}[at], keep);");
@@ -230,7 +235,8 @@ impl Generator {
         self.launch(w);
 
         let mut w = Writer::for_each(result.shape.element_count());
-        let (given, chosen) = (w.slots(&operands[1..]), w.start(&choices));
+        let given = w.slots(&operands[1..]);
+        let chosen = w.start(&choices);
         let result = w.pointer(result.place, element);
         match &plain {
             Some(total) => total.begin(&mut w, element, &format!("{}[0]", given[1])),
@@ -242,7 +248,8 @@ impl Generator {
         w.line("{ i64 at = 0; bool inside = true;");
         for (axis, window) in windows.iter().enumerate() {
             // Seen from an element, the windows' places are an input with holes between them.
-            let (stride, base_dilation) = (window.base_dilation, window.stride);
+            let stride = window.base_dilation;
+            let base_dilation = window.stride;
             let inverse = Window { stride, base_dilation, pad_low: -window.pad_low, ..*window };
             let place = coordinate(dims, axis, "id");
             w.line(&window_position(&inverse, places[axis], &place, &format!("-tap{axis}")));

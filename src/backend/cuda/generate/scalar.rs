@@ -77,7 +77,8 @@ pub(super) fn constant(literal: &Literal) -> String {
         let bits = bytes.iter().rfold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
         format!("bits_as<{}>(({}){bits:#x}ull)", storage(element), word(element))
     }
-    let (element, bytes) = (literal.shape().element_type(), literal.as_bytes());
+    let element = literal.shape().element_type();
+    let bytes = literal.as_bytes();
     if !element.is_complex() {
         return real(element, bytes);
     }
@@ -158,8 +159,10 @@ fn convert(from: ElementType, to: ElementType, wide: &str) -> String {
 }
 
 fn reduce_precision(element: ElementType, x: &str, exponent: u32, mantissa: u32) -> String {
-    let (own, word) = (storage(element), word(element));
-    let (wide, sign) = (widen(element, x), 1u64 << (element.bits() - 1));
+    let own = storage(element);
+    let word = word(element);
+    let wide = widen(element, x);
+    let sign = 1u64 << (element.bits() - 1);
     let mut bits = format!("({word})(bits_as<{word}>({x}) & {:#x}ull)", sign - 1);
     if let Some(dropped @ 1..) = element.mantissa_bits().checked_sub(mantissa) {
         bits = format!("drop_bits({bits}, {dropped})");
@@ -167,7 +170,8 @@ fn reduce_precision(element: ElementType, x: &str, exponent: u32, mantissa: u32)
     let mut code = format!("auto m = {};", widen(element, &format!("bits_as<{own}>({bits})")));
     if exponent < element.bits() as u32 - 1 - element.mantissa_bits() {
         let bias = (1i32 << (exponent - 1)) - 1;
-        let (above, below) = (bias + 1, 1 - bias);
+        let above = bias + 1;
+        let below = 1 - bias;
         code += &format!(" if (m >= 0x1p{above}) m = infinity(); else if (m < 0x1p{below}) m = 0;");
     }
     let nan = if mantissa == 0 { narrow(element, "infinity()") } else { x.to_owned() };

@@ -55,15 +55,18 @@ impl Generator {
     }
 
     pub(super) fn top_k(&mut self, operand: &Slot, results: &[Slot]) -> Option<()> {
-        let (element, axis) = (operand.shape.element_type(), operand.shape.rank() - 1);
+        let element = operand.shape.element_type();
+        let axis = operand.shape.rank() - 1;
         let greater = Op::Compare { direction: Direction::Gt, total_order: true };
         let greater = scalar::apply(&greater, element, &["x".into(), "y".into()]);
         let less =
             format!("[]({0} x, {0} y, u8& r) {{ r = {greater}; }}", scalar::storage(element));
-        let (lines, k) = (Lines::new(operand, axis), results[0].shape.dims()[axis]);
+        let lines = Lines::new(operand, axis);
+        let k = results[0].shape.dims()[axis];
         let order = self.order(&lines, &less, std::slice::from_ref(operand))?;
         let mut w = Writer::for_each(results[0].shape.element_count());
-        let (order, operand) = (w.start(&order), w.pointer(operand.place, element));
+        let order = w.start(&order);
+        let operand = w.pointer(operand.place, element);
         let results = w.slots(results);
         emit!(w, "const I line = id / {k}, from = {order}[(i64)line * {} + id % {k}];", lines.size);
         emit!(
@@ -79,7 +82,8 @@ impl Generator {
 
     /// For each line, its indices in sorted order.
     fn order(&mut self, lines: &Lines, less: &str, keys: &[Slot]) -> Option<View> {
-        let (count, size) = (lines.starts.count(), u32::try_from(lines.size).ok()? as usize);
+        let count = lines.starts.count();
+        let size = u32::try_from(lines.size).ok()? as usize;
         let order = self.scratch(ElementType::U32, &[count, size]);
         let mut w = Writer::for_each(count * size);
         let indices = w.start(&order);
@@ -89,7 +93,8 @@ impl Generator {
         let padded = size.next_power_of_two();
         let mut w = Writer::new((count * padded).div_ceil(TILE), count * padded);
         let [run, span, rounds] = [0; 3].map(|_| w.argument(Argument::Number(0)));
-        let (indices, keys) = (w.start(&order), w.slots(keys));
+        let indices = w.start(&order);
+        let keys = w.slots(keys);
         let pair = |key| format!("{key}[{}], {key}[{}]", lines.at("a"), lines.at("b"));
         let pairs = keys.iter().map(pair).collect::<Vec<_>>().join(", ");
         // A round compares within spans. The first of each merge mirrors the span's second half.

@@ -67,7 +67,8 @@ impl Writer {
     }
 
     fn moved_pointer(&mut self, place: Place, element: ElementType, moves: &str) -> String {
-        let (name, storage) = (format!("p{}", self.arguments.len()), scalar::storage(element));
+        let name = format!("p{}", self.arguments.len());
+        let storage = scalar::storage(element);
         let address = self.argument(Argument::Place(place));
         self.head += &format!("{storage}* const {name} = ({storage}*){address}{moves};\n");
         name
@@ -95,7 +96,8 @@ impl Writer {
     /// The text that follows the kernel's name, the number of blocks, and the arguments.
     pub(super) fn finish(self) -> (String, usize, Vec<Argument>) {
         let Self { blocks, is_wide, head, body, arguments } = self;
-        let (count, index) = (arguments.len(), if is_wide { "u64" } else { "u32" });
+        let count = arguments.len();
+        let index = if is_wide { "u64" } else { "u32" };
         let text = format!(
             "(const Arguments<{count}> arguments) {{\n\
              typedef {index} I;\n\
@@ -108,7 +110,9 @@ impl Writer {
 
 /// How far the element that is `index`th in row-major order lies from the layout's start.
 pub(super) fn position(layout: &Layout, index: &str) -> String {
-    let (axes, mut inner, mut terms) = (layout.merged().axes, 1, Vec::new());
+    let axes = layout.merged().axes;
+    let mut inner = 1;
+    let mut terms = Vec::new();
     for (at, axis) in axes.iter().enumerate().rev() {
         if axis.stride != 0 && axis.size > 1 {
             let wrap = if at > 0 { format!(" % {}", axis.size) } else { String::new() };

@@ -204,7 +204,8 @@ impl<'a> Finder<'a> {
         // An op with two ways on counts for more, which bounds the search.
         let either = |step: &dyn Fn(usize) -> Option<Step>| {
             let attempt = |at: usize| {
-                let (step, earlier) = (step(at)?, self.used(node.operands[at], 1)?);
+                let step = step(at)?;
+                let earlier = self.used(node.operands[at], 1)?;
                 let (product, mut steps) = self.scores(earlier, most_steps.checked_sub(4)?)?;
                 steps.push(step);
                 Some((product, steps))

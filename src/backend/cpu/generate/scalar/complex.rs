@@ -14,7 +14,8 @@ fn parts(z: Number<'_>) -> Parts<'_> {
 }
 
 pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) -> Number<'a> {
-    let (x, y) = (operands[0], operands[operands.len() - 1]);
+    let x = operands[0];
+    let y = operands[operands.len() - 1];
     let [[a, b], [c, d]] = [x, y].map(parts);
     let wide = |z: Number<'a>| parts(z).map(|part| part.widen(true));
     let own = |part: Lanes<'a>| if element == ElementType::C64 { part.narrow() } else { part };
@@ -64,7 +65,8 @@ fn scaled_magnitude(z: Parts<'_>) -> Lanes<'_> {
 /// Smith's algorithm, with C's answers for zero and infinite divisors.
 fn divide<'a>([a, b]: Parts<'a>, [c, d]: Parts<'a>) -> Parts<'a> {
     let is_flat = c.abs().ge(d.abs());
-    let (greater, lesser) = (is_flat.select(c, d), is_flat.select(d, c));
+    let greater = is_flat.select(c, d);
+    let lesser = is_flat.select(d, c);
     let ratio = lesser / greater;
     let scale = greater + lesser * ratio;
     let real = is_flat.select(a + b * ratio, a * ratio + b);

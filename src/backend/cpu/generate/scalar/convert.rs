@@ -166,7 +166,8 @@ pub(super) fn to_float(x: Lanes<'_>, from: ElementType, kind: Kind) -> Lanes<'_>
         }
         _ => {
             // Each half becomes the low bits of a float, from which the rest is then taken away.
-            let (low_base, high_base) = (2f64.powi(52), 2f64.powi(84));
+            let low_base = 2f64.powi(52);
+            let high_base = 2f64.powi(84);
             let (unsigned, bias) =
                 if from.is_signed() { (x.biased(), 2f64.powi(63)) } else { (x, 0.0) };
             let low = ((x & 0xffff_ffff) | low_base).as_float();

@@ -116,14 +116,16 @@ fn extreme<'a>(a: Lanes<'a>, b: Lanes<'a>, is_maximum: bool) -> Lanes<'a> {
             _ => {}
         }
     }
-    let (one_way, other_way) = (bounded(a, b), bounded(b, a));
+    let one_way = bounded(a, b);
+    let other_way = bounded(b, a);
     let ordered = if is_maximum { one_way & other_way } else { one_way | other_way };
     a.unordered(b).select(a + b, ordered)
 }
 
 /// Exact while the quotient's whole part fits in the mantissa.
 fn remainder<'a>(a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
-    let (size, step) = (a.abs(), b.abs());
+    let size = a.abs();
+    let step = b.abs();
     let steps = (size / step).round(Rounding::TowardZero);
     let left = (-steps).madd(step, size);
     // The quotient may have been rounded up to a whole number.

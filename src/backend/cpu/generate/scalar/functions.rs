@@ -267,8 +267,10 @@ pub(super) fn sine(x: Lanes<'_>, quarters: i64) -> Lanes<'_> {
 }
 
 pub(super) fn atan2<'a>(y: Lanes<'a>, x: Lanes<'a>) -> Lanes<'a> {
-    let (across, up) = (x.abs(), y.abs());
-    let (lesser, greater) = (across.at_most(up), across.at_least(up));
+    let across = x.abs();
+    let up = y.abs();
+    let lesser = across.at_most(up);
+    let greater = across.at_least(up);
     // Two zeros and two infinities have no quotient.
     let diagonal = greater.eq(0.0).select(greater, 1.0);
     let slope = lesser.eq(greater).select(diagonal, lesser / greater);

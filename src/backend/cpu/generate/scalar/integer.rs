@@ -23,7 +23,8 @@ pub(super) fn boolean<'a>(op: &Op, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
     // A constant takes any width for nothing.
     let takes_other = a.known_bits().is_some() || a.kind.is_wide() && b.known_bits().is_none();
     let kind = if takes_other { b.kind } else { a.kind };
-    let (a, b) = (a.mask_for(kind), b.mask_for(kind));
+    let a = a.mask_for(kind);
+    let b = b.mask_for(kind);
     match *op {
         Op::Unary(UnaryOp::Not) => !a,
         Op::Binary(BinaryOp::And | BinaryOp::Multiply | BinaryOp::Minimum) => a & b,

@@ -82,8 +82,10 @@ pub(super) fn select<'a>(mask: Lanes<'a>, yes: Number<'a>, no: Number<'a>) -> Nu
 
 /// `element` is the type of the last operand.
 pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) -> Number<'a> {
-    let (first, last) = (operands[0], operands[operands.len() - 1]);
-    let (a, b) = (first.real, last.real);
+    let first = operands[0];
+    let last = operands[operands.len() - 1];
+    let a = first.real;
+    let b = last.real;
     match *op {
         Op::Select => select(a, operands[1], last),
         Op::Convert(to) => convert::convert(first, element, to),

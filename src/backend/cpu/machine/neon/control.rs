@@ -132,7 +132,8 @@ impl Emitter<'_> {
             }
             Op::Return(number) => self.leave(number),
             Op::Spend { cost_ns, number } => {
-                let (goes_on, budget) = (self.writer.mark(), Parameter::Budget as i64 * 8);
+                let goes_on = self.writer.mark();
+                let budget = Parameter::Budget as i64 * 8;
                 self.writer.access(Access::LOAD_ADDRESS, ADDRESS, WORKSPACE, budget);
                 self.writer.add_number(ADDRESS, ADDRESS, -i64::from(cost_ns));
                 self.writer.access(Access::STORE_ADDRESS, ADDRESS, WORKSPACE, budget);

@@ -60,7 +60,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load_lanes(&mut self, to: u8, transfer: Transfer, at: [Location; 4]) {
-        let (base, offset) = (self.indexed(transfer, at[0], at[1]), i64::from(transfer.offset));
+        let base = self.indexed(transfer, at[0], at[1]);
+        let offset = i64::from(transfer.offset);
         if let Some(bytes) = whole_run(transfer) {
             self.writer.access(Access::load(bytes), to, base, offset);
         } else {
@@ -99,8 +100,10 @@ impl Emitter<'_> {
         if at[3] != Location::None {
             self.jump_if_zero(at[3].register(), skip);
         }
-        let (base, offset) = (self.indexed(transfer, at[0], at[1]), i64::from(transfer.offset));
-        let (mut vector, bytes) = (at[2].register(), transfer.storage.size_bytes());
+        let base = self.indexed(transfer, at[0], at[1]);
+        let offset = i64::from(transfer.offset);
+        let mut vector = at[2].register();
+        let bytes = transfer.storage.size_bytes();
         if let Some(run_bytes) = whole_run(transfer) {
             for narrower in [2, 1].into_iter().filter(|&narrower| narrower >= bytes) {
                 let is_half = transfer.storage == Storage::Half;

@@ -189,7 +189,8 @@ impl Emitter<'_> {
 
     pub(super) fn call(&mut self, index: u32, result: u8, from: [Location; 4], busy: Registers) {
         let callout = &self.function.callouts[index as usize];
-        let (size, done) = (Size::of(callout.ty), self.writer.mark());
+        let size = Size::of(callout.ty);
+        let done = self.writer.mark();
         if callout.is_guarded {
             let needed = self.writer.mark();
             let bytes = callout.count * callout.ty.lane_bytes();

@@ -47,9 +47,11 @@ fn blend_bits(ty: Type, lane: usize) -> u8 {
 
 impl Emitter<'_> {
     pub(super) fn load_lanes(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
-        let (size, from) = (Size::of(ty), address(transfer, at));
+        let size = Size::of(ty);
+        let from = address(transfer, at);
         let bytes = transfer.storage.size_bytes();
-        let (count, stride) = (usize::from(transfer.count), i64::from(transfer.stride));
+        let count = usize::from(transfer.count);
+        let stride = i64::from(transfer.stride);
         let is_adjacent = stride == bytes as i64;
         let is_full = transfer.count == ty.lanes && ty.size_bytes() >= 16;
         if bytes < 4 {
@@ -96,9 +98,11 @@ impl Emitter<'_> {
 
     /// Loads lanes that are `step` elements apart from the few whole vectors that cover them.
     fn pick(&mut self, ty: Type, to: u8, from: Operand, step: i64) {
-        let (lanes, words) = (i64::from(ty.lanes), ty.lane_bytes() / 4);
+        let lanes = i64::from(ty.lanes);
+        let words = ty.lane_bytes() / 4;
         let reach = step * (lanes - 1);
-        let (lowest, end) = (reach.min(0), reach.max(0) + 1);
+        let lowest = reach.min(0);
+        let end = reach.max(0) + 1;
         for first in (lowest..end).step_by(lanes as usize) {
             let start = first.min(end - lanes);
             let position = |lane: usize| lane as i64 * step - start;
@@ -135,7 +139,8 @@ impl Emitter<'_> {
         base: Location,
         indices: Operand,
     ) {
-        let (size, bytes) = (Size::of(ty), transfer.storage.size_bytes());
+        let size = Size::of(ty);
+        let bytes = transfer.storage.size_bytes();
         let in_rax = Location::Register(0);
         let element = address(transfer, [base, in_rax, Location::None, Location::None]);
         for lane in 0..usize::from(ty.lanes) {
@@ -160,7 +165,8 @@ impl Emitter<'_> {
         if guard == Location::None {
             return code(self);
         }
-        let (guard, skip) = (general(guard.register()), self.writer.mark());
+        let guard = general(guard.register());
+        let skip = self.writer.mark();
         self.writer.put(Test_rm64_r64, &[guard.into(), guard.into()]);
         self.writer.jump(Some(When::Zero), skip);
         code(self);
@@ -174,7 +180,8 @@ impl Emitter<'_> {
         first: u8,
         at: [Location; 4],
     ) {
-        let (to, vector) = (address(transfer, at), at[2].register());
+        let to = address(transfer, at);
+        let vector = at[2].register();
         let bytes = transfer.storage.size_bytes();
         if transfer.count == 1 {
             let (group, lane) = self.group_of(ty, vector, first.into());
@@ -198,7 +205,8 @@ impl Emitter<'_> {
         } else if transfer.stride == bytes as i32 && usize::from(transfer.count) * bytes == 32 {
             self.store_vector(YMM, to, vector);
         } else {
-            let (count, per_group) = (usize::from(transfer.count), 16 / bytes);
+            let count = usize::from(transfer.count);
+            let per_group = 16 / bytes;
             self.store_group(transfer, to, vector, count.min(per_group));
             if count > per_group {
                 self.upper_half(FIRST, vector);
@@ -210,7 +218,8 @@ impl Emitter<'_> {
 
     /// Stores the first elements of a 128-bit register, in the pieces that a load would read.
     fn store_group(&mut self, transfer: Transfer, to: Operand, from: u8, count: usize) {
-        let (bytes, stride) = (transfer.storage.size_bytes(), i64::from(transfer.stride));
+        let bytes = transfer.storage.size_bytes();
+        let stride = i64::from(transfer.stride);
         if stride == bytes as i64 && matches!(count * bytes, 4 | 8 | 16) {
             return self.store_part(count * bytes, to, from, 0);
         }

@@ -299,10 +299,8 @@ impl Emitter<'_> {
             }
             Op::MultiplyHigh => {
                 // The even lanes and the odd ones are multiplied apart.
-                let (shift, multiply) = (
-                    [VEX_Vpsrlq_xmm_xmm_imm8, VEX_Vpsrlq_ymm_ymm_imm8],
-                    [VEX_Vpmuludq_xmm_xmm_xmmm128, VEX_Vpmuludq_ymm_ymm_ymmm256],
-                );
+                let shift = [VEX_Vpsrlq_xmm_xmm_imm8, VEX_Vpsrlq_ymm_ymm_imm8];
+                let multiply = [VEX_Vpmuludq_xmm_xmm_xmmm128, VEX_Vpmuludq_ymm_ymm_ymmm256];
                 self.on(size, shift, [FIRST, first], Some(32));
                 self.on(size, shift, [SECOND, b.register()], Some(32));
                 self.on(size, multiply, [SECOND, FIRST, SECOND], None);

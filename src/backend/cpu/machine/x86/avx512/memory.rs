@@ -51,8 +51,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load_512(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
-        let (from, storage) = (address(transfer, at), transfer.storage);
-        let (bytes, stride) = (storage.size_bytes() as i64, i64::from(transfer.stride));
+        let from = address(transfer, at);
+        let storage = transfer.storage;
+        let bytes = storage.size_bytes() as i64;
+        let stride = i64::from(transfer.stride);
         if transfer.count == 1 {
             return self.broadcast_512(storage, to, from);
         }
@@ -94,9 +96,11 @@ impl Emitter<'_> {
     fn pick_512(&mut self, ty: Type, to: u8, transfer: Transfer, from: Operand) {
         let bytes = transfer.storage.size_bytes() as i64;
         let step = i64::from(transfer.stride) / bytes;
-        let (lanes, count) = (i64::from(ty.lanes), i64::from(transfer.count));
+        let lanes = i64::from(ty.lanes);
+        let count = i64::from(transfer.count);
         let reach = step * (count - 1);
-        let (lowest, end) = (reach.min(0), reach.max(0) + 1);
+        let lowest = reach.min(0);
+        let end = reach.max(0) + 1;
         let length = lanes.min(end - lowest);
         let permute = match ty.lane_bytes() {
             4 => EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32,
@@ -129,7 +133,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_512(&mut self, ty: Type, transfer: Transfer, first: u8, at: [Location; 4]) {
-        let (to, vector) = (address(transfer, at), at[2].register());
+        let to = address(transfer, at);
+        let vector = at[2].register();
         let bytes = transfer.storage.size_bytes();
         if transfer.count == 1 {
             let lane = self.extract_group(ty, vector, first);
