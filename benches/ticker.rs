@@ -5,6 +5,9 @@
 //! cargo bench --bench ticker
 //! ```
 
+#[path = "../examples/common/hub/mod.rs"]
+mod hub;
+
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -52,8 +55,8 @@ async fn generate(model: &Executable, seed: u32) -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let repository = hf_hub::HFClient::new()?.model("distilbert", "distilgpt2");
-    let file = repository.download_file().filename("model.safetensors").send().await?;
+    let repository = hub::Repository { owner: "distilbert", name: "distilgpt2" };
+    let file = repository.fetch("model.safetensors").await?;
     let program = Program::text(include_str!("../examples/generate/generate.mlir"));
 
     println!("{:<16}{:>10}{:>10}{:>10}{:>10}", "ms", "took", "median", "99%", "worst");

@@ -8,7 +8,7 @@
 
 mod console;
 mod conversation;
-#[path = "../common/hub.rs"]
+#[path = "../common/hub/mod.rs"]
 mod hub;
 mod model;
 #[cfg(test)]

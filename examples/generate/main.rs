@@ -6,7 +6,7 @@
 //!
 //! `export.py` is the JAX script that wrote the program, `generate.mlir`.
 
-#[path = "../common/hub.rs"]
+#[path = "../common/hub/mod.rs"]
 mod hub;
 mod model;
 

@@ -11,7 +11,7 @@
 #[path = "../chat/model/mod.rs"]
 #[allow(dead_code, reason = "a server keeps no cache between replies")]
 mod chat;
-#[path = "../common/hub.rs"]
+#[path = "../common/hub/mod.rs"]
 mod hub;
 mod metrics;
 #[path = "../generate/model.rs"]

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use hf_hub::HFError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::hub::Repository;
+use crate::hub::{NoSuchFile, Repository};
 
 const WHOLE_CHECKPOINT: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -44,26 +43,26 @@ impl<'a> Files<'a> {
     }
 
     /// The path of `file` if it is on this machine already.
-    pub async fn local(&self, file: &str) -> Option<PathBuf> {
+    pub fn local(&self, file: &str) -> Option<PathBuf> {
         match self {
             Self::Folder(folder) => Some(folder.join(file)).filter(|path| path.is_file()),
-            Self::Hub(repository) => repository.cached(file).await,
+            Self::Hub(repository) => repository.cached(file),
         }
     }
 
     pub async fn required(&self, file: &str) -> Result<PathBuf> {
         match self {
-            Self::Folder(_) => self.local(file).await.with_context(|| format!("it has no {file}")),
+            Self::Folder(_) => self.local(file).with_context(|| format!("it has no {file}")),
             Self::Hub(repository) => repository.fetch(file).await,
         }
     }
 
     /// The path of a file that a model can do without.
     pub async fn optional(&self, file: &str) -> Option<PathBuf> {
-        let Self::Hub(repository) = self else { return self.local(file).await };
+        let Self::Hub(repository) = self else { return self.local(file) };
         let fetched = repository.fetch(file).await;
         if let Err(error) = &fetched
-            && !matches!(error.downcast_ref(), Some(HFError::EntryNotFound { .. }))
+            && !error.is::<NoSuchFile>()
         {
             eprintln!("warning: going on without {file}: {error:#}");
         }
@@ -77,7 +76,7 @@ impl<'a> Files<'a> {
             weight_map: BTreeMap<String, String>,
         }
 
-        let index = match self.local(SHARD_INDEX).await {
+        let index = match self.local(SHARD_INDEX) {
             Some(index) => index,
             None => match self.required(WHOLE_CHECKPOINT).await {
                 Ok(whole) => return Ok(whole),

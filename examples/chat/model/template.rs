@@ -34,7 +34,7 @@ pub struct Template(Environment<'static>);
 impl Template {
     /// `settings` is the model's `tokenizer_config.json`.
     pub async fn load(files: &Files<'_>, settings: &Json) -> Result<Self> {
-        let source = match (files.local(FILE).await, embedded_source(settings)) {
+        let source = match (files.local(FILE), embedded_source(settings)) {
             (Some(path), _) => read_text(&path)?,
             (None, Some(source)) => source.to_owned(),
             (None, None) => {

@@ -1,6 +1,7 @@
 //! The chat around a tiny model that each test writes, so that nothing is downloaded.
 
 mod console;
+mod hub;
 mod loading;
 mod reference;
 mod replies;

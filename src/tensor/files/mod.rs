@@ -9,6 +9,7 @@ mod folder;
 mod keys;
 mod narrowing;
 mod npy;
+mod npy_header;
 mod npz;
 mod safetensors;
 #[cfg(test)]

@@ -6,12 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use py_literal::Value;
 
 use super::entry::{Layout, Source, TensorEntry};
-use super::{check_stored_bytes, file_length, io_error};
+use super::{check_stored_bytes, file_length, io_error, npy_header};
 use crate::error::{Result, ensure, err};
-use crate::tensor::{Dims, ElementType, Literal, Shape};
+use crate::tensor::{ElementType, Literal, Shape};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -101,34 +100,19 @@ impl Header {
 
 /// `None` if the text is no header; an error if it describes an unsupported type.
 fn parse_layout(text: &str) -> Option<Result<Layout>> {
-    if text.contains("'descr': [") {
+    let header = npy_header::parse(text)?;
+    let Some(descr) = header.descr else {
         return Some(Err(err!(Unsupported, "NumPy's structured types are not supported")));
-    }
-    // A header has one dict and one tuple. More could take the parser exponential time.
-    // Brackets within its strings, such as the unit of `<M8[ns]`, are only text.
-    let unquoted = text.split('\'').step_by(2);
-    let brackets = unquoted.map(|part| part.matches(['{', '(', '[']).count()).sum::<usize>();
-    if brackets > 2 || text.contains(['"', '\\']) && text.matches(['{', '(', '[']).count() > 2 {
-        return None;
-    }
-    let dict: Value = text.trim().parse().ok()?;
-    let field = |name: &str| {
-        let mut fields = dict.as_dict()?.iter();
-        Some(&fields.find(|(key, _)| key.as_string().is_some_and(|key| key == name))?.1)
     };
-    let dims = field("shape")?.as_tuple()?.iter();
-    let dims: Dims = dims.map(|dim| dim.as_integer()?.try_into().ok()).collect::<Option<_>>()?;
-    let column_major = field("fortran_order")?.as_boolean()?;
-    let descr = field("descr")?.as_string()?;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let Some(element) = element_type(code) else {
         return Some(Err(err!(Unsupported, "NumPy's type {descr:?} is not supported")));
     };
     Some(Ok(Layout {
-        shape: Shape::new(element, dims),
+        shape: Shape::new(element, header.shape),
         narrowed_from: None,
         big_endian: descr.starts_with('>'),
-        column_major,
+        column_major: header.fortran_order,
         untyped: code == UNTYPED_BYTE,
     }))
 }
