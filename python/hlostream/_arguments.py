@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hlostream._arrays import DType, as_array
+from hlostream._arrays import DType, as_named_array
 from hlostream._buffer import Buffer
 
 
@@ -45,19 +45,19 @@ def leaves(path: str, value: Any, is_sharded: bool) -> Iterator[tuple[str, Any]]
         yield from leaves(f"{path}.{key}", child, is_sharded)
 
 
-def to_native(value: Any, dtype: DType | None) -> Any:
-    """One tensor, for a parameter of `dtype`."""
+def to_native(name: str, value: Any, dtype: DType | None) -> Any:
+    """One tensor, for a parameter of `dtype` that errors call `name`."""
     if type(value) is Buffer:
         return value._buffer
     if _is_shards(value):
         return [shard._buffer for shard in value]
-    return as_array(value, dtype)
+    return as_named_array(f"argument {name}", value, dtype)
 
 
 def by_position(
-    values: Sequence[Any], dtypes: Sequence[DType | None], is_sharded: bool
+    values: Sequence[Any], names: Sequence[str], dtypes: Sequence[DType | None], is_sharded: bool
 ) -> list[Any]:
-    """The tensors of `values`, for parameters of these types."""
+    """The tensors of `values`, for parameters of these names and types."""
     # Most calls give only what needs no conversion, and a tiny one would feel the general way.
     ready: list[Any] = []
     for value, dtype in zip(values, dtypes):  # noqa: B905
@@ -70,6 +70,9 @@ def by_position(
     if len(ready) == len(values):
         return ready
 
-    wanted = iter(dtypes)
-    flat = leaves("", tuple(values), is_sharded)
-    return [to_native(value, next(wanted, None)) for _, value in flat]
+    parameters = zip(names, dtypes, strict=True)
+    tensors = []
+    for position, (_, value) in enumerate(leaves("", tuple(values), is_sharded)):
+        name, dtype = next(parameters, ("", None))
+        tensors.append(to_native(f"`{name}`" if name else str(position), value, dtype))
+    return tensors

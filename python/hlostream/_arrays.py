@@ -55,3 +55,13 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     return np.asarray(array, order="C")
+
+
+def as_named_array(name: str, value: Any, dtype: DType | None = None) -> Array:
+    """Like `as_array`, with errors that begin with `name`."""
+    kinds = (TypeError, ValueError, OverflowError, BufferError)
+    try:
+        return as_array(value, dtype)
+    except kinds as error:
+        kind = next(kind for kind in kinds if isinstance(error, kind))
+        raise kind(f"{name}: {error}") from error

@@ -70,7 +70,7 @@ class Executable(Generic[Output]):
         """
         if kwargs or self._async_functions:
             return self._launch(args, kwargs, is_streamed=False)
-        values = _arguments.by_position(args, self._dtypes, self._is_sharded)
+        values = _arguments.by_position(args, self._paths, self._dtypes, self._is_sharded)
         return Execution(self._executable.launch(values, None, False, self._is_sharded))
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream[Output]:
@@ -82,7 +82,7 @@ class Executable(Generic[Output]):
         for name, tree in values.items():
             for path, value in _arguments.leaves(name, tree, self._is_sharded):
                 dtype = self._dtype_by_path.get(_arguments.dotted(path))
-                named.append((path, _arguments.to_native(value, dtype)))
+                named.append((path, _arguments.to_native(f"`{path}`", value, dtype)))
         return named
 
     def _launch(
@@ -90,9 +90,10 @@ class Executable(Generic[Output]):
     ) -> Execution[Output]:
         named = self._by_name(kwargs)
         given = {_arguments.dotted(path) for path, _ in named}
-        pairs = zip(self._paths, self._dtypes, strict=True)
-        dtypes = [dtype for path, dtype in pairs if path not in given]
-        positional = _arguments.by_position(args, dtypes, self._is_sharded)
+        left = [at for at, path in enumerate(self._paths) if path not in given]
+        paths = [self._paths[at] for at in left]
+        dtypes = [self._dtypes[at] for at in left]
+        positional = _arguments.by_position(args, paths, dtypes, self._is_sharded)
 
         loop = asyncio._get_running_loop() if self._async_functions else None
         if self._async_functions and loop is None:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
 from hlostream import _native
-from hlostream._arrays import as_array
+from hlostream._arrays import as_named_array
 from hlostream._buffer import Buffer
 from hlostream._messages import Message, Messages
 from hlostream._pending import Pending, Token, is_turn_over, nothing
@@ -50,8 +50,12 @@ class Infeed:
         self._sink = sink
 
     def push(self, *arrays: Any) -> Pending[None]:
-        """Queues the tensors of one infeed once there is room. They must have its exact types."""
-        return Pending(self._sink.push([as_array(array) for array in arrays]), nothing)
+        """Queues the tensors of one infeed, which must have its exact types.
+
+        They go in order whether or not the result is awaited. That only waits until they have room.
+        """
+        tensors = [as_named_array(f"infeed: tensor {at}", each) for at, each in enumerate(arrays)]
+        return Pending(self._sink.push(tensors), nothing)
 
     def close(self) -> None:
         self._sink.close()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from hlostream import _native
-from hlostream._arrays import Array, as_array
+from hlostream._arrays import Array, as_named_array
 from hlostream._pending import Pending
 
 Function: TypeAlias = Callable[..., Any]
@@ -21,7 +21,8 @@ def _to_results(reply: Any, shapes: list[Any]) -> list[Array]:
         reply = (reply,)
     if len(reply) != len(shapes):
         raise ValueError(f"the program expects {len(shapes)} results, and got {len(reply)}")
-    return [as_array(value, dtype) for value, (_, dtype) in zip(reply, shapes, strict=True)]
+    pairs = enumerate(zip(reply, shapes, strict=True))
+    return [as_named_array(f"result {at}", value, dtype) for at, (value, (_, dtype)) in pairs]
 
 
 def adapt(function: Function) -> Callable[[Any], list[Array]]:

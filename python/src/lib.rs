@@ -9,6 +9,7 @@ mod client;
 mod error;
 mod executable;
 mod function;
+mod infeed;
 mod outfeed;
 mod pending;
 mod primitive;
@@ -43,12 +44,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<executable::Executable>()?;
     module.add_class::<function::Request>()?;
     module.add_class::<function::Requests>()?;
+    module.add_class::<infeed::Infeed>()?;
     module.add_class::<outfeed::Subscription>()?;
     module.add_class::<pending::Doorbell>()?;
     module.add_class::<pending::Pending>()?;
     module.add_class::<primitive::Phase>()?;
     module.add_class::<primitive::Primitive>()?;
-    module.add_class::<run::Infeed>()?;
     module.add_class::<run::Run>()?;
     module.add_class::<run::Token>()?;
     module.add_class::<value::Value>()

@@ -1,4 +1,4 @@
-//! A launched program, its token and its infeed.
+//! A launched program and its token.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::Mutex as AsyncMutex;
 
-use crate::array::to_literals;
 use crate::client::Buffer;
 use crate::error::{OrRaise, invalid_argument};
+use crate::infeed::Infeed;
 use crate::outfeed;
 use crate::pending::Pending;
 
@@ -234,29 +234,5 @@ impl Token {
 
     fn cancel(&self) {
         self.0.cancel();
-    }
-}
-
-/// The sink closes once it has been closed here and the pushes that were made before have ended.
-#[pyclass(module = "hlostream._native")]
-pub struct Infeed(Option<Arc<AsyncMutex<hlostream::Infeed>>>);
-
-impl Infeed {
-    fn new(sink: hlostream::Infeed) -> Self {
-        Self(Some(Arc::new(AsyncMutex::new(sink))))
-    }
-}
-
-#[pymethods]
-impl Infeed {
-    fn push(&self, arrays: &Bound<'_, PyAny>) -> PyResult<Pending> {
-        let closed = || Error::new(ErrorKind::Closed, "the infeed is closed");
-        let sink = self.0.clone().ok_or_else(closed).or_raise()?;
-        let tensors = to_literals(arrays)?;
-        Ok(Pending::new(async move { sink.lock().await.push(&tensors).await }))
-    }
-
-    fn close(&mut self) {
-        self.0 = None;
     }
 }

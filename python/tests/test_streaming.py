@@ -10,6 +10,7 @@ from support import becomes_true, calling, counting, summing
 
 import hlostream
 from hlostream import Client, Message
+from hlostream.builder import Builder
 
 
 def cancelled_count(client: Client) -> int:
@@ -120,6 +121,28 @@ def test_infeed_feeds_a_running_program(client: Client) -> None:
     assert np.asarray(asyncio.run(feed([1, 2, 4]))[0]) == 7
     with pytest.raises(hlostream.Error, match="closed"):
         asyncio.run(feed([1]))
+
+
+def test_pushes_go_in_order_though_nothing_waits_for_them() -> None:
+    builder = Builder("digits")
+    number = builder.constant(0)
+    for _ in range(6):
+        number = number * 10 + builder.infeed(((), np.int32))[0]
+    # Only one item has room at a time.
+    client = Client(infeed={"capacity_bytes": 1})
+    run = client.compile(builder.build(number)).wait()()
+    (infeed,) = run.infeeds()
+
+    with pytest.raises(hlostream.Error, match="expected .*i32"):
+        infeed.push(np.float32(1))
+    with pytest.raises(TypeError, match="infeed: tensor 0: "):
+        infeed.push("text")
+    for digit in range(1, 7):
+        infeed.push(np.int32(digit))
+    infeed.close()
+    with pytest.raises(hlostream.Error, match="closed"):
+        infeed.push(np.int32(7))
+    assert np.asarray(run.wait()[0]) == 123456
 
 
 def test_a_host_function_may_run_another_program(client: Client) -> None:
