@@ -115,7 +115,8 @@ impl CpuCode {
         bases: &[usize],
         context: &Context,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine and the nests were made for this step of the plan that the frame
+        // fits.
         unsafe {
             match (&self.routines[step], generated.part(step)) {
                 (Some(prepared), _) => prepared.routine.run(context),
@@ -142,7 +143,8 @@ impl CpuCode {
             let cost_ns = match (&self.routines[step], part) {
                 (_, &Part::Small(entry)) => {
                     let locals = locals.get_or_insert_with(|| generated.locals());
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the entry and the locals are `generated`'s own, and `bases` is the
+                    // frame's table.
                     step = unsafe { generated.run_small(entry, bases, locals, &mut budget_ns) };
                     is_first = false;
                     continue;
@@ -159,11 +161,11 @@ impl CpuCode {
                 break;
             }
             if let Some(Prepared { with_epilogue: Some(both), .. }) = &self.routines[step] {
-                // SAFETY: the caller's promise.
+                // SAFETY: both steps are of the frame's plan, and nothing runs between them.
                 unsafe { both.run(bases, context) };
                 step += 2;
             } else {
-                // SAFETY: the caller's promise.
+                // SAFETY: the step is one of the frame's plan, and the one before it has ended.
                 unsafe { self.run_one(generated, step, bases, context)? };
                 step += 1;
             }

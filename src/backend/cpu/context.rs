@@ -58,7 +58,7 @@ impl Address {
     /// An aligned integer of that type must be here.
     #[inline]
     pub(super) unsafe fn index(self, element: ElementType) -> i64 {
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm reads the type that `element` names, which is the one that is here.
         unsafe {
             match element {
                 ElementType::I32 => self.get::<i32>().read().into(),
@@ -103,7 +103,7 @@ impl Context<'_> {
     pub(super) unsafe fn bytes(&self, slot: &Slot) -> &[u8] {
         match slot.shape.size_bytes() {
             0 => &[],
-            // SAFETY: the caller's promise.
+            // SAFETY: the plan keeps a slot within its allocation, and nothing writes it meanwhile.
             len => unsafe { std::slice::from_raw_parts(self.address(slot.place).get(), len) },
         }
     }

@@ -82,7 +82,7 @@ impl Routine for Copying {
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let size = self.views[0].element.size_bytes();
         let grids = self.views.each_ref().map(|view| Grid {
-            // SAFETY: the caller's promise.
+            // SAFETY: the view is from the plan that the frame fits, so its shifts can be read.
             address: unsafe { context.origin(view) },
             strides: [0, 1].map(|axis| view.layout.axes[axis].stride),
         });
@@ -118,7 +118,8 @@ impl Routine for Copying {
 /// # Safety
 /// Both grids must be valid for that many, and must not overlap.
 pub(super) unsafe fn copy_grid(level: Level, size: usize, from: Grid, to: Grid, dims: [usize; 2]) {
-    // SAFETY: the caller's promise, with the instructions that `level` proves.
+    // SAFETY: both copies touch only `dims` elements of each grid, of this size, and `level` proves
+    // the instructions.
     unsafe {
         if size == 4 && from.strides[0] == 1 && to.strides[1] == 1 && from.strides[1] != 1 {
             return with_isa!(level, I => transpose::<I>(from, to, dims));
@@ -128,8 +129,13 @@ pub(super) unsafe fn copy_grid(level: Level, size: usize, from: Grid, to: Grid, 
 }
 
 /// Copies without calling `memcpy`, which costs more than a short run does.
+///
+/// # Safety
+/// Both pointers must be aligned and valid for `len` elements, and must not overlap.
 #[inline(always)]
 unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
+    /// # Safety
+    /// As for `copy_run`, with a `len` that is 0 or at least `N`.
     #[inline(always)]
     unsafe fn blocks<T: Copy, const N: usize>(from: *const T, to: *mut T, len: usize) {
         // SAFETY: `len >= N`, and the last block overlaps the one before rather than the end.
@@ -150,8 +156,10 @@ unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
     }
 }
 
+/// # Safety
+/// As for [`copy_grid`], with elements of type `T`. The processor must have the instructions.
 unsafe fn by_rows<I: Isa, T: Copy>(from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
-    // SAFETY: see `copy_grid`.
+    // SAFETY: every row and column is below its dimension, and so within both grids.
     unsafe {
         vectorized!(
             I,
@@ -178,8 +186,13 @@ unsafe fn by_rows<I: Isa, T: Copy>(from: Grid, to: Grid, [rows, columns]: [usize
 }
 
 /// Copies 4-byte elements from columns to rows, a square of vectors at a time.
+///
+/// # Safety
+/// As for [`copy_grid`], with contiguous columns in `from` and contiguous rows in `to`. The
+/// processor must have the instructions.
 unsafe fn transpose<I: Isa>(from: Grid, to: Grid, dims: [usize; 2]) {
-    // SAFETY: see `copy_grid`. A ragged edge is covered by a square that overlaps its neighbour.
+    // SAFETY: a ragged edge is covered by a square that overlaps its neighbour, so every square
+    // lies within both grids.
     unsafe {
         if dims[0] < I::LANES || dims[1] < I::LANES {
             return match dims[0] > dims[1] {

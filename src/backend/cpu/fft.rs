@@ -88,6 +88,9 @@ impl<T: FftNum + Float> Transform<T> {
     }
 
     /// Transforms a complex array in place, along each axis that has a plan.
+    ///
+    /// # Safety
+    /// `data` must hold complex numbers of these dimensions, which nothing else uses meanwhile.
     unsafe fn along_axes(
         &self,
         plans: &Plans<T>,
@@ -146,7 +149,8 @@ impl<T: FftNum + Float> Routine for Transform<T> {
         let [from, to] = [operand, result].map(|slot| context.address(slot.place));
         let length = self.lengths[self.lengths.len() - 1];
         let half = length / 2 + 1;
-        // SAFETY: the caller's promise; each line lies within its slot, and one thread has it.
+        // SAFETY: the plan gives this kernel both slots. Each line lies within its slot, and one
+        // thread has it.
         unsafe {
             let real =
                 |all: Address, line| from_raw_parts_mut(all.get::<T>().add(line * length), length);

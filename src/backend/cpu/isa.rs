@@ -138,7 +138,7 @@ impl Isa for pulp::x86::V4 {
 
     #[inline(always)]
     unsafe fn assume() -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the value only stands for AVX-512, which the processor has by the contract.
         unsafe { Self::new_unchecked() }
     }
 
@@ -166,7 +166,7 @@ impl Isa for pulp::x86::V3 {
 
     #[inline(always)]
     unsafe fn assume() -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the value only stands for AVX2 and FMA, which the processor has by the contract.
         unsafe { Self::new_unchecked() }
     }
 
@@ -193,7 +193,7 @@ impl Isa for pulp::aarch64::Neon {
 
     #[inline(always)]
     unsafe fn assume() -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the value only stands for NEON, which the processor has by the contract.
         unsafe { Self::new_unchecked() }
     }
 }

@@ -45,7 +45,7 @@ impl Running {
         scale: f32,
         masks: Masks,
     ) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the instructions are present, and `score` reads the masks at `count` positions.
         unsafe {
             vectorized!(I, {
                 let isa = I::assume();

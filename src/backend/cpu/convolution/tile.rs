@@ -58,13 +58,13 @@ pub(super) fn kernel<I: Isa>(features: usize, depthwise: bool) -> Kernel {
 }
 
 /// # Safety
-/// See [`Kernel`].
+/// That of a [`Kernel`] for `I`, with features that take `VECTORS` vectors.
 unsafe fn sum_tiles<I: Isa, const VECTORS: usize, const DEPTHWISE: bool>(
     strip: &mut Strip,
     mut pixels: &[Pixel],
     terms: &[Term],
 ) {
-    // SAFETY: each tile has some of the pixels that the caller vouches for.
+    // SAFETY: each tile takes no more pixels than are left, with the same terms and instructions.
     unsafe {
         vectorized!(I, {
             while !pixels.is_empty() {
@@ -92,7 +92,7 @@ unsafe fn sum_tiles<I: Isa, const VECTORS: usize, const DEPTHWISE: bool>(
 /// Sums the terms for the first `PIXELS` pixels.
 ///
 /// # Safety
-/// See [`Kernel`].
+/// As for [`sum_tiles`].
 #[inline(always)]
 unsafe fn sum_tile<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PIXELS: usize>(
     strip: &mut Strip,
@@ -110,7 +110,8 @@ unsafe fn sum_tile<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PI
     let mut ahead = strip.ahead.start;
     let ahead_step = if strip.ahead.is_empty() { 0 } else { LINE_BYTES };
 
-    // SAFETY: the caller vouches for the instructions, the terms and the pixels.
+    // SAFETY: only these pixels and terms are touched, which lie within the strip's memory. A
+    // prefetch may have any address.
     unsafe {
         let mut sums = [[I::assume().splat_f32s(0.0); VECTORS]; PIXELS];
         for group in groups {
@@ -129,7 +130,8 @@ unsafe fn sum_tile<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PI
 }
 
 /// # Safety
-/// See [`Kernel`].
+/// The term must lie within each of `inputs`, and have `VECTORS` vectors of `weights`. The
+/// processor must have the instructions.
 #[inline(always)]
 unsafe fn add_term<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PIXELS: usize>(
     sums: &mut [[I::f32s; VECTORS]; PIXELS],
@@ -137,7 +139,8 @@ unsafe fn add_term<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PI
     weights: *const f32,
     term: Term,
 ) {
-    // SAFETY: the caller vouches for the instructions, and for this term of each pixel.
+    // SAFETY: a term has `VECTORS` whole vectors of weights, and for each pixel one input, or as
+    // many vectors if `DEPTHWISE`.
     unsafe {
         let isa = I::assume();
         let mut row = [isa.splat_f32s(0.0); VECTORS];
@@ -158,7 +161,8 @@ unsafe fn add_term<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PI
 }
 
 /// # Safety
-/// See [`Kernel`].
+/// The `PIXELS` pixels must lie within the strip's result, and the processor must have the
+/// instructions.
 #[inline(always)]
 unsafe fn store<I: Isa, const VECTORS: usize, const PIXELS: usize>(
     strip: &Strip,

@@ -86,7 +86,8 @@ impl Winograd {
             let row = |index: usize| rows.part(index..index + 1, 0..features);
             let cell =
                 |index: usize, feature: usize| rows.grid.at(index, feature, 4).address.get::<f32>();
-            // SAFETY: the caller's promise; each input feature has its own row of the panels.
+            // SAFETY: each input feature is a row of every tap and has its own row of the panels.
+            // The scratch space has a row for each tap and each point.
             some.for_each(|input| unsafe {
                 (0..9).for_each(|tap| {
                     taps[tap].part(input..input + 1, 0..features).copy_to(self.level, row(tap))
@@ -123,7 +124,7 @@ impl Winograd {
         let finite = AtomicBool::new(true);
         pool.for_each(rounds, &|round| {
             let sixes = share(count.div_ceil(6), rounds, round);
-            // SAFETY: the caller's promise; rounds write disjoint tiles.
+            // SAFETY: the tiles are below `count`, and rounds write disjoint ones.
             unsafe {
                 self.round(
                     pool,
@@ -136,6 +137,10 @@ impl Winograd {
         finite.into_inner()
     }
 
+    /// Computes some tiles of the result, and clears `finite` if one of them is not.
+    ///
+    /// # Safety
+    /// As for [`Self::run`]. The tiles must be the result's, and no other thread may write them.
     unsafe fn round(
         &self,
         pool: &Pool,
@@ -206,6 +211,10 @@ impl Winograd {
     }
 
     /// Evaluates one tile's patch at every point; the points' rows are `stride` apart.
+    ///
+    /// # Safety
+    /// `input` must be the convolution's, and `to` writable for a row of its features at every
+    /// point. The processor must have the instructions.
     unsafe fn evaluate<I: Isa>(&self, input: *const f32, tile: usize, to: *mut f32, stride: usize) {
         static ZEROS: [f32; 1024] = [0.0; 1024];
         let [image, top, left] = self.corner(tile);
@@ -249,6 +258,11 @@ impl Winograd {
     }
 
     /// Writes one tile of the result from its sums at every point, and says whether it is finite.
+    ///
+    /// # Safety
+    /// `from` must have a row of features for every point, `stride` apart, and `result` be the
+    /// convolution's. No other thread may write the tile, and the processor must have the
+    /// instructions.
     unsafe fn interpolate<I: Isa>(
         &self,
         from: *const f32,

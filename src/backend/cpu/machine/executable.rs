@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::callout::Callout;
-use super::function::{Function, Label, Parameter};
+use super::function::{Entry, Function, Label, Parameter};
 use super::interpret::Interpreted;
 use super::native::{self, Native};
 use super::promote::promote;
@@ -34,14 +34,6 @@ impl Target {
             fuses: !matches!(level, Level::Portable(_)),
         }
     }
-}
-
-/// A place at which an [`Executable`] can be entered.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::backend::cpu) struct Entry {
-    pub(super) function: usize,
-    /// Among that function's entries.
-    pub(super) index: usize,
 }
 
 pub(in crate::backend::cpu) struct Linker {
@@ -117,7 +109,7 @@ impl Locals {
 
     /// What a parameter that was set has become.
     pub(in crate::backend::cpu) fn get(&self, parameter: Parameter) -> i64 {
-        // SAFETY: as in `set`.
+        // SAFETY: the parameter's word is within the workspace, whose bytes are all set.
         unsafe { self.address.get::<i64>().add(parameter as usize).read() }
     }
 }
@@ -149,7 +141,8 @@ impl Executable {
         locals: &mut Locals,
     ) -> usize {
         let memory = locals.address.get::<u8>();
-        // SAFETY: both forms ask just what this function does.
+        // SAFETY: the entry is one that `Linker::add` gave for these functions, and the workspace
+        // has the size that the largest needs.
         unsafe {
             match &self.form {
                 Form::Native(native) => native.run(entry, bases, memory),

@@ -360,3 +360,20 @@ impl Function {
         self.code.retain(|instruction| is_needed(&is_read, instruction));
     }
 }
+
+/// A place at which linked functions can be entered.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::backend::cpu) struct Entry {
+    pub(super) function: usize,
+    /// Among that function's entries.
+    pub(super) index: usize,
+}
+
+/// What an emitter makes of some functions. It runs at any address that is a multiple of 64.
+pub(super) struct Image {
+    pub bytes: Vec<u8>,
+    /// The offset of the way in, and for each function those of its entries.
+    pub gate: usize,
+    pub entries: Vec<Vec<usize>>,
+    pub workspace_bytes: usize,
+}

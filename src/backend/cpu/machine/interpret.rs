@@ -182,8 +182,6 @@ fn homes(function: &Function, vector_bytes: usize, constants: &mut Vec<u64>) -> 
 }
 
 /// One instruction's arguments and result.
-///
-/// Each method needs those that it touches to be valid for `lanes` lanes of its types.
 #[derive(Clone, Copy)]
 struct Step {
     lanes: usize,
@@ -246,13 +244,17 @@ macro_rules! either_width {
     }};
 }
 
-#[expect(unsafe_op_in_unsafe_fn, reason = "every method has the one contract that `Step` states")]
+#[expect(unsafe_op_in_unsafe_fn, reason = "each body only reads and writes the lanes of its contract")]
 impl Step {
+    /// # Safety
+    /// The argument must have that lane, of type `T`.
     #[inline(always)]
     unsafe fn get<T>(self, argument: usize, lane: usize) -> T {
         self.from[argument].cast::<T>().add(lane).read()
     }
 
+    /// # Safety
+    /// The result must have room for `lanes` lanes of type `T`.
     #[inline(always)]
     unsafe fn fill<T>(self, lane: impl Fn(usize) -> T) {
         for at in 0..self.lanes {
@@ -260,21 +262,30 @@ impl Step {
         }
     }
 
+    /// # Safety
+    /// The first argument must have `lanes` lanes of type `A`, and the result as many of `T`.
     #[inline(always)]
     unsafe fn unary<A, T>(self, function: impl Fn(A) -> T) {
         self.fill(|lane| function(self.get(0, lane)));
     }
 
+    /// # Safety
+    /// As for [`Self::unary`], with two arguments.
     #[inline(always)]
     unsafe fn binary<A, T>(self, function: impl Fn(A, A) -> T) {
         self.fill(|lane| function(self.get(0, lane), self.get(1, lane)));
     }
 
+    /// # Safety
+    /// Three arguments and the result must each have `lanes` lanes of type `A`.
     #[inline(always)]
     unsafe fn ternary<A>(self, function: impl Fn(A, A, A) -> A) {
         self.fill(|lane| function(self.get(0, lane), self.get(1, lane), self.get(2, lane)));
     }
 
+    /// # Safety
+    /// The arguments and the result must be those of an instruction with this op and lanes of 32
+    /// bits.
     #[inline(always)]
     unsafe fn narrow(self, op: Op) {
         match op {
@@ -305,6 +316,10 @@ impl Step {
     }
 
     /// An address is one wide lane.
+    ///
+    /// # Safety
+    /// The arguments and the result must be those of an instruction with this op and lanes of 64
+    /// bits.
     #[inline(always)]
     unsafe fn wide(self, op: Op) {
         match op {
@@ -323,6 +338,8 @@ impl Step {
         }
     }
 
+    /// # Safety
+    /// The arguments and the result must be the instruction's, and the memory that it names valid.
     #[inline(always)]
     unsafe fn transfer(self, instruction: &Instruction, transfer: Transfer) {
         match transfer.storage {
@@ -336,6 +353,8 @@ impl Step {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::transfer`], with the two types that the transfer's storage stands for.
     #[inline(always)]
     unsafe fn transfer_as<Stored: Copy, Lane: From<Stored> + Copy>(
         self,

@@ -7,6 +7,8 @@
 
 #[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
 mod allocate;
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
+mod assemble;
 mod builder;
 mod callout;
 #[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
@@ -19,6 +21,7 @@ mod interleave;
 mod interpret;
 mod lanes;
 mod lifetimes;
+mod mapping;
 mod native;
 #[cfg(all(target_arch = "aarch64", unix))]
 mod neon;
@@ -27,6 +30,6 @@ mod promote;
 mod x86;
 
 pub(super) use builder::{Builder, Memory, Width};
-pub(super) use executable::{Entry, Executable, Linker, Locals, Target};
-pub(super) use function::{Condition, Extent, Label, Parameter, Rounding, Storage, Value};
+pub(super) use executable::{Executable, Linker, Locals, Target};
+pub(super) use function::{Condition, Entry, Extent, Label, Parameter, Rounding, Storage, Value};
 pub(super) use lanes::{Kind, Lanes};

@@ -1,27 +1,19 @@
-//! Machine code in memory. It is written first and made executable afterwards, never both at once,
-//! and is unmapped when it is dropped.
+//! Functions as machine code, and the call that enters them.
 
-use memmap2::{Mmap, MmapMut};
-
-use super::executable::Entry;
-use super::function::{Function, Label};
+use super::function::{Entry, Function, Image, Label};
+use super::mapping::Mapping;
 use crate::backend::cpu::isa::Level;
 use crate::error::Result;
 
 /// Takes the address to begin at, the table of bases and the workspace.
+///
+/// On x86-64 it has the System V convention on every system. So on Windows the compiler saves
+/// `rsi`, `rdi` and `xmm6` to `xmm15` around the call, and no call needs shadow space. The code
+/// takes far less than a page of stack, so it needs no probe either.
 #[cfg(target_arch = "x86_64")]
 type Gate = unsafe extern "sysv64" fn(*const u8, *const usize, *mut u8) -> usize;
 #[cfg(not(target_arch = "x86_64"))]
 type Gate = unsafe extern "C" fn(*const u8, *const usize, *mut u8) -> usize;
-
-/// What an emitter makes of some functions. It runs at any address that is a multiple of 64.
-pub(super) struct Image {
-    pub bytes: Vec<u8>,
-    /// The offset of the [`Gate`], and for each function those of its entries.
-    pub gate: usize,
-    pub entries: Vec<Vec<usize>>,
-    pub workspace_bytes: usize,
-}
 
 /// The size of the vectors in a level's machine code, if there is an emitter for it.
 pub(super) fn vector_bytes(level: Level) -> Option<usize> {
@@ -39,33 +31,15 @@ pub(super) fn vector_bytes(level: Level) -> Option<usize> {
 fn emit(level: Level, functions: &mut [(Function, Vec<Label>)]) -> Option<Result<Image>> {
     vector_bytes(level)?;
     #[cfg(target_arch = "x86_64")]
-    return Some(super::x86::emit(functions));
+    return Some(super::assemble::assemble::<super::x86::Writer>(functions));
     #[cfg(all(target_arch = "aarch64", unix))]
-    return Some(super::neon::emit(functions));
+    return Some(super::assemble::assemble::<super::neon::Writer>(functions));
     #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", unix))))]
     return functions.first().and(None);
 }
 
-/// Arm processors do not keep their instruction caches in step with their data caches.
-#[cfg(all(target_arch = "aarch64", unix))]
-fn flush_instruction_cache(code: &[u8]) {
-    unsafe extern "C" {
-        #[cfg(target_vendor = "apple")]
-        fn sys_icache_invalidate(start: *const u8, length: usize);
-        #[cfg(not(target_vendor = "apple"))]
-        fn __clear_cache(start: *const u8, end: *const u8);
-    }
-    // SAFETY: the range is mapped, and the call changes nothing in it.
-    unsafe {
-        #[cfg(target_vendor = "apple")]
-        sys_icache_invalidate(code.as_ptr(), code.len());
-        #[cfg(not(target_vendor = "apple"))]
-        __clear_cache(code.as_ptr(), code.as_ptr_range().end);
-    }
-}
-
 pub(super) struct Native {
-    memory: Mmap,
+    memory: Mapping,
     gate: usize,
     entries: Vec<Vec<usize>>,
     pub workspace_bytes: usize,
@@ -78,14 +52,8 @@ impl Native {
         functions: &mut [(Function, Vec<Label>)],
     ) -> Result<Option<Self>> {
         let Some(image) = emit(level, functions).transpose()? else { return Ok(None) };
-        let mapped = MmapMut::map_anon(image.bytes.len()).and_then(|mut memory| {
-            memory.copy_from_slice(&image.bytes);
-            #[cfg(all(target_arch = "aarch64", unix))]
-            flush_instruction_cache(&memory);
-            memory.make_exec()
-        });
-        let Image { gate, entries, workspace_bytes, .. } = image;
-        match mapped {
+        let Image { bytes, gate, entries, workspace_bytes } = image;
+        match Mapping::new(&bytes) {
             Ok(memory) => Ok(Some(Self { memory, gate, entries, workspace_bytes })),
             Err(error) => {
                 tracing::warn!("no executable memory, so kernels are interpreted: {error}");
@@ -95,14 +63,20 @@ impl Native {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.memory.len()
+        self.memory.bytes().len()
     }
 
     /// # Safety
     /// As for [`super::Executable::run`].
     #[inline]
     pub(super) unsafe fn run(&self, entry: Entry, bases: &[usize], workspace: *mut u8) -> usize {
-        let at = |offset: usize| self.memory[offset..].as_ptr();
+        let at = |offset: usize| self.memory.bytes()[offset..].as_ptr();
+        // Another thread wrote the code, so Arm needs this one to drop what it has fetched ahead.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the barrier changes no register and no memory.
+        unsafe {
+            std::arch::asm!("isb", options(nostack, preserves_flags));
+        }
         // SAFETY: the emitter put a function of this signature there, for a level that was detected.
         unsafe {
             let gate = std::mem::transmute::<*const u8, Gate>(at(self.gate));

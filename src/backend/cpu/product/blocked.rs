@@ -78,7 +78,8 @@ impl Panels {
         for rows in chunks(0..depth, height) {
             for columns in chunks(0..count, width) {
                 let to = self.part(level, rows.clone(), columns.clone());
-                // SAFETY: the caller's promise.
+                // SAFETY: these rows of this panel are within the panels, each a whole `width`
+                // long.
                 unsafe {
                     if columns.len() < width {
                         to.address.get::<f32>().write_bytes(0, rows.len() * width);
@@ -110,7 +111,7 @@ type Epilogue<'a> = &'a (dyn Fn(Range<usize>, Range<usize>) + Sync);
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32`.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [Matrix; 3]) {
-    // SAFETY: the contract is the same.
+    // SAFETY: without an epilogue, nothing but the matrices is touched.
     unsafe { multiply_then(level, pool, matrices, None) }
 }
 
@@ -187,7 +188,8 @@ pub(in crate::backend::cpu) unsafe fn multiply_rows(
     accumulate: bool,
 ) {
     let [m, k] = a.dims;
-    // SAFETY: the caller's promise, with the instructions that `level` proves.
+    // SAFETY: the tiles get `a` itself if it is of `f32`, or else a copy for which the scratch
+    // space has room. `level` proves the instructions.
     unsafe {
         // Columns of `a` that are far apart would each take a cache line, and evict one another.
         if a.element == ElementType::F32
@@ -204,6 +206,8 @@ pub(in crate::backend::cpu) unsafe fn multiply_rows(
     }
 }
 
+/// # Safety
+/// As for [`multiply_rows`], with an `a` of `f32`. The processor must have the instructions.
 unsafe fn tiles<I: Isa>(a: Matrix, b: Panels, c: Matrix, accumulate: bool) {
     let width = I::TILE_VECTORS * I::LANES;
     for rows in chunks(0..a.dims[0], TILE_ROWS) {
@@ -222,7 +226,8 @@ unsafe fn tiles<I: Isa>(a: Matrix, b: Panels, c: Matrix, accumulate: bool) {
                 ahead: Ahead::NONE,
                 copy: std::ptr::null_mut(),
             };
-            // SAFETY: see `multiply_rows`. A tile that is not whole vectors of `c` goes by a buffer.
+            // SAFETY: the tile lies within `a` and the panels, whose rows are whole vectors. A tile
+            // that is not whole vectors of `c` goes by a buffer.
             unsafe {
                 if target.grid.strides[1] == 1 && columns.len().is_multiple_of(I::LANES) {
                     kernel(&tile);

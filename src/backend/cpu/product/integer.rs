@@ -156,7 +156,7 @@ unsafe fn tile<I: Isa, const VECTORS: usize>(
     c: Matrix,
     accumulate: bool,
 ) {
-    // SAFETY: the loops keep to the sizes that the caller vouches for.
+    // SAFETY: the loops read `pairs` pairs of each row and column, and write only within `c`.
     unsafe {
         vectorized!(I, {
             let isa = I::assume();

@@ -46,7 +46,8 @@ impl Matrix {
     /// # Safety
     /// Both must be valid, and must not overlap.
     pub(in crate::backend::cpu) unsafe fn copy_to(self, level: Level, to: Self) {
-        // SAFETY: the caller's promise, with the instructions that `level` proves.
+        // SAFETY: each arm reads the type that the matrix has, within its dimensions, and `level`
+        // proves the instructions.
         unsafe {
             match self.element {
                 _ if to.grid.strides[0] == 1 && to.grid.strides[1] != 1 => {
@@ -71,7 +72,7 @@ pub(super) trait Stored: Copy + 'static {
         let mut vector: I::f32s = bytemuck::Zeroable::zeroed();
         let lanes = std::ptr::from_mut(&mut vector).cast::<f32>();
         for lane in 0..I::LANES {
-            // SAFETY: the caller's promise; the vector has this many lanes.
+            // SAFETY: the lane is one of a vector's, both in `from` and in `vector`.
             unsafe { lanes.add(lane).write(from.add(lane).read().widen()) };
         }
         vector
@@ -86,7 +87,7 @@ impl Stored for f32 {
 
     #[inline(always)]
     unsafe fn load<I: Isa>(from: *const Self) -> I::f32s {
-        // SAFETY: the caller's promise.
+        // SAFETY: a vector's worth is readable, and need not be aligned.
         unsafe { from.cast::<I::f32s>().read_unaligned() }
     }
 }
@@ -135,12 +136,14 @@ macro_rules! with_stored {
 
 pub(super) use with_stored;
 
+/// # Safety
+/// As for [`Matrix::copy_to`], with a `from` of type `T`. `I` must be the instructions of `level`.
 unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
     use crate::backend::cpu::context::chunks;
     const BLOCK: usize = 64;
     let [rows, columns] = from.dims;
     let strides = [from.grid.strides[1], to.grid.strides[1]];
-    // SAFETY: see `Matrix::copy_to`; a block fits in its buffer.
+    // SAFETY: every row and column is within both matrices, and a block fits in its buffer.
     unsafe {
         if from.grid.strides[0] == 1 && strides[0] != 1 {
             // Widen along the grain of memory, then transpose within the cache.

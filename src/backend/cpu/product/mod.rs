@@ -49,10 +49,13 @@ impl Products {
     }
 
     /// The three matrices, before their positions in the batch are added.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`].
     unsafe fn origins(&self, context: &Context) -> [Matrix; 3] {
         self.views.each_ref().map(|view| {
             let axes = &view.layout.axes[view.layout.axes.len() - 2..];
-            // SAFETY: the caller's promise.
+            // SAFETY: the view is from the plan that the frame fits, so its shifts can be read.
             let address = unsafe { context.origin(view) };
             let grid = Grid { address, strides: [axes[0].stride, axes[1].stride] };
             Matrix { grid, element: view.element, dims: [axes[0].size, axes[1].size] }
@@ -66,7 +69,8 @@ impl Products {
 
 impl Routine for Products {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        // SAFETY: the caller's promise; the products of a batch have disjoint results.
+        // SAFETY: the verifier keeps each member within the frame and the result apart from the
+        // operands, and the members of a batch have disjoint results.
         unsafe {
             let origins = self.origins(context);
             let count = self.batches[0].count();
@@ -118,7 +122,8 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     let flipped = [b, a, c].map(Matrix::transposed);
     let [m, n] = c.dims;
     let narrow_first = if m <= n { given } else { flipped };
-    // SAFETY: the caller's promise.
+    // SAFETY: each kernel gets the same matrices or their transposes, with the type that it is for
+    // and in a layout that it suits.
     unsafe {
         if c.element == ElementType::I32 {
             integer::multiply(level, pool, if n >= m / 8 { given } else { flipped });

@@ -39,6 +39,8 @@ pub(super) fn suits(level: Level, [a, b, _]: [Matrix; 3]) -> bool {
     worthwhile && m <= MOST_ROWS && m * k <= MOST_STAGED
 }
 
+/// # Safety
+/// As for [`super::multiply`], with a result of `f32` and matrices that [`suits`] accepts.
 pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
@@ -47,7 +49,8 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     let mut scratch = Scratch::new(m * stride * 4);
     let staged = Matrix::rows(scratch.address(), a.dims, stride);
     let wanted = pool.map_or(1, |pool| pieces(pool, cost_ns(m, k, n)));
-    // SAFETY: the caller's promise, with the instructions that `level` proves.
+    // SAFETY: the scratch space has room for `a`, each piece has its own columns of `c`, and
+    // `level` proves the instructions.
     unsafe {
         a.copy_to(level, staged);
         if b.grid.strides[1] != 1 || n < Panels::width(level) {
@@ -84,6 +87,10 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
 ///
 /// A tile takes one column from each of a few stretches of `b`, so that memory is read as that many
 /// long streams. Neighbouring columns side by side reach barely half the bandwidth.
+///
+/// # Safety
+/// The matrices must be valid, with contiguous rows of `f32` in `a` and a `b` of type `T`. No other
+/// thread may write these columns of `c`, and the processor must have the instructions.
 unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<usize>) {
     let [m, k] = a.dims;
     let width = I::TILE_VECTORS;
@@ -131,6 +138,9 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<u
 
 /// For a `b` whose rows are contiguous and whole tiles long. Each of `parts` threads sums the
 /// products with its own rows of `b`, so that it reads one stretch of memory.
+///
+/// # Safety
+/// As for [`multiply`], with an `a` of `f32` and such a `b`.
 unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [Matrix; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
@@ -163,6 +173,9 @@ unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [M
     }
 }
 
+/// # Safety
+/// As for [`by_rows`], with at most [`TILE_ROWS`] rows, a `b` of type `T` and contiguous rows in
+/// `c`. The processor must have the instructions.
 unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
@@ -186,6 +199,9 @@ unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
 
 /// A block has as many rows as it takes tiles to compute, so each tile prefetches one row. Rows
 /// that are pages apart evict one another, so the first pass copies them for the others.
+///
+/// # Safety
+/// As for [`in_one_pass`], with up to [`MOST_ROWS`] rows.
 unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];

@@ -75,7 +75,7 @@ impl Shareable {
         members: impl Iterator<Item = [Matrix; 3]>,
     ) -> Result<()> {
         let members: smallvec::SmallVec<[_; 16]> = members.collect();
-        // SAFETY: both ask no more than that.
+        // SAFETY: the members came from `matrices` of this same product, so they have its form.
         unsafe {
             match self {
                 Self::Blocks(product) => product.multiply(pool, &members),
@@ -95,7 +95,8 @@ unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[Matrix; 3]]) -
     let n = weights.dims[1];
     for some in members.chunks(MOST_SHARED_ROWS / m) {
         let rows = some.len() * m;
-        // SAFETY: the caller's promise; each member has its own rows of the scratch space.
+        // SAFETY: the members' matrices are valid and alike, and each has its own rows of the
+        // scratch space.
         unsafe {
             let room = (some.len() > 1).then(|| Scratch::try_new(rows * (k + n) * 4));
             let Some(Ok(mut scratch)) = room else {

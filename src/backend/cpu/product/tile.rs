@@ -51,6 +51,7 @@ impl Ahead {
     }
 }
 
+/// # Safety
 /// The processor must have the instructions that it was selected for, and the pointers must be
 /// valid for its rows and columns.
 pub(super) type TileKernel = unsafe fn(&Tile);
@@ -89,10 +90,15 @@ pub(super) fn streaming<I: Isa, T: Stored, const MODE: u8>(rows: usize) -> TileK
 }
 
 /// Sums outer products of columns of `a` and rows of `b`.
+///
+/// # Safety
+/// The processor must have the instructions. `a` must be valid for `ROWS` × `depth`, `b` for
+/// `depth` rows of `VECTORS` vectors of `T`, and `c` for `ROWS` rows of as many. If `MODE` is
+/// [`KEPT`], `copy` must have room for that much of `b` as `f32`.
 unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const ROWS: usize>(
     tile: &Tile,
 ) {
-    // SAFETY: see `TileKernel`.
+    // SAFETY: the loops stop at `ROWS`, `VECTORS` and `depth`. Only prefetches go further.
     unsafe {
         vectorized!(I, {
             let Tile {
@@ -165,8 +171,11 @@ pub(super) fn dotting<I: Isa, T: Stored>(rows: usize) -> TileKernel {
     }
 }
 
+/// # Safety
+/// The processor must have the instructions. `a` must have `ROWS` contiguous rows and `b` `COLUMNS`
+/// contiguous columns of `T`, each `depth` long, and `c` be valid for `ROWS` × `COLUMNS`.
 unsafe fn dots<I: Isa, T: Stored, const COLUMNS: usize, const ROWS: usize>(tile: &Tile) {
-    // SAFETY: see `TileKernel`.
+    // SAFETY: vectors are read only where they are whole, and the rest of the depth one by one.
     unsafe {
         vectorized!(I, {
             let Tile { a, a_strides, b_stride, c, c_strides, depth, mut ahead, .. } = *tile;

@@ -13,6 +13,9 @@ use crate::pool::Pool;
 use crate::tensor::ElementType;
 
 /// Shares blocks of `c` among the threads. A deep product is summed in several rounds.
+///
+/// # Safety
+/// As for [`super::multiply`], with three matrices of one of those types.
 pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
@@ -48,8 +51,11 @@ pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
     }
 }
 
+/// # Safety
+/// The matrices must be valid and of type `T`, and nothing else may use `c` meanwhile.
 unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3], adds: bool) {
-    // SAFETY: see `multiply`.
+    // SAFETY: each view has its matrix's own dimensions and strides, and only `c` is borrowed
+    // mutably.
     unsafe {
         let [a, b] = [a, b].map(|Matrix { grid, dims, .. }| {
             MatRef::<T>::from_raw_parts(

@@ -1,6 +1,6 @@
 //! Products of bytes with Arm's dot-product extension.
 
-#![expect(unsafe_op_in_unsafe_fn, reason = "every function has the contract of `ByteLanes`")]
+#![expect(unsafe_op_in_unsafe_fn, reason = "each body needs just what its contract says")]
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
@@ -14,6 +14,8 @@ pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<Kernel
     has_dots.then(|| kernels!(with_dots, int32x4_t, quantisation, [1, 2, 3, 4]))
 }
 
+/// # Safety
+/// That of a [`Kernel`](super::panel::Kernel), on a processor with the dot-product extension.
 #[target_feature(enable = "neon,dotprod")]
 unsafe fn with_dots<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     match ROWS {
@@ -24,6 +26,9 @@ unsafe fn with_dots<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
 }
 
 /// The intrinsic for this instruction is not stable.
+///
+/// # Safety
+/// The processor must have the dot-product extension.
 #[inline]
 #[target_feature(enable = "neon,dotprod")]
 unsafe fn add_dots(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {

@@ -179,7 +179,8 @@ impl Routine for BlockProduct {
 /// `from` must hold a row of the blocks' depth, `to` have room for its blocks, and the processor
 /// have the instructions.
 unsafe fn round<I: Isa>(blocks: &Blocks, offset: i32, from: Address, to: Address) {
-    // SAFETY: the lengths are those of the contract.
+    // SAFETY: `from` has `depth` floats and `to` room for a row of blocks, and they are different
+    // memory.
     unsafe {
         let row = slice::from_raw_parts(from.get::<f32>(), blocks.matrix.depth);
         let rounded = slice::from_raw_parts_mut(to.get::<Activations>(), blocks.blocks_in_row());

@@ -67,37 +67,68 @@ macro_rules! kernels {
 pub(super) use kernels;
 
 /// A vector with four bytes, a sum or a float in each lane.
-///
-/// # Safety
-/// Each function needs the implementer's instructions, and a whole vector at its pointer.
 pub(super) trait ByteLanes: Copy {
     type Floats: Copy;
     const LANES: usize;
     /// What [`Self::load_bytes`] adds to each.
     const BYTE_OFFSET: i32;
 
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn splat(number: i32) -> Self;
+
+    /// # Safety
+    /// As for [`Self::splat`], and a whole vector must be readable.
     unsafe fn load_bytes(from: *const u8) -> Self;
+
     /// The low halves of the bytes, and the high ones.
+    ///
+    /// # Safety
+    /// As for [`Self::load_bytes`].
     unsafe fn load_nibbles(from: *const u8) -> [Self; 2];
-    /// Adds the four products of each lane. Those of nibbles may be kept in another form, until
-    /// [`Self::finish_nibbles`] has had the eight of a block.
+
+    /// Adds the four products of each lane.
+    ///
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn add_bytes(self, weights: Self, activations: Self) -> Self;
+
+    /// The same for nibbles. The sum may have another form until [`Self::finish_nibbles`] has had
+    /// the eight of a block.
+    ///
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn add_nibbles(self, weights: Self, activations: Self) -> Self;
+
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn start_nibbles(start: i32) -> Self;
+
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn finish_nibbles(self, start: i32) -> Self;
 
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn zeros() -> Self::Floats;
+
     /// From `bf16`s.
+    ///
+    /// # Safety
+    /// As for [`Self::splat`], and a `bf16` must be readable for each lane.
     unsafe fn load_scales(from: *const u8) -> Self::Floats;
+
     /// `total + self * scales * scale`.
+    ///
+    /// # Safety
+    /// The processor must have the implementer's instructions.
     unsafe fn add_to(self, total: Self::Floats, scales: Self::Floats, scale: f32) -> Self::Floats;
 }
 
 /// The body of a [`Kernel`], which keeps `VECTORS` of each row's sums in registers at a time.
 ///
 /// # Safety
-/// See [`Kernel`].
+/// That of a [`Kernel`] of `ROWS` rows with the instructions of `V`, for tiles of nibbles or bytes.
 #[inline(always)]
 pub(super) unsafe fn multiply<
     V: ByteLanes,

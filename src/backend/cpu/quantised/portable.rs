@@ -1,6 +1,6 @@
 //! Products of bytes on any processor, one lane at a time.
 
-#![expect(unsafe_op_in_unsafe_fn, reason = "every function has the contract of `ByteLanes`")]
+#![expect(unsafe_op_in_unsafe_fn, reason = "each body needs just what its contract says")]
 
 use half::bf16;
 
@@ -11,6 +11,8 @@ pub(super) fn kernels(quantisation: Quantisation) -> Kernels {
     kernels!(by_lanes, i32, quantisation, [1, 2])
 }
 
+/// # Safety
+/// That of a [`Kernel`](super::panel::Kernel), on any processor.
 unsafe fn by_lanes<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     multiply::<i32, 8, ROWS, NIBBLES>(panel)
 }

@@ -1,6 +1,6 @@
 //! Products of bytes with AVX-512's VNNI, and with AVX2.
 
-#![expect(unsafe_op_in_unsafe_fn, reason = "every function has the contract of `ByteLanes`")]
+#![expect(unsafe_op_in_unsafe_fn, reason = "each body needs just what its contract says")]
 
 use std::arch::x86_64::*;
 
@@ -20,11 +20,15 @@ pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<Kernel
     }
 }
 
+/// # Safety
+/// That of a [`Kernel`](super::panel::Kernel), on a processor with AVX-512 and VNNI.
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
 unsafe fn with_vnni<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     multiply::<__m512i, 2, ROWS, NIBBLES>(panel)
 }
 
+/// # Safety
+/// That of a [`Kernel`](super::panel::Kernel), on a processor with AVX2 and FMA.
 #[target_feature(enable = "avx2,fma")]
 unsafe fn with_avx2<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     match ROWS {

@@ -100,7 +100,7 @@ impl Compared {
                 pairs += run.len() - 1;
                 round.push((run, pivot, first_pair));
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the frame is this kernel's, and the pairs are positions in its operands.
             unsafe { self.compare(context, &mut room, pairs)? };
             for (run, pivot, first_pair) in round.drain(..) {
                 let middle = room.partition(&run, pivot, first_pair)?;
@@ -190,7 +190,7 @@ impl Routine for Compared {
         let sizes = [lines.div_ceil(per_job), cost_ns, self.capacity() * BYTES_PER_ELEMENT];
         share_jobs(context, sizes, |job, scratch| {
             let some = job * per_job..lines.min((job + 1) * per_job);
-            // SAFETY: the caller's promise; each job has its own lines and scratch space.
+            // SAFETY: the frame is this kernel's, and each job has its own lines and scratch space.
             unsafe { self.sort(context, some, scratch) }
         })
     }

@@ -100,7 +100,8 @@ impl Routine for Keyed {
         let lines = &self.lines;
         let cost_ns = lines.count() * (lines.length + 8 * lines.kept);
         share_jobs(context, [lines.count(), cost_ns, self.line_bytes()], |line, scratch| {
-            // SAFETY: the caller's promise; each job has its own line and scratch space.
+            // SAFETY: the frame is this kernel's, the function was chosen by the key's size, and
+            // each job has its own line and scratch space.
             unsafe { sort_line(self, context, line, scratch) }
         })
     }

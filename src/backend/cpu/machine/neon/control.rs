@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::encode::{ADD, Access, Mark, When, Writer};
+use super::encode::{ADD, Access, When, Writer};
 use super::vector::AND;
 use super::{ADDRESS, BASES, CONSTANTS, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
+use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::backend::cpu::machine::callout::Callout;
 use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter};
 

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{CONSTANTS, VECTOR_BYTES};
+use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::error::{Result, ensure};
 
 /// Holds numbers that do not fit in an instruction.
@@ -54,11 +55,8 @@ pub(super) enum When {
     Less = 11,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Mark(usize);
-
 #[derive(Default)]
-pub(super) struct Writer {
+pub(in crate::backend::cpu::machine) struct Writer {
     words: Vec<u32>,
     /// The word at which each is placed.
     marks: Vec<Option<usize>>,
@@ -144,17 +142,8 @@ impl Writer {
         self.put(ADD, [CONSTANTS, CONSTANTS, SPARE]);
     }
 
-    pub(super) fn mark(&mut self) -> Mark {
-        self.marks.push(None);
-        Mark(self.marks.len() - 1)
-    }
-
     pub(super) fn place(&mut self, mark: Mark) {
         self.marks[mark.0] = Some(self.words.len());
-    }
-
-    pub(super) fn offset_of(&self, mark: Mark) -> usize {
-        4 * self.marks[mark.0].expect("every label is placed")
     }
 
     pub(super) fn jump(&mut self, to: Mark) {
@@ -172,9 +161,20 @@ impl Writer {
         self.put(JUMP_IF | 2 << 5 | (when as u32 ^ 1), []);
         self.jump(to);
     }
+}
+
+impl CodeWriter for Writer {
+    fn mark(&mut self) -> Mark {
+        self.marks.push(None);
+        Mark(self.marks.len() - 1)
+    }
+
+    fn offset_of(&self, mark: Mark) -> usize {
+        4 * self.marks[mark.0].expect("every label is placed")
+    }
 
     /// The code, and then the constants.
-    pub(super) fn finish(mut self) -> Result<Vec<u8>> {
+    fn finish(mut self) -> Result<(Vec<u8>, usize)> {
         let start = (4 * self.words.len()).next_multiple_of(VECTOR_BYTES);
         ensure!(
             start < MOST_CODE_BYTES,
@@ -193,6 +193,6 @@ impl Writer {
         for (vector, number) in self.constants {
             image[start + number * VECTOR_BYTES..][..VECTOR_BYTES].copy_from_slice(&vector);
         }
-        Ok(image)
+        Ok((image, 0))
     }
 }

@@ -10,11 +10,10 @@ mod memory;
 mod vector;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
-use super::coalesce::coalesce;
+use super::assemble::{FunctionWriter, Mark};
 use super::function::{Class, Function, Instruction, Label, Op, Origin, Type};
-use super::native::Image;
-use crate::error::Result;
-use encode::{Access, Mark, Writer};
+use encode::Access;
+pub(super) use encode::Writer;
 
 const VECTOR_BYTES: usize = 16;
 const WORKSPACE: u8 = 19;
@@ -28,29 +27,29 @@ const SECOND: u8 = 31;
 /// Room for a callout's arguments, and for every register while it runs.
 const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
-pub(super) fn emit(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
-    let mut writer = Writer::default();
-    let exit = control::gate(&mut writer);
-    let mut entries = Vec::with_capacity(functions.len());
-    let mut workspace_bytes = 0;
-    for (function, labels) in functions {
-        coalesce(function);
-        let places = (0..function.label_count).map(|_| writer.mark()).collect();
-        let mut emitter = Emitter { writer: &mut writer, function, places, exit };
-        let first_offset = function.reserved_bytes + CALL_BYTES;
-        let needed = allocate(function, labels, &mut emitter, first_offset, VECTOR_BYTES);
-        workspace_bytes = needed.max(workspace_bytes);
-        let place = |label: &Label| emitter.writer.offset_of(emitter.places[label.0 as usize]);
-        entries.push(labels.iter().map(place).collect());
+impl FunctionWriter for Writer {
+    fn gate(&mut self) -> Mark {
+        control::gate(self)
     }
-    Ok(Image { bytes: writer.finish()?, gate: 0, entries, workspace_bytes })
+
+    fn function(
+        &mut self,
+        function: &mut Function,
+        entries: &[Label],
+        places: &[Mark],
+        exit: Mark,
+    ) -> usize {
+        let mut emitter = Emitter { writer: self, function, places, exit };
+        let first_offset = function.reserved_bytes + CALL_BYTES;
+        allocate(function, entries, &mut emitter, first_offset, VECTOR_BYTES)
+    }
 }
 
 struct Emitter<'a> {
     writer: &'a mut Writer,
     function: &'a Function,
     /// One for each label.
-    places: Vec<Mark>,
+    places: &'a [Mark],
     exit: Mark,
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use iced_x86::Code::*;
 use iced_x86::Register::{self, EAX, K1, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
 
-use super::encode::{Mark, Operand, Size, When, Writer, at, general};
+use super::encode::{Operand, Size, When, Writer, at, general};
 use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
+use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::backend::cpu::machine::callout::Callout;
 use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter, Type};
 

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::VECTOR_BYTES;
 use crate::backend::cpu::machine::function::Type;
+use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::error::{Result, ensure, err};
 
 /// Where the code is said to start. The constants lie just below it, the first one highest, so that
@@ -91,9 +92,6 @@ pub(super) enum Masking {
     Zero,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Mark(usize);
-
 /// The low bits of the opcode of a conditional jump.
 #[derive(Clone, Copy)]
 pub(super) enum When {
@@ -103,7 +101,7 @@ pub(super) enum When {
     Less = 0xc,
 }
 
-pub(super) struct Writer {
+pub(in crate::backend::cpu::machine) struct Writer {
     encoder: Encoder,
     length: usize,
     marks: Vec<usize>,
@@ -113,8 +111,8 @@ pub(super) struct Writer {
     failure: Option<IcedError>,
 }
 
-impl Writer {
-    pub(super) fn new() -> Self {
+impl Default for Writer {
+    fn default() -> Self {
         Self {
             encoder: Encoder::new(64),
             length: 0,
@@ -124,7 +122,9 @@ impl Writer {
             failure: None,
         }
     }
+}
 
+impl Writer {
     pub(super) fn put(&mut self, code: Code, operands: &[Operand]) {
         self.encode(Instruction::with(code), operands);
     }
@@ -189,17 +189,8 @@ impl Writer {
         at(Register::RIP, START as i64 - below as i64)
     }
 
-    pub(super) fn mark(&mut self) -> Mark {
-        self.marks.push(0);
-        Mark(self.marks.len() - 1)
-    }
-
     pub(super) fn place(&mut self, mark: Mark) {
         self.marks[mark.0] = self.length;
-    }
-
-    pub(super) fn offset_of(&self, mark: Mark) -> usize {
-        self.marks[mark.0]
     }
 
     pub(super) fn jump(&mut self, when: Option<When>, to: Mark) {
@@ -210,9 +201,20 @@ impl Writer {
         self.bytes(&[0; 4]);
         self.jumps.push((self.length, to));
     }
+}
 
-    /// The constants and the code, and the offset of the code.
-    pub(super) fn finish(mut self) -> Result<(Vec<u8>, usize)> {
+impl CodeWriter for Writer {
+    fn mark(&mut self) -> Mark {
+        self.marks.push(0);
+        Mark(self.marks.len() - 1)
+    }
+
+    fn offset_of(&self, mark: Mark) -> usize {
+        self.marks[mark.0]
+    }
+
+    /// The constants come before the code.
+    fn finish(mut self) -> Result<(Vec<u8>, usize)> {
         if let Some(error) = self.failure {
             return Err(err!(Internal, "an instruction cannot be encoded: {error}"));
         }

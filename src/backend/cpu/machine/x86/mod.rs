@@ -12,12 +12,11 @@ mod vector;
 use iced_x86::Register;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
-use super::coalesce::coalesce;
+use super::assemble::{FunctionWriter, Mark};
 use super::constants::shorten_constants;
 use super::function::{Class, Function, Instruction, Label, Op, Type};
-use super::native::Image;
-use crate::error::Result;
-use encode::{Size, Writer};
+use encode::Size;
+pub(super) use encode::Writer;
 
 /// Of the longest vectors.
 const VECTOR_BYTES: usize = 64;
@@ -29,41 +28,33 @@ const SECOND: u8 = 15;
 /// Room for a callout's arguments, and for every register while it runs.
 const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
-pub(super) fn emit(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
-    let mut writer = Writer::new();
-    let exit = control::gate(&mut writer);
-    let mut entries = Vec::with_capacity(functions.len());
-    let mut workspace_bytes = 0;
-    for (function, labels) in functions {
-        coalesce(function);
-        shorten_constants(function);
-        let places = (0..function.label_count).map(|_| writer.mark()).collect();
-        let mut emitter = Emitter {
-            writer: &mut writer,
-            function,
-            places,
-            exit,
-            has_512: avx512::is_needed_by(function),
-            sizes: [Size::Xmm; 32],
-        };
-        let slot_bytes = if emitter.has_512 { VECTOR_BYTES } else { VECTOR_BYTES / 2 };
-        let first_offset = function.reserved_bytes + CALL_BYTES;
-        let needed = allocate(function, labels, &mut emitter, first_offset, slot_bytes);
-        workspace_bytes = needed.max(workspace_bytes);
-        let place = |label: &Label| emitter.writer.offset_of(emitter.places[label.0 as usize]);
-        entries.push(labels.iter().map(place).collect::<Vec<_>>());
+impl FunctionWriter for Writer {
+    fn gate(&mut self) -> Mark {
+        control::gate(self)
     }
-    let (bytes, start) = writer.finish()?;
-    entries.iter_mut().flatten().for_each(|offset| *offset += start);
-    Ok(Image { bytes, gate: start, entries, workspace_bytes })
+
+    fn function(
+        &mut self,
+        function: &mut Function,
+        entries: &[Label],
+        places: &[Mark],
+        exit: Mark,
+    ) -> usize {
+        shorten_constants(function);
+        let has_512 = avx512::is_needed_by(function);
+        let sizes = [Size::Xmm; 32];
+        let mut emitter = Emitter { writer: self, function, places, exit, has_512, sizes };
+        let slot_bytes = if has_512 { VECTOR_BYTES } else { VECTOR_BYTES / 2 };
+        allocate(function, entries, &mut emitter, function.reserved_bytes + CALL_BYTES, slot_bytes)
+    }
 }
 
 struct Emitter<'a> {
     writer: &'a mut Writer,
     function: &'a Function,
     /// One for each label.
-    places: Vec<encode::Mark>,
-    exit: encode::Mark,
+    places: &'a [Mark],
+    exit: Mark,
     /// Whether the function has vectors of 512 bits.
     has_512: bool,
     /// The size of what each vector register holds.
