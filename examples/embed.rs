@@ -6,6 +6,9 @@
 //! curl localhost:8080/embed --data "The town council met on Tuesday."
 //! ```
 
+#[path = "common/tokenizer.rs"]
+mod tokenizer;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -45,8 +48,7 @@ impl Encoder {
         let weights = folder.join("model.safetensors");
         let model = program.load(&client.default_device(), [weights]).await?;
 
-        let mut tokenizer =
-            Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed)?;
+        let mut tokenizer = tokenizer::read_tokenizer(&folder.join("tokenizer.json"))?;
         let truncation = TruncationParams { max_length: MOST_TOKENS, ..Default::default() };
         tokenizer
             .with_padding(None)

@@ -16,6 +16,8 @@ mod tests;
 #[cfg(test)]
 #[path = "../common/tiny_llama.rs"]
 mod tiny_llama;
+#[path = "../common/tokenizer.rs"]
+mod tokenizer;
 
 use std::io::{self, IsTerminal};
 use std::num::NonZero;

@@ -9,6 +9,8 @@
 #[path = "../common/hub/mod.rs"]
 mod hub;
 mod model;
+#[path = "../common/tokenizer.rs"]
+mod tokenizer;
 
 use std::io::{self, Write};
 use std::process;

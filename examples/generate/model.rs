@@ -9,6 +9,7 @@ use serde::Deserialize;
 use tokenizers::Tokenizer;
 
 use crate::hub::Repository;
+use crate::tokenizer::read_tokenizer;
 
 const REPOSITORY: Repository = Repository { owner: "distilbert", name: "distilgpt2" };
 
@@ -68,9 +69,9 @@ impl Model {
         let (program, weights, tokenizer) = tokio::join!(
             client.compile(Program::text(include_str!("generate.mlir"))),
             device.load(weights_file),
-            tokio::task::spawn_blocking(|| Tokenizer::from_file(tokenizer_file)),
+            tokio::task::spawn_blocking(move || read_tokenizer(&tokenizer_file)),
         );
-        Ok(Self::new(program?.bind(&weights?)?, tokenizer?.map_err(Error::from_boxed)?))
+        Ok(Self::new(program?.bind(&weights?)?, tokenizer??))
     }
 
     /// `program` takes the arguments that `export.py` names, and emits one token at a time.

@@ -23,6 +23,8 @@ mod tests;
 #[cfg(test)]
 #[path = "../common/tiny_llama.rs"]
 mod tiny_llama;
+#[path = "../common/tokenizer.rs"]
+mod tokenizer;
 
 use std::io;
 use std::net::SocketAddr;

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Error, Result};
 use tokenizers::Tokenizer;
+
+use crate::tokenizer::read_tokenizer;
 
 /// Marks where a text is cut before it is encoded. Unicode reserves it for such private use.
 const CUT: char = '\u{fdd0}';
@@ -16,8 +18,7 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     pub fn from_file(path: &Path) -> Result<Self> {
-        let tokenizer = Tokenizer::from_file(path).map_err(Error::from_boxed);
-        let mut tokenizer = tokenizer.with_context(|| path.display().to_string())?;
+        let mut tokenizer = read_tokenizer(path)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
         let added = tokenizer.get_added_tokens_decoder().into_values();
         let mut special = Vec::from_iter(added.filter(|token| token.special).map(|t| t.content));

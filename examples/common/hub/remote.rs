@@ -58,7 +58,8 @@ impl Remote {
                 continue;
             }
             let etag = header("x-linked-etag").or(header("etag"));
-            let size = header("x-linked-size").or(header("content-length").filter(|_| !is_redirect));
+            let size =
+                header("x-linked-size").or(header("content-length").filter(|_| !is_redirect));
             return Ok(Self {
                 commit: hash(header("x-repo-commit")).context("the answer names no commit")?,
                 etag: hash(etag).context("the answer has no ETag")?,
@@ -118,9 +119,11 @@ struct Session {
 
 impl Session {
     fn new(token: Option<String>) -> Self {
+        #[allow(deprecated, reason = "the other provider takes a minute to compile")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .http_status_as_error(false)
@@ -143,7 +146,9 @@ fn checked(response: Response<Body>) -> Result<Response<Body>> {
         status if status.is_success() || status.is_redirection() => Ok(response),
         StatusCode::NOT_FOUND => bail!(NoSuchFile),
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            bail!("{status}: check the name, and set HF_TOKEN if the repository is gated or private")
+            bail!(
+                "{status}: check the name, and set HF_TOKEN if the repository is gated or private"
+            )
         }
         status => bail!("the Hub answered {status}"),
     }

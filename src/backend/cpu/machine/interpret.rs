@@ -4,11 +4,12 @@ use half::f16;
 
 use super::Target;
 use super::function::{
-    Class, Condition, Function, Instruction, Label, Op, Origin, Parameter, Rounding, Storage,
-    Transfer, Value,
+    Condition, Function, Instruction, Label, Op, Origin, Parameter, Rounding, Storage, Transfer,
+    Value,
 };
 use super::lifetimes::{lifetimes, loops};
-use crate::backend::cpu::isa::{Level, vectorized, with_isa};
+use super::types::Class;
+use crate::backend::cpu::isa::Level;
 
 /// The word of the workspace, after the parameters, that holds its own address.
 const OWN_ADDRESS: usize = Parameter::COUNT;
@@ -67,12 +68,20 @@ impl Interpreted {
     /// # Safety
     /// As for [`super::Executable::run`].
     pub(super) unsafe fn run(&self, entry: usize, bases: &[usize], workspace: *mut u8) -> usize {
-        // SAFETY: the workspace has this word, and the level proves its instructions.
+        // SAFETY: the workspace has this word, and both levels of x86-64 include AVX2 and FMA.
         unsafe {
             workspace.cast::<usize>().add(OWN_ADDRESS).write(workspace.expose_provenance());
             let constants = self.constants.as_ptr().cast::<u8>().cast_mut();
             let regions = [workspace, constants, bases.as_ptr().cast::<u8>().cast_mut()];
-            with_isa!(self.level, I => vectorized!(I, self.follow(self.entries[entry], regions)))
+            let at = self.entries[entry];
+            match self.level {
+                // A copy of this long function for AVX-512 would take seconds to compile.
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512(_) | Level::Avx2(_) => {
+                    crate::backend::cpu::isa::vectorized!(pulp::x86::V3, self.follow(at, regions))
+                }
+                _ => self.follow(at, regions),
+            }
         }
     }
 
@@ -244,7 +253,10 @@ macro_rules! either_width {
     }};
 }
 
-#[expect(unsafe_op_in_unsafe_fn, reason = "each body only reads and writes the lanes of its contract")]
+#[expect(
+    unsafe_op_in_unsafe_fn,
+    reason = "each body only reads and writes the lanes of its contract"
+)]
 impl Step {
     /// # Safety
     /// The argument must have that lane, of type `T`.

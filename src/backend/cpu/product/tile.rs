@@ -1,7 +1,7 @@
 //! The innermost kernels, each of which keeps a small tile of the result in registers.
 
-use super::matrix::Stored;
 use crate::backend::cpu::isa::{Isa, LINE_BYTES, prefetch, vectorized};
+use crate::backend::cpu::matrix::Stored;
 
 /// Six rows of four vectors, or of two where there are 16 registers, leave just enough registers
 /// for a row of `b` and an element of `a`.
@@ -74,8 +74,8 @@ macro_rules! for_rows {
 pub(super) fn cached<I: Isa>(rows: usize, vectors: usize) -> TileKernel {
     match vectors {
         1 => for_rows!(rows, outer::<I, f32, CACHED, 1>),
-        3 if I::TILE_VECTORS == 4 => for_rows!(rows, outer::<I, f32, CACHED, 3>),
-        4 if I::TILE_VECTORS == 4 => for_rows!(rows, outer::<I, f32, CACHED, 4>),
+        3 if const { I::TILE_VECTORS == 4 } => for_rows!(rows, outer::<I, f32, CACHED, 3>),
+        4 if const { I::TILE_VECTORS == 4 } => for_rows!(rows, outer::<I, f32, CACHED, 4>),
         _ => for_rows!(rows, outer::<I, f32, CACHED, 2>),
     }
 }
