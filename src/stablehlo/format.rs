@@ -16,6 +16,8 @@ pub(super) fn recognise(bytes: &[u8]) -> Result<Format<'_>> {
     } else if export::is_export(bytes) {
         return Ok(Format::JaxExport);
     }
+    let is_start_of_magic = bytes.len() > 1 && bytecode::MAGIC.starts_with(bytes);
+    ensure!(!is_start_of_magic, InvalidProgram, "the artifact is truncated");
     // A protocol buffer whose first field is a small integer: the IR version.
     ensure!(
         !matches!(bytes, [0x08, 1..0x20, ..]),

@@ -13,7 +13,8 @@ use smallvec::smallvec;
 use smol_str::SmolStr;
 
 use super::attribute::{Attribute, Contents, Tensor};
-use super::syntax::{Function, Label, Operation, Parameter, Region, Slots, Syntax, Type};
+use super::syntax::{Function, Label, Operation, Parameter, Region, Slots, Syntax};
+use super::types::Type;
 use super::{Leaf, bytecode, signature};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
@@ -44,9 +45,14 @@ const MOST_TREE_NODES: usize = 16 * MOST_ARGUMENTS;
 const INNER_MAIN: &str = "main of the export";
 
 /// The format has no magic number. Its root table comes first, so the file starts with a small
-/// offset, whose zero bytes no text has.
+/// offset, whose zero bytes no text has. A file that ends before that table is taken for an export
+/// that has been cut.
 pub(super) fn is_export(bytes: &[u8]) -> bool {
-    matches!(bytes, [_, _, 0, 0, ..]) && Table::root(bytes).is_some_and(|root| root.has(MODULE))
+    let &[first, ref rest @ ..] = bytes else { return false };
+    let starts_with_offset = first != 0 && first % 4 == 0 && rest.iter().take(3).all(|&b| b == 0);
+    let is_cut = starts_with_offset && bytes.len() < usize::from(first) + 4;
+    let is_whole = || Table::root(bytes).is_some_and(|root| root.has(MODULE));
+    is_cut && !rest.is_empty() || matches!(bytes, [_, _, 0, 0, ..]) && is_whole()
 }
 
 fn corrupt() -> Error {

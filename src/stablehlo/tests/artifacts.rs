@@ -70,6 +70,7 @@ fn what_an_artifact_uses_that_is_unsupported_is_named_with_its_place() {
 #[test]
 fn every_truncation_is_an_error() {
     let whole = artifact("1.27.0");
+    assert!(import(&whole[..3]).unwrap_err().to_string().contains("artifact is truncated"));
     for length in 4..whole.len() {
         assert_eq!(import(&whole[..length]).unwrap_err().kind(), ErrorKind::InvalidProgram);
     }
@@ -77,10 +78,15 @@ fn every_truncation_is_an_error() {
     let whole = read(EXPORTS[0]);
     let expected = import(&whole).unwrap();
     for length in 0..whole.len() {
-        assert!(import(&whole[..length]).ok().is_none_or(|module| module == expected));
+        match import(&whole[..length]) {
+            Ok(module) => assert!(module == expected),
+            // One byte is as much text as anything else.
+            Err(error) => {
+                let says_so = error.to_string().contains("jax.export is truncated");
+                assert!(says_so || length < 2, "{length}: {error}");
+            }
+        }
     }
-    let error = import(&whole[..whole.len() / 2]).unwrap_err();
-    assert!(error.to_string().contains("jax.export is truncated"), "{error}");
 }
 
 #[test]
