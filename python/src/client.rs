@@ -2,31 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use futures::TryFutureExt;
 use hlostream::python::Gil;
-use hlostream::{Config, Device, Program};
+use hlostream::{Config, Program};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 
-use crate::array::{self, Array};
-use crate::error::{OrRaise, invalid_argument};
+use crate::array;
+use crate::buffer::Buffer;
+use crate::conversions::{device, duration};
+use crate::error::OrRaise;
 use crate::executable::Executable;
 use crate::outfeed::Subscription;
 use crate::pending::Pending;
-
-pub fn device(client: &hlostream::Client, ordinal: usize) -> PyResult<Device> {
-    let devices = client.devices();
-    let count = devices.len();
-    let missing = || invalid_argument(format!("there is no device {ordinal}: there are {count}"));
-    devices.into_iter().nth(ordinal).ok_or_else(missing)
-}
-
-pub fn duration(seconds: f64) -> PyResult<Duration> {
-    Duration::try_from_secs_f64(seconds)
-        .map_err(|_| invalid_argument(format!("expected a timeout in seconds, found {seconds}")))
-}
 
 /// A program without its weights.
 #[pyclass(frozen, module = "hlostream._native")]
@@ -131,36 +119,5 @@ impl Client {
             }
             Ok(())
         }))
-    }
-}
-
-#[pyclass(frozen, module = "hlostream._native")]
-pub struct Buffer(pub hlostream::Buffer);
-
-#[pymethods]
-impl Buffer {
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.0.shape().dims())
-    }
-
-    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        array::to_dtype(py, self.0.shape().element_type())
-    }
-
-    fn device(&self) -> usize {
-        self.0.device().ordinal()
-    }
-
-    fn download(&self) -> Pending {
-        Pending::new(self.0.download().map_ok(Array))
-    }
-
-    fn copy_to(&self, ordinal: usize) -> PyResult<Pending> {
-        let device = device(self.0.device().client(), ordinal)?;
-        Ok(Pending::new(self.0.copy_to(&device).map_ok(Self)))
-    }
-
-    fn delete(&self) {
-        self.0.delete();
     }
 }

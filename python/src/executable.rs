@@ -7,12 +7,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::array::{to_dtype, to_literal};
-use crate::client::{Buffer, device, duration};
+use crate::buffer::Buffer;
+use crate::conversions::{device, duration};
 use crate::error::{OrRaise, invalid_argument};
 use crate::function::{self, Requests};
 use crate::outfeed::Subscription;
 use crate::pending::Pending;
-use crate::run::{Launched, Run, Token};
+use crate::run::{Launched, Run};
+use crate::token::Token;
 
 /// An executable, with the options that Rust gives to each call instead.
 #[pyclass(frozen, module = "hlostream._native")]

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex as AsyncMutex, mpsc, oneshot};
 use crate::array::{Array, describe, to_arrays, to_literals};
 use crate::error::from_exception;
 use crate::pending::Pending;
-use crate::run::Token;
+use crate::token::Token;
 
 type Reply = Result<Vec<Literal>, BoxError>;
 

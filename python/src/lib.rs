@@ -4,8 +4,10 @@
 //! the package waits in Python, so a thread that Python ends at exit has no Rust on its stack.
 
 mod array;
+mod buffer;
 mod builder;
 mod client;
+mod conversions;
 mod error;
 mod executable;
 mod function;
@@ -14,6 +16,7 @@ mod outfeed;
 mod pending;
 mod primitive;
 mod run;
+mod token;
 mod value;
 
 use std::ffi::OsString;
@@ -38,7 +41,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Error", py.get_type::<error::Error>())?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_class::<builder::Builder>()?;
-    module.add_class::<client::Buffer>()?;
+    module.add_class::<buffer::Buffer>()?;
     module.add_class::<client::Client>()?;
     module.add_class::<client::Source>()?;
     module.add_class::<executable::Executable>()?;
@@ -51,6 +54,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<primitive::Phase>()?;
     module.add_class::<primitive::Primitive>()?;
     module.add_class::<run::Run>()?;
-    module.add_class::<run::Token>()?;
+    module.add_class::<token::Token>()?;
     module.add_class::<value::Value>()
 }

@@ -9,7 +9,7 @@ use tokio::sync::Mutex as AsyncMutex;
 use crate::array::{Array, to_arrays};
 use crate::error::{from_exception, invalid_argument};
 use crate::pending::Pending;
-use crate::run::Token;
+use crate::token::Token;
 
 /// A message's tensors, consumer, device and execution.
 pub fn to_fields(message: Message) -> (Vec<Array>, u32, usize, u64) {

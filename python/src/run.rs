@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::Mutex as AsyncMutex;
 
-use crate::client::Buffer;
+use crate::buffer::Buffer;
 use crate::error::{OrRaise, invalid_argument};
 use crate::infeed::Infeed;
 use crate::outfeed;
 use crate::pending::Pending;
+use crate::token::Token;
 
 pub enum Launched {
     Whole(Execution),
@@ -216,23 +217,5 @@ impl Run {
 
     fn cancel(&self) {
         self.token.cancel();
-    }
-}
-
-#[pyclass(frozen, module = "hlostream._native")]
-pub struct Token(pub hlostream::Token);
-
-#[pymethods]
-impl Token {
-    fn outcome(&self) -> Pending {
-        Pending::new(self.0.clone())
-    }
-
-    fn is_ready(&self) -> bool {
-        self.0.is_ready()
-    }
-
-    fn cancel(&self) {
-        self.0.cancel();
     }
 }

@@ -12,16 +12,14 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use super::Primitive;
-use super::primitive::Object;
-use crate::channel::{BoxError, HostCall, HostFunction};
+use crate::channel::{BoxError, HostCall};
 use crate::error::Result;
 use crate::host::{Managed, ReferenceManager};
 use crate::tensor::{Literal, Shape};
 
 const HISTORY_LENGTH: usize = 1024;
 
-/// Records the [primitives](Primitive) that own host objects, and releases those objects to the
+/// Records the [primitives](super::Primitive) that own host objects, and releases those objects to the
 /// garbage task, which destroys them under the host lock. Clones share one record.
 ///
 /// An object is released once nothing can use it: no handle of its primitive, and no builder,
@@ -46,7 +44,7 @@ const HISTORY_LENGTH: usize = 1024;
 /// ```
 #[derive(Clone)]
 pub struct Cleaner {
-    references: ReferenceManager,
+    pub(super) references: ReferenceManager,
     record: Arc<Mutex<Record>>,
 }
 
@@ -94,7 +92,7 @@ struct OpenPhase {
 }
 
 /// A host object together with the functions that use it.
-trait Body: Send + Sync {
+pub(super) trait Body: Send + Sync {
     fn result_shapes(&self, operands: &[Shape]) -> Result<Vec<Shape>, BoxError>;
     fn run(&self, call: HostCall) -> Result<Vec<Literal>, BoxError>;
 }
@@ -122,7 +120,7 @@ pub(super) struct Owned {
 }
 
 impl Owned {
-    fn body(this: &Weak<Self>) -> Result<Managed<Box<dyn Body>>, BoxError> {
+    pub(super) fn body(this: &Weak<Self>) -> Result<Managed<Box<dyn Body>>, BoxError> {
         let body = this.upgrade().and_then(|owned| owned.body.lock().clone());
         body.ok_or_else(|| "the primitive's host object has been released".into())
     }
@@ -149,6 +147,15 @@ impl Drop for Owned {
     }
 }
 
+/// A primitive's hold on its host object.
+#[derive(Clone)]
+pub(super) enum Object {
+    None,
+    Kept(Arc<Owned>),
+    /// Its phase keeps it.
+    ShortLived(Weak<Owned>),
+}
+
 impl Record {
     fn next_serial(&mut self) -> u64 {
         self.last_serial += 1;
@@ -163,27 +170,12 @@ impl Cleaner {
         Self { references: references.clone(), record: Arc::default() }
     }
 
-    /// Makes and records a primitive that owns `object`.
-    ///
-    /// `shape_rule` gives the shapes of its results for those of its operands. It is called by
-    /// [`Builder::apply`](super::Builder::apply), which takes no lock. `implementation` is called
-    /// under the host lock, on a thread that may block. Both are destroyed with the object.
-    pub fn primitive<T: Send + Sync + 'static>(
-        &self,
-        name: &str,
-        object: T,
-        shape_rule: impl Fn(&T, &[Shape]) -> Result<Vec<Shape>, BoxError> + Send + Sync + 'static,
-        implementation: impl Fn(&T, HostCall) -> Result<Vec<Literal>, BoxError> + Send + Sync + 'static,
-    ) -> Primitive {
-        let (weak, object) = self.record(name, Box::new((object, shape_rule, implementation)));
-        let owned = weak.clone();
-        let function = move |call| Owned::body(&owned)?.run(call);
-        let function = HostFunction::locked(&self.references, function);
-        let rule = move |operands: &[Shape]| Owned::body(&weak)?.result_shapes(operands);
-        Primitive { object, ..Primitive::new(name, rule, function) }
+    /// Releases an object now, if it is this cleaner's and has not been released.
+    pub(super) fn release_own(&self, owned: &Owned) -> bool {
+        Arc::ptr_eq(&owned.record, &self.record) && owned.release()
     }
 
-    fn record(&self, name: &str, body: Box<dyn Body>) -> (Weak<Owned>, Object) {
+    pub(super) fn record(&self, name: &str, body: Box<dyn Body>) -> (Weak<Owned>, Object) {
         let record = &mut *self.record.lock();
         let thread = thread::current().id();
         let serial = record.next_serial();
@@ -210,13 +202,6 @@ impl Cleaner {
         let thread = thread::current().id();
         record.phases.insert(serial, OpenPhase { phase, thread, made: Vec::new() });
         PhaseGuard { cleaner: self.clone(), serial, _this_thread: PhantomData }
-    }
-
-    /// Releases the host object of `primitive` now, and says whether this cleaner still had it.
-    /// Calls that are under way finish, and executions that call it later fail.
-    pub fn release(&self, primitive: &Primitive) -> bool {
-        let ours = |owned: &Owned| Arc::ptr_eq(&owned.record, &self.record);
-        primitive.owned().is_some_and(|owned| ours(&owned) && owned.release())
     }
 
     /// [Releases](Self::release) every host object, and says how many there were.

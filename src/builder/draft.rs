@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Value;
-use super::grad::Slope;
 use super::value::{Kind, Tensor};
 
 use crate::error::{Error, Result, ensure, err};
@@ -242,4 +241,12 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Builder").field(&self.name()).finish()
     }
+}
+
+/// A derivative that stands in for that of the ops which compute a value.
+#[derive(Clone, Copy)]
+pub(super) enum Slope {
+    Zero,
+    /// The value is an elementwise function of this one, and that is its derivative.
+    Of(ValueId, fn(&Value) -> Value),
 }

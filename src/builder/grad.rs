@@ -5,20 +5,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::draft::Draft;
+use super::draft::{Draft, Slope};
 use super::rules::Backward;
 use super::tree::{refill, tensors};
 use super::{Tree, Value};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Node, Op, ValueId, Values};
-
-/// A derivative that stands in for that of the ops which compute a value.
-#[derive(Clone, Copy)]
-pub(super) enum Slope {
-    Zero,
-    /// The value is an elementwise function of this one, and that is its derivative.
-    Of(ValueId, fn(&Value) -> Value),
-}
 
 /// An op that a gradient may flow through.
 enum Link {

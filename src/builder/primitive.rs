@@ -1,14 +1,14 @@
 //! Ops that the application defines.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::cleaner::Owned;
+use super::cleaner::{Cleaner, Object, Owned};
 use super::tree::tensors;
 use super::{Builder, Tree, Value};
-use crate::channel::{BoxError, HostFunction};
+use crate::channel::{BoxError, HostCall, HostFunction};
 use crate::error::{Result, err};
-use crate::tensor::Shape;
+use crate::tensor::{Literal, Shape};
 
 /// Gives the shapes of an op's results for those of its operands.
 pub(super) type ShapeRule = dyn Fn(&[Shape]) -> Result<Vec<Shape>, BoxError> + Send + Sync;
@@ -42,15 +42,6 @@ pub struct Primitive {
     pub(super) rule: Arc<ShapeRule>,
     pub(super) function: HostFunction,
     pub(super) object: Object,
-}
-
-/// A primitive's hold on its host object.
-#[derive(Clone)]
-pub(super) enum Object {
-    None,
-    Kept(Arc<Owned>),
-    /// Its phase keeps it.
-    ShortLived(Weak<Owned>),
 }
 
 impl Primitive {
@@ -88,6 +79,34 @@ impl Primitive {
         let shapes = operands.iter().map(|operand| operand.shape().cloned());
         (self.rule)(&shapes.collect::<Result<Vec<_>>>()?)
             .map_err(|cause| err!(InvalidProgram, "{}: {cause}", self.name).caused_by(cause))
+    }
+}
+
+impl Cleaner {
+    /// Makes and records a primitive that owns `object`.
+    ///
+    /// `shape_rule` gives the shapes of its results for those of its operands. It is called by
+    /// [`Builder::apply`](super::Builder::apply), which takes no lock. `implementation` is called
+    /// under the host lock, on a thread that may block. Both are destroyed with the object.
+    pub fn primitive<T: Send + Sync + 'static>(
+        &self,
+        name: &str,
+        object: T,
+        shape_rule: impl Fn(&T, &[Shape]) -> Result<Vec<Shape>, BoxError> + Send + Sync + 'static,
+        implementation: impl Fn(&T, HostCall) -> Result<Vec<Literal>, BoxError> + Send + Sync + 'static,
+    ) -> Primitive {
+        let (weak, object) = self.record(name, Box::new((object, shape_rule, implementation)));
+        let owned = weak.clone();
+        let function = move |call| Owned::body(&owned)?.run(call);
+        let function = HostFunction::locked(&self.references, function);
+        let rule = move |operands: &[Shape]| Owned::body(&weak)?.result_shapes(operands);
+        Primitive { object, ..Primitive::new(name, rule, function) }
+    }
+
+    /// Releases the host object of `primitive` now, and says whether this cleaner still had it.
+    /// Calls that are under way finish, and executions that call it later fail.
+    pub fn release(&self, primitive: &Primitive) -> bool {
+        primitive.owned().is_some_and(|owned| self.release_own(&owned))
     }
 }
 

@@ -22,16 +22,16 @@ use crate::error::{Result, err};
 /// That of a main thread, which is what interpreters expect.
 const STACK_BYTES: usize = 8 << 20;
 
-static CHORES: Threads = Threads::new(Some(512), STACK_BYTES);
+static CHORES: Threads = Threads::new(Some(512), STACK_BYTES, handle);
 
 /// Callbacks may wait for each other and for any other work, so none may queue for a thread.
-static CALLBACKS: Threads = Threads::new(None, STACK_BYTES);
+static CALLBACKS: Threads = Threads::new(None, STACK_BYTES, handle);
 
 /// A few, so that short compiles pass a long one, and no more, since each may take much memory. The
 /// compiler recurses as deep as programs nest, which the limits bound.
 static COMPILERS: LazyLock<Threads> = LazyLock::new(|| {
     let cpus = thread::available_parallelism().map_or(1, usize::from);
-    Threads::new(Some(cpus.clamp(4, 8)), 64 << 20)
+    Threads::new(Some(cpus.clamp(4, 8)), 64 << 20, handle)
 });
 
 /// The private runtime, which this starts if it must.

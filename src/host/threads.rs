@@ -9,8 +9,9 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 
-use super::{background, fork};
+use super::fork;
 use crate::error::{Error, Result, err};
 
 pub(super) const NAME: &str = "hlostream-host";
@@ -23,6 +24,8 @@ pub(super) struct Threads {
     /// With a limit, jobs may queue. With none, each gets a thread at once or is refused.
     limit: Option<usize>,
     stack_bytes: usize,
+    /// The runtime whose context the jobs have.
+    runtime: fn() -> Result<&'static Handle>,
     state: Mutex<State>,
 }
 
@@ -40,9 +43,13 @@ pub(super) fn cannot_start(cause: std::io::Error) -> Error {
 }
 
 impl Threads {
-    pub(super) const fn new(limit: Option<usize>, stack_bytes: usize) -> Self {
+    pub(super) const fn new(
+        limit: Option<usize>,
+        stack_bytes: usize,
+        runtime: fn() -> Result<&'static Handle>,
+    ) -> Self {
         let state = State { jobs: VecDeque::new(), idle: Vec::new(), count: 0, arriving: 0 };
-        Self { limit, stack_bytes, state: Mutex::new(state) }
+        Self { limit, stack_bytes, runtime, state: Mutex::new(state) }
     }
 
     /// Has `job` run, or drops it here and fails.
@@ -77,7 +84,7 @@ impl Threads {
 
     fn serve(&'static self) {
         // Callbacks and destructors may use tokio.
-        let _context = background::handle().ok().map(|handle| handle.enter());
+        let _context = (self.runtime)().ok().map(|handle| handle.enter());
         let mut state = self.state.lock();
         loop {
             state.arriving -= 1;

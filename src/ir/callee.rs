@@ -5,8 +5,38 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::HostTarget;
 use crate::tensor::Literal;
+
+/// What the application binds a host function to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HostTarget {
+    /// `stablehlo.send` on this channel.
+    Send(u64),
+    /// `stablehlo.recv` on this channel.
+    Recv(u64),
+    /// A JAX callback that returns values, by its index.
+    Callback(u64),
+    /// Any other custom call, by its target's name.
+    Custom(Arc<str>),
+}
+
+impl From<&str> for HostTarget {
+    fn from(name: &str) -> Self {
+        Self::Custom(name.into())
+    }
+}
+
+impl fmt::Display for HostTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Send(channel) => write!(f, "send on channel {channel}"),
+            Self::Recv(channel) => write!(f, "recv on channel {channel}"),
+            Self::Callback(index) => write!(f, "JAX callback {index}"),
+            Self::Custom(name) => write!(f, "custom call @{name}"),
+        }
+    }
+}
 
 /// The value of one of a custom call's [attributes](crate::HostCall::attributes).
 ///

@@ -1,7 +1,7 @@
 //! The arena SSA graph.
 //!
 //! Every value is defined once, before its uses. A loop's or a branch's block may use any value of
-//! the blocks around it. A graph can only be made through [`GraphBuilder`], which infers every
+//! the blocks around it. A graph can only be made through [`super::GraphBuilder`], which infers every
 //! shape, so a graph that exists is well typed and a broken pass is caught at once.
 
 use std::fmt;
@@ -11,16 +11,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Op;
-use super::infer::infer;
-use crate::error::Result;
-use crate::pool;
 use crate::tensor::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ValueId(u32);
+pub(crate) struct ValueId(pub(super) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NodeId(u32);
+pub(crate) struct NodeId(pub(super) u32);
 
 pub(crate) type Values = SmallVec<[ValueId; 4]>;
 
@@ -86,9 +83,9 @@ pub(crate) struct Block {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Graph {
     /// Each value's shape, and its node unless it is a parameter.
-    values: Vec<(Shape, Option<NodeId>)>,
-    nodes: Vec<Node>,
-    main: Block,
+    pub(super) values: Vec<(Shape, Option<NodeId>)>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) main: Block,
 }
 
 impl Graph {
@@ -130,7 +127,7 @@ impl Graph {
         self.nodes.len()
     }
 
-    fn define(&mut self, shape: Shape, node: Option<NodeId>) -> ValueId {
+    pub(super) fn define(&mut self, shape: Shape, node: Option<NodeId>) -> ValueId {
         self.values.push((shape, node));
         ValueId(self.values.len() as u32 - 1)
     }
@@ -162,96 +159,5 @@ impl Module {
             replicas: self.replicas,
             partitions: self.partitions,
         }
-    }
-}
-
-/// Appends ops to the innermost of a stack of open blocks.
-#[derive(Debug)]
-pub(crate) struct GraphBuilder {
-    graph: Graph,
-    open: Vec<Block>,
-    /// Recorded in the nodes that are pushed next.
-    pub origin: Origin,
-}
-
-impl GraphBuilder {
-    pub(crate) fn new() -> Self {
-        Self { graph: Graph::default(), open: vec![Block::default()], origin: Origin::default() }
-    }
-
-    /// The graph so far, whose main block is still empty.
-    pub(crate) fn graph(&self) -> &Graph {
-        &self.graph
-    }
-
-    pub(crate) fn shape(&self, value: ValueId) -> &Shape {
-        self.graph.shape(value)
-    }
-
-    /// How many blocks lie around the innermost one.
-    pub(crate) fn depth(&self) -> usize {
-        self.open.len() - 1
-    }
-
-    /// Adds a parameter to the innermost block.
-    pub(crate) fn parameter(&mut self, shape: Shape) -> ValueId {
-        let value = self.graph.define(shape, None);
-        let depth = self.depth();
-        self.open[depth].parameters.push(value);
-        value
-    }
-
-    /// Appends an op that has one result and no blocks.
-    pub(crate) fn value(&mut self, op: Op, operands: &[ValueId]) -> Result<ValueId> {
-        Ok(self.push(op, operands, Vec::new())?[0])
-    }
-
-    pub(crate) fn push(
-        &mut self,
-        op: Op,
-        operands: &[ValueId],
-        blocks: Vec<Block>,
-    ) -> Result<Values> {
-        self.push_at(self.depth(), op, operands, blocks)
-    }
-
-    /// Appends an op to the open block at `depth`, in which its operands must be visible.
-    pub(crate) fn push_at(
-        &mut self,
-        depth: usize,
-        op: Op,
-        operands: &[ValueId],
-        blocks: Vec<Block>,
-    ) -> Result<Values> {
-        // Every stage that builds a graph passes here, so a compile that is given up stops soon.
-        pool::check()?;
-        let shapes = infer(&self.graph, &op, operands, &blocks)?;
-        let id = NodeId(self.graph.nodes.len() as u32);
-        let results: Values =
-            shapes.into_iter().map(|shape| self.graph.define(shape, Some(id))).collect();
-        self.graph.nodes.push(Node {
-            op,
-            operands: Values::from_slice(operands),
-            results: results.clone(),
-            blocks,
-            origin: self.origin.clone(),
-        });
-        self.open[depth].nodes.push(id);
-        Ok(results)
-    }
-
-    pub(crate) fn open_block(&mut self) {
-        self.open.push(Block::default());
-    }
-
-    /// Ends the innermost block, to be given to the `While` or `Case` that owns it.
-    pub(crate) fn close_block(&mut self, results: Vec<ValueId>) -> Block {
-        Block { results, ..self.open.pop().expect("a block is open") }
-    }
-
-    pub(crate) fn finish(mut self, results: Vec<ValueId>) -> Graph {
-        debug_assert_eq!(self.depth(), 0, "inner blocks are closed");
-        self.graph.main = self.close_block(results);
-        self.graph
     }
 }

@@ -1,9 +1,9 @@
 //! The core operations. Unless a comment says otherwise, each means what StableHLO's op of the same
 //! name means, and takes its operands in the same order.
 
-use std::fmt;
 use std::sync::Arc;
 
+use super::callee::HostTarget;
 use super::{Attention, BinaryOp, Callee, Direction, FftKind, Graph, Linalg, Special, UnaryOp};
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
@@ -358,37 +358,6 @@ pub(crate) enum Collective {
     ReduceScatter { axis: usize, body: Computation },
     AllGather { axis: usize },
     AllToAll { split_axis: usize, concat_axis: usize },
-}
-
-/// What the application binds a host function to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum HostTarget {
-    /// `stablehlo.send` on this channel.
-    Send(u64),
-    /// `stablehlo.recv` on this channel.
-    Recv(u64),
-    /// A JAX callback that returns values, by its index.
-    Callback(u64),
-    /// Any other custom call, by its target's name.
-    Custom(Arc<str>),
-}
-
-impl From<&str> for HostTarget {
-    fn from(name: &str) -> Self {
-        Self::Custom(name.into())
-    }
-}
-
-impl fmt::Display for HostTarget {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Send(channel) => write!(f, "send on channel {channel}"),
-            Self::Recv(channel) => write!(f, "recv on channel {channel}"),
-            Self::Callback(index) => write!(f, "JAX callback {index}"),
-            Self::Custom(name) => write!(f, "custom call @{name}"),
-        }
-    }
 }
 
 /// The axes below `rank` that are in none of the lists, ascending.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::syntax::{Mesh, Sharding, Types};
+use super::types::Types;
 use crate::error::{Result, err};
 use crate::ir::eval::Scalar;
 use crate::tensor::{Dims, Literal, Shape};
@@ -219,4 +219,25 @@ fn flatten(attribute: &Attribute) -> Option<Integers> {
         },
         _ => None,
     }
+}
+
+/// The arrangement of partitions that shardings refer to.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Mesh {
+    pub axes: Vec<(SmolStr, usize)>,
+    /// The partition at each row-major place; empty if they are in order.
+    pub partitions: Vec<usize>,
+}
+
+/// The mesh axes over which each dimension of a tensor is split, outermost first.
+#[derive(Clone, Debug)]
+pub(super) struct Sharding {
+    pub mesh: MeshRef,
+    pub dims: Vec<Vec<SmolStr>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum MeshRef {
+    Named(SmolStr),
+    Inline(Mesh),
 }

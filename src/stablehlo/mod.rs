@@ -19,6 +19,7 @@ mod survey;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -1,10 +1,6 @@
 //! The parameters of a `!quant.uniform` type.
 
-use std::sync::Arc;
-
-use super::syntax::{SYMBOLIC, Type};
-use crate::error::{Result, ensure};
-use crate::tensor::{Dims, ElementType, Shape};
+use crate::tensor::ElementType;
 
 /// A stored integer `q` stands for `(q - zero_point) * scale`.
 #[derive(Debug)]
@@ -27,36 +23,5 @@ impl Scheme {
             .find(|own| own.bits() == bits && own.is_signed() == is_signed && bits <= 32)?;
         let least = if is_signed { -1 << (bits - 1) } else { 0 };
         Some((storage, [least, least + (1 << bits) - 1]))
-    }
-
-    /// The type of a tensor of these dimensions. Fails if the parameters do not fit it.
-    pub(super) fn of_tensor(self: Arc<Self>, dims: Dims) -> Result<Type> {
-        let count = self.axis.map_or(Some(1), |axis| dims.get(axis).copied());
-        let fits = count.is_some_and(|count| count == self.scales.len() || count == SYMBOLIC)
-            && self.zero_points.len() == self.scales.len();
-        ensure!(fits, InvalidProgram, "the quantised type's scales do not fit its tensor");
-        let is_usable = |scale: &f64| scale.is_finite() && *scale > 0.0;
-        ensure!(
-            self.scales.iter().all(is_usable),
-            InvalidProgram,
-            "a scale is not positive and finite"
-        );
-        let whole =
-            Self::storage(self.storage.is_signed(), self.storage.bits()).map(|(_, range)| range);
-        let [least, greatest] = self.range;
-        let is_within =
-            |number: &i64| whole.is_some_and(|[low, high]| (low..=high).contains(number));
-        ensure!(
-            least < greatest && self.range.iter().chain(&self.zero_points).all(is_within),
-            InvalidProgram,
-            "a bound or a zero point is out of the range of {}",
-            self.storage
-        );
-        ensure!(self.expressed.is_float(), InvalidProgram, "a quantised type stands for floats");
-        let shape = Shape::new(self.storage, dims);
-        if !shape.dims().contains(&SYMBOLIC) {
-            shape.check_size()?;
-        }
-        Ok(Type::Quantised(shape, self))
     }
 }

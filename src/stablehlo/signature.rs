@@ -1,7 +1,8 @@
 //! What an entry function's signature says: its names and shapes, and its donations.
 
 use super::Declared;
-use super::syntax::{Function, Label, Parameter, Pattern, SYMBOLIC, Syntax};
+use super::syntax::{Function, Label, Parameter, Syntax};
+use super::types::{Pattern, SYMBOLIC};
 use crate::error::{Result, ensure};
 use crate::ir::Graph;
 use crate::tensor::Shape;

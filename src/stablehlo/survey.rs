@@ -5,8 +5,9 @@ use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::Source;
-use super::import::is_known;
-use super::syntax::{Position, Region, Syntax, Type};
+use super::import::{Needs, is_known};
+use super::syntax::{Position, Region, Syntax};
+use super::types::Type;
 use crate::config::Limits;
 use crate::error::{Result, err};
 
@@ -15,17 +16,6 @@ const MOST_LISTED: usize = 40;
 
 /// So many operands and results cost about as much to import as an op.
 const VALUES_PER_OP: usize = 8;
-
-/// The ops that change how the rest of a program is imported.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Needs {
-    /// `sdy.manual_computation`
-    pub manual: bool,
-    /// Any op that tells partitions apart.
-    pub partitions: bool,
-    /// `rng`, which has hidden state.
-    pub entropy: bool,
-}
 
 pub(super) struct Survey {
     functions: FxHashMap<SmolStr, Summary>,

@@ -4,28 +4,22 @@
 //! definition, so that importing needs no lookups.
 
 use std::fmt;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::Leaf;
-use super::attribute::{Attribute, Attributes};
-use super::scheme::Scheme;
+use super::attribute::{Attribute, Attributes, Mesh};
+use super::types::{Type, Types};
 use crate::error::{Result, err};
-use crate::tensor::{ElementType, Literal, Shape};
-
-/// Stands for `?` among a declared shape's dimensions.
-pub(super) const SYMBOLIC: usize = usize::MAX;
+use crate::tensor::Literal;
 
 /// Modules, functions and attributes nest too, on top of the regions that the limit is about.
 pub(super) const SPARE_DEPTH: usize = 8;
 
 pub(super) type Slot = usize;
 pub(super) type Slots = SmallVec<[Slot; 3]>;
-pub(super) type Types = SmallVec<[Type; 1]>;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub line: u32,
@@ -45,64 +39,6 @@ impl fmt::Display for Position {
             0 => write!(f, "op {}", self.line),
             column => write!(f, "{}:{column}", self.line),
         }
-    }
-}
-
-/// The element type that MLIR calls `name`.
-pub(super) fn element_type(name: &str) -> Option<ElementType> {
-    match name.strip_prefix('s').filter(|signed| signed.starts_with('i')).unwrap_or(name) {
-        "f32" => Some(ElementType::F32),
-        "index" => Some(ElementType::I64),
-        name => ElementType::ALL.iter().copied().find(|element| element.name() == name),
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Type {
-    Tensor(Shape),
-    /// With the shape of its stored integers.
-    Quantised(Shape, Arc<Scheme>),
-    /// A token is the empty tuple.
-    Tuple(Vec<Type>),
-    /// With its name.
-    Unsupported(SmolStr),
-}
-
-impl Type {
-    /// Visits the types that are left when tuples are flattened.
-    pub(super) fn for_each_leaf<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
-        match self {
-            Self::Tuple(members) => members.iter().for_each(|member| member.for_each_leaf(visit)),
-            leaf => visit(leaf),
-        }
-    }
-
-    /// The tensors that a value of this type consists of.
-    pub(super) fn tensors(&self) -> SmallVec<[&Shape; 2]> {
-        let mut shapes = SmallVec::new();
-        self.for_each_leaf(&mut |leaf| {
-            if let Self::Tensor(shape) | Self::Quantised(shape, _) = leaf {
-                shapes.push(shape);
-            }
-        });
-        shapes
-    }
-}
-
-/// A shape whose dimensions may be [`SYMBOLIC`].
-pub(super) struct Pattern<'a>(pub &'a Shape);
-
-impl Pattern<'_> {
-    pub(super) fn matches(&self, shape: &Shape) -> bool {
-        self.0.element_type() == shape.element_type()
-            && self.0.rank() == shape.rank()
-            && self.0.dims().iter().zip(shape.dims()).all(|(&a, &b)| a == b || a == SYMBOLIC)
-    }
-}
-
-impl fmt::Display for Pattern<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.to_string().replace(&SYMBOLIC.to_string(), "?"))
     }
 }
 
@@ -220,27 +156,6 @@ impl Function {
         let result_names = each("res_attrs").into_iter().map(result_name).collect();
         Ok(Self { position, body, results: (**results).clone(), result_names, slot_count })
     }
-}
-
-/// The arrangement of partitions that shardings refer to.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Mesh {
-    pub axes: Vec<(SmolStr, usize)>,
-    /// The partition at each row-major place; empty if they are in order.
-    pub partitions: Vec<usize>,
-}
-
-/// The mesh axes over which each dimension of a tensor is split, outermost first.
-#[derive(Clone, Debug)]
-pub(super) struct Sharding {
-    pub mesh: MeshRef,
-    pub dims: Vec<Vec<SmolStr>>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum MeshRef {
-    Named(SmolStr),
-    Inline(Mesh),
 }
 
 #[derive(Debug, Default)]

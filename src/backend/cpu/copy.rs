@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::context::{Address, Context, Routine, chunks, split, with_word};
+use super::address::Address;
+use super::context::{Context, Routine, chunks, split, with_word};
 use super::isa::{Isa, Level, vectorized, with_isa};
 use crate::compile::view::{Axis, Layout, View};
 use crate::error::Result;

@@ -9,7 +9,8 @@ use num_traits::{Float, Zero};
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
-use super::context::{Address, Context, Routine, Scratch, split};
+use super::address::Address;
+use super::context::{Context, Routine, Scratch, split};
 use super::reference::Reference;
 use crate::compile::plan::Slot;
 use crate::error::{Error, Result};

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::backend::cpu::context::Address;
-use crate::backend::cpu::copy::{Grid, copy_grid};
-use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
+use super::address::Address;
+use super::context::chunks;
+use super::copy::{Grid, copy_grid};
+use super::isa::{Isa, Level, vectorized, with_isa};
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Matrix {
+pub(super) struct Matrix {
     pub grid: Grid,
     pub element: ElementType,
     pub dims: [usize; 2],
@@ -18,7 +19,7 @@ pub(in crate::backend::cpu) struct Matrix {
 
 impl Matrix {
     /// Rows of `f32` that start `stride` elements apart.
-    pub(in crate::backend::cpu) fn rows(address: Address, dims: [usize; 2], stride: usize) -> Self {
+    pub(super) fn rows(address: Address, dims: [usize; 2], stride: usize) -> Self {
         Self {
             grid: Grid { address, strides: [stride as isize, 1] },
             element: ElementType::F32,
@@ -26,17 +27,17 @@ impl Matrix {
         }
     }
 
-    pub(in crate::backend::cpu) fn transposed(self) -> Self {
+    pub(super) fn transposed(self) -> Self {
         Self { grid: self.grid.transposed(), dims: [self.dims[1], self.dims[0]], ..self }
     }
 
-    pub(in crate::backend::cpu) fn moved(mut self, elements: isize) -> Self {
+    pub(super) fn moved(mut self, elements: isize) -> Self {
         self.grid.address = self.grid.address.at(elements, self.element.size_bytes());
         self
     }
 
     #[inline]
-    pub(in crate::backend::cpu) fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+    pub(super) fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         let grid = self.grid.at(rows.start, columns.start, self.element.size_bytes());
         Self { grid, dims: [rows.len(), columns.len()], ..self }
     }
@@ -45,7 +46,7 @@ impl Matrix {
     ///
     /// # Safety
     /// Both must be valid, and must not overlap.
-    pub(in crate::backend::cpu) unsafe fn copy_to(self, level: Level, to: Self) {
+    pub(super) unsafe fn copy_to(self, level: Level, to: Self) {
         // SAFETY: each arm reads the type that the matrix has, within its dimensions, and `level`
         // proves the instructions.
         unsafe {
@@ -139,7 +140,6 @@ pub(super) use with_stored;
 /// # Safety
 /// As for [`Matrix::copy_to`], with a `from` of type `T`. `I` must be the instructions of `level`.
 unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
-    use crate::backend::cpu::context::chunks;
     const BLOCK: usize = 64;
     let [rows, columns] = from.dims;
     let strides = [from.grid.strides[1], to.grid.strides[1]];

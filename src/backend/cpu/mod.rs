@@ -1,5 +1,6 @@
 //! The CPU back end.
 
+mod address;
 mod attention;
 mod batch;
 mod choice;
@@ -14,6 +15,7 @@ mod generated;
 mod isa;
 mod linalg;
 mod machine;
+mod matrix;
 mod product;
 mod quantised;
 mod reference;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::context::Address;
+use super::address::Address;
 use crate::error::{Result, err};
 use crate::memory::Allocation;
 use crate::pool;

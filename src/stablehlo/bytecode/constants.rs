@@ -12,7 +12,7 @@ use super::Reader;
 use super::cursor::Cursor;
 use crate::error::Result;
 use crate::stablehlo::attribute::{Attribute, Contents, Tensor};
-use crate::stablehlo::syntax::{SYMBOLIC, Type};
+use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{ElementType, Literal, Shape};
 
 /// Anything up to this size is copied. That covers the largest table of devices, which ops read as

@@ -6,8 +6,7 @@ use super::Reader;
 use super::container::{Dialect, Entry};
 use super::cursor::Cursor;
 use crate::error::{Result, ensure, err};
-use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::syntax::{Mesh, MeshRef, Sharding};
+use crate::stablehlo::attribute::{Attribute, Mesh, MeshRef, Sharding};
 
 const MANUAL_AXES: u64 = 0;
 const MESH_AXIS: u64 = 1;

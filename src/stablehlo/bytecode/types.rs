@@ -9,7 +9,7 @@ use super::container::Dialect;
 use super::cursor::Cursor;
 use crate::error::{Result, ensure};
 use crate::stablehlo::scheme::Scheme;
-use crate::stablehlo::syntax::{SYMBOLIC, Type, Types, element_type};
+use crate::stablehlo::types::{SYMBOLIC, Type, Types, element_type};
 use crate::tensor::{Dims, ElementType, Shape};
 
 /// What MLIR stores for a `?`.

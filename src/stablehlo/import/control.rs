@@ -6,7 +6,8 @@ use super::{Importer, exactly, random, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Block, Direction, Op, ValueId, Values};
 use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::syntax::{Operation, Region, Type};
+use crate::stablehlo::syntax::{Operation, Region};
+use crate::stablehlo::types::Type;
 use crate::tensor::{Dims, ElementType, Shape};
 
 pub(super) fn identity(_: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<Values> {

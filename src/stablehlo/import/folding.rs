@@ -6,7 +6,8 @@ use super::{Importer, known};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Node, Op, ValueId, Values, eval};
 use crate::stablehlo::attribute::{Attribute, Integers, integers_of, natural};
-use crate::stablehlo::syntax::{Operation, Type};
+use crate::stablehlo::syntax::Operation;
+use crate::stablehlo::types::Type;
 use crate::tensor::{Dims, Literal, Shape};
 
 /// All folding together may make as many bytes as so many of the largest constants.

@@ -35,12 +35,38 @@ use smol_str::SmolStr;
 use super::Source;
 use super::configuration::Configurations;
 use super::scheme::Scheme;
-use super::survey::Needs;
-use super::syntax::{Function, Operation, Pattern, Position, Region, SYMBOLIC, Slot, Type};
+use super::syntax::{Function, Operation, Position, Region, Slot};
+use super::types::{Pattern, SYMBOLIC, Type};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
-use crate::ir::{Graph, GraphBuilder, ValueId, Values};
+use crate::ir::lower::Term;
+use crate::ir::{Graph, GraphBuilder, Op, ValueId, Values};
 use crate::tensor::{Literal, Shape};
+
+/// The ops that change how the rest of a program is imported.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    /// `sdy.manual_computation`
+    pub manual: bool,
+    /// Any op that tells partitions apart.
+    pub partitions: bool,
+    /// `rng`, which has hidden state.
+    pub entropy: bool,
+}
+
+type Lowering<T> = fn(&mut Importer, &Operation, &[ValueId]) -> Result<T>;
+
+enum Rule {
+    /// A core op that has no attributes.
+    Plain(Op),
+    /// A core op, given its attributes.
+    Direct(fn(&Operation) -> Result<Op>),
+    Formula(fn(Term) -> Term),
+    /// The static op of this name, whose attributes of these names are the last operands.
+    Dynamic(&'static str, &'static [&'static str]),
+    One(Lowering<ValueId>),
+    Many(Lowering<Values>),
+}
 
 pub(super) fn import(
     source: &Source,

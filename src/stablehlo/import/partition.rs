@@ -8,9 +8,9 @@ use smol_str::SmolStr;
 use super::{Importer, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Collective, Op, ValueId, Values};
-use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::survey::Needs;
-use crate::stablehlo::syntax::{Mesh, MeshRef, Operation, Sharding, Slot, Syntax};
+use crate::stablehlo::attribute::{Attribute, Mesh, MeshRef, Sharding};
+use crate::stablehlo::import::Needs;
+use crate::stablehlo::syntax::{Operation, Slot, Syntax};
 use crate::tensor::ElementType;
 
 /// Every collective has a table with an entry for each device.

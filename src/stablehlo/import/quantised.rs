@@ -8,7 +8,8 @@ use crate::error::{Result, ensure};
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, Op, UnaryOp, ValueId, Values};
 use crate::stablehlo::scheme::Scheme;
-use crate::stablehlo::syntax::{Operation, Type};
+use crate::stablehlo::syntax::Operation;
+use crate::stablehlo::types::Type;
 use crate::tensor::{ElementType, Literal};
 
 /// Whether an op does arithmetic of its own, and does not only move elements or run regions.

@@ -4,7 +4,8 @@ use super::{Importer, Scope, exactly, known, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Computation, Graph, Op, ValueId, Values, Window};
 use crate::stablehlo::attribute::{Attributes, natural};
-use crate::stablehlo::syntax::{Operation, Region, SYMBOLIC, Slot, Type};
+use crate::stablehlo::syntax::{Operation, Region, Slot};
+use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{ElementType, Literal};
 
 /// What importing a computation sets aside: the graph around it, and the slots that it captures.

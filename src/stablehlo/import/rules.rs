@@ -2,30 +2,15 @@
 
 use smallvec::smallvec;
 
+use super::Rule::{self, Direct, Dynamic, Formula, Many, One, Plain};
 use super::{
     Importer, collective, control, effects, elementwise, exactly, folding, indexing, layout,
     linalg, normalisation, partition, product, random, reduction, sizes, sparse,
 };
 use crate::error::{Result, err};
-use crate::ir::lower::{Term, math};
+use crate::ir::lower::math;
 use crate::ir::{BinaryOp, Direction, Op, Special, UnaryOp, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
-
-type Lowering<T> = fn(&mut Importer, &Operation, &[ValueId]) -> Result<T>;
-
-pub(super) enum Rule {
-    /// A core op that has no attributes.
-    Plain(Op),
-    /// A core op, given its attributes.
-    Direct(fn(&Operation) -> Result<Op>),
-    Formula(fn(Term) -> Term),
-    /// The static op of this name, whose attributes of these names are the last operands.
-    Dynamic(&'static str, &'static [&'static str]),
-    One(Lowering<ValueId>),
-    Many(Lowering<Values>),
-}
-
-use Rule::{Direct, Dynamic, Formula, Many, One, Plain};
 
 const PAD_OPERANDS: &[&str] = &["edge_padding_low", "edge_padding_high", "interior_padding"];
 const WINDOW_OPERANDS: &[&str] =

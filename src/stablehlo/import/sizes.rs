@@ -5,7 +5,7 @@
 
 use smallvec::smallvec;
 
-use super::rules::Rule::{self, Many, One, Plain};
+use super::Rule::{self, Many, One, Plain};
 use super::{Importer, control, declared, elementwise, exactly, known, layout};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval::Scalar;

@@ -7,7 +7,7 @@ use super::tensors::{parse_element, parse_integer};
 use crate::error::Result;
 use crate::ir::eval::Scalar;
 use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-use crate::stablehlo::syntax::element_type;
+use crate::stablehlo::types::element_type;
 use crate::tensor::ElementType;
 
 impl Parser<'_> {

@@ -15,7 +15,8 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::attribute::{Attribute, Attributes};
-use super::syntax::{Function, Label, Parameter, Region, SPARE_DEPTH, Slot, Syntax, Types};
+use super::syntax::{Function, Label, Parameter, Region, SPARE_DEPTH, Slot, Syntax};
+use super::types::Types;
 use crate::config::Limits;
 use crate::error::{Error, Result, err};
 use lexer::Lexer;

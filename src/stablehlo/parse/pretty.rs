@@ -8,7 +8,8 @@ use super::operations::short_name;
 use super::sizes::is_size_op;
 use crate::error::Result;
 use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-use crate::stablehlo::syntax::{Operation, Parameter, Region, Slots, Type};
+use crate::stablehlo::syntax::{Operation, Parameter, Region, Slots};
+use crate::stablehlo::types::Type;
 use crate::tensor::Shape;
 
 /// The generic name of the attribute that `op` writes as `keyword = ..`, where the two differ.

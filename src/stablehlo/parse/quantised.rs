@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::error::Result;
 use crate::stablehlo::scheme::Scheme;
-use crate::stablehlo::syntax::element_type;
+use crate::stablehlo::types::element_type;
 
 impl Parser<'_> {
     /// Passes a quantised element type, if one that hlostream has is next.

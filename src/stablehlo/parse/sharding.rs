@@ -4,8 +4,7 @@ use smol_str::SmolStr;
 
 use super::Parser;
 use crate::error::{Result, err};
-use crate::stablehlo::attribute::{Attribute, Attributes};
-use crate::stablehlo::syntax::{Mesh, MeshRef, Sharding};
+use crate::stablehlo::attribute::{Attribute, Attributes, Mesh, MeshRef, Sharding};
 
 impl Parser<'_> {
     pub(super) fn mesh_declaration(&mut self, generic: bool) -> Result<()> {

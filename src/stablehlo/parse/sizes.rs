@@ -6,7 +6,8 @@ use smallvec::smallvec;
 use super::Parser;
 use crate::error::Result;
 use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::syntax::{Operation, Type, Types};
+use crate::stablehlo::syntax::Operation;
+use crate::stablehlo::types::{Type, Types};
 use crate::tensor::{ElementType, Shape};
 
 pub(super) fn is_size_op(name: &str) -> bool {

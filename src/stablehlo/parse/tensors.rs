@@ -6,7 +6,7 @@ use super::Parser;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::eval::Scalar;
 use crate::stablehlo::attribute::{Attribute, Contents, Tensor};
-use crate::stablehlo::syntax::{SYMBOLIC, Type};
+use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
 /// A resource begins with its alignment, which takes this many hex digits.

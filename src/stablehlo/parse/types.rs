@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Parser;
 use crate::error::{Result, err};
 use crate::stablehlo::attribute::Attributes;
-use crate::stablehlo::syntax::{SYMBOLIC, Type, Types, element_type};
+use crate::stablehlo::types::{SYMBOLIC, Type, Types, element_type};
 use crate::tensor::{Dims, Shape};
 
 impl Parser<'_> {

@@ -9,10 +9,11 @@ mod tile;
 
 use std::ops::Range;
 
-use super::context::{Address, Context, Routine, Scratch, pieces, share};
+use super::address::Address;
+use super::context::{Context, Routine, Scratch, pieces, share};
 use super::copy::Grid;
 use super::isa::Level;
-use super::product::Matrix;
+use super::matrix::Matrix;
 use crate::compile::kernel::Attending;
 use crate::compile::view::{Layout, View};
 use crate::error::Result;

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use super::softmax::Running;
 use super::{Attender, Operands};
-use crate::backend::cpu::context::{Address, chunks, share};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{chunks, share};
 use crate::backend::cpu::isa::{LINE_BYTES, prefetch, with_isa};
-use crate::backend::cpu::product::{Matrix, multiply};
+use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::product::multiply;
 use crate::error::Result;
 use crate::ir::Attention;
 use crate::pool;

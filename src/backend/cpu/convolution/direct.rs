@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use super::coverage::{Coverage, Geometry};
 use super::tile::{self, Strip, TILE_PIXELS};
-use crate::backend::cpu::context::{Address, MOST_PIECE_NS, chunks, pieces, share};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{MOST_PIECE_NS, chunks, pieces, share};
 use crate::backend::cpu::isa::{Isa, Level, with_isa};
 use crate::ir::Convolution;
 use crate::pool::Pool;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::direct::Direct;
 use super::winograd::Winograd;
-use crate::backend::cpu::context::{Address, Context, Scratch, split};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{Context, Scratch, split};
 use crate::backend::cpu::copy::Grid;
 use crate::backend::cpu::isa::Level;
-use crate::backend::cpu::product::Matrix;
+use crate::backend::cpu::matrix::Matrix;
 use crate::compile::plan::Base;
 use crate::compile::view::{Axis, Layout, View};
 use crate::error::Result;

@@ -11,9 +11,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::backend::cpu::context::{Address, Scratch, chunks, share, split};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{Scratch, chunks, share, split};
 use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
-use crate::backend::cpu::product::{Matrix, Panels, depth_block, multiply_rows};
+use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::product::{Panels, depth_block, multiply_rows};
 use crate::compile::kernel::Convolution;
 use crate::ir::Window;
 use crate::pool::Pool;

@@ -1,6 +1,6 @@
 //! The loops over a nest's parallel and ordered axes.
 
-use super::memory::Bases;
+use super::bases::Bases;
 use super::point::{Coordinate, Generator, Point};
 use super::schedule::{Blocks, Scheduled};
 use crate::backend::cpu::context::MOST_PIECE_NS;

@@ -1,82 +1,10 @@
 //! A nest's loads and stores.
 
-use std::sync::Arc;
-
 use super::point::{Generator, Point, Sum};
 use super::scalar::{Number, decode, encode, kind_of};
-use crate::backend::Frame;
-use crate::backend::cpu::machine::{Builder, Extent, Kind, Lanes, Memory, Storage};
+use crate::backend::cpu::machine::{Extent, Kind, Lanes, Memory, Storage};
 use crate::compile::nest::{Access, Offset, Output};
-use crate::compile::plan::{Base, Place, Plan};
-use crate::memory::Allocation;
 use crate::tensor::ElementType;
-
-/// The order of the table of addresses that generated code is run with: the arena, the results,
-/// the arguments and the constants.
-#[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Bases {
-    pub results: usize,
-    pub arguments: usize,
-}
-
-impl Bases {
-    pub(in crate::backend::cpu) fn of(plan: &Plan) -> Self {
-        Self { results: plan.results.len(), arguments: plan.arguments.len() }
-    }
-
-    fn index(self, base: Base) -> u32 {
-        (match base {
-            Base::Arena | Base::Draft(_) => 0,
-            Base::Result(index) => 1 + index,
-            Base::Argument(index) => 1 + self.results + index,
-            Base::Constant(index) => 1 + self.results + self.arguments + index,
-        }) as u32
-    }
-
-    pub(in crate::backend::cpu) fn table(self, frame: &Frame) -> impl Iterator<Item = usize> {
-        let address = |allocation: &Arc<Allocation>| allocation.address();
-        let arguments =
-            (0..self.arguments).map(move |at| frame.arguments.get(at).map_or(0, address));
-        std::iter::once(frame.arena.address())
-            .chain(frame.results[..self.results].iter().map(address))
-            .chain(arguments)
-            .chain(frame.constants.iter().map(address))
-    }
-
-    /// The same element in every lane.
-    fn memory(self, builder: &Builder, place: Place, element: ElementType) -> Memory {
-        Memory {
-            base: builder.base(self.index(place.base)),
-            index: None,
-            offset: place.offset_bytes as i64,
-            stride: 0,
-            storage: storage_of(element),
-            is_changing: false,
-        }
-    }
-
-    /// The integer or boolean at a place, as it is stored.
-    pub(super) fn load_integer(
-        self,
-        builder: &Builder,
-        place: Place,
-        element: ElementType,
-    ) -> Lanes<'_> {
-        builder.load(kind_of(element), self.memory(builder, place, element))
-    }
-}
-
-/// How an element, or each of its parts, is stored.
-fn storage_of(element: ElementType) -> Storage {
-    match (element.real().size_bytes(), element.is_signed()) {
-        (1, true) => Storage::I8,
-        (1, false) => Storage::U8,
-        (2, true) => Storage::I16,
-        (2, false) => Storage::U16,
-        (4, _) => Storage::Bits32,
-        _ => Storage::Bits64,
-    }
-}
 
 /// Where the imaginary parts are.
 fn second_part(memory: Memory) -> Memory {

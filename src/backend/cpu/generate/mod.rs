@@ -1,5 +1,6 @@
 //! From plans and loop nests to functions of the [`machine`](super::machine).
 
+mod bases;
 mod loops;
 mod memory;
 mod parts;
@@ -9,8 +10,8 @@ mod scalar;
 mod schedule;
 mod steps;
 
+pub(super) use bases::Bases;
 pub(super) use loops::{function_of, function_of_rows};
-pub(super) use memory::Bases;
 pub(super) use parts::in_parts;
 pub(super) use schedule::Scheduled;
 pub(super) use steps::function_of_steps;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::memory::Bases;
+use super::bases::Bases;
 use super::scalar::{self, Number, kind_of};
 use super::schedule::Schedule;
 use crate::backend::cpu::machine::{Builder, Lanes, Value, Width};

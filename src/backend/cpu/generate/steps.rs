@@ -2,7 +2,7 @@
 //! code. The function returns the number of the first step that it does not do itself, or of the
 //! next one once its budget is spent.
 
-use super::memory::Bases;
+use super::bases::Bases;
 use super::point::Generator;
 use super::schedule::Scheduled;
 use crate::backend::cpu::machine::{Builder, Condition, Entry, Label, Linker, Width};

@@ -6,8 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::function::{Class, Function, Instruction, Label, Op, Origin, Type, Value};
+use super::function::{Function, Instruction, Label, Op, Origin, Value};
 use super::lifetimes::{Lifetime, Loop, innermost, lifetimes, loops};
+use super::types::{Class, Type};
 
 /// Where an instruction finds an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -34,7 +34,9 @@ pub(super) trait FunctionWriter: CodeWriter {
     ) -> usize;
 }
 
-pub(super) fn assemble<W: FunctionWriter>(functions: &mut [(Function, Vec<Label>)]) -> Result<Image> {
+pub(super) fn assemble<W: FunctionWriter>(
+    functions: &mut [(Function, Vec<Label>)],
+) -> Result<Image> {
     let mut writer = W::default();
     let exit = writer.gate();
 

@@ -11,10 +11,11 @@ use rustc_hash::FxHashMap;
 use super::Target;
 use super::callout::Callout;
 use super::function::{
-    Class, Condition, Extent, Function, Instruction, Label, Op, Origin, Parameter, Storage,
-    Transfer, Type, Value,
+    Condition, Extent, Function, Instruction, Label, Op, Origin, Parameter, Storage, Transfer,
+    Value,
 };
 use super::interleave::interleave;
+use super::types::{Class, Type};
 
 /// The workspace's first cache line holds the parameters.
 const PARAMETER_BYTES: usize = 64;

@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::function::{Class, Type};
+use super::types::{Class, Type};
 use crate::ir::eval::{Scalar, compute_scalar};
 use crate::ir::{BinaryOp, Op, UnaryOp};
 use crate::pool;

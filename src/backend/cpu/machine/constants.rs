@@ -1,7 +1,8 @@
 //! Makes each constant no longer than its readers need. Loading a longer one costs time, and on
 //! some processors lowers the clock.
 
-use super::function::{Class, Function, Op, Origin};
+use super::function::{Function, Op, Origin};
+use super::types::Class;
 
 pub(super) fn shorten_constants(function: &mut Function) {
     let mut needed = vec![2; function.values.len()];

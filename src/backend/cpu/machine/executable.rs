@@ -5,36 +5,12 @@ use std::sync::Arc;
 use super::callout::Callout;
 use super::function::{Entry, Function, Label, Parameter};
 use super::interpret::Interpreted;
-use super::native::{self, Native};
+use super::native::Native;
 use super::promote::promote;
-use crate::backend::cpu::context::{Address, Scratch};
-use crate::backend::cpu::isa::Level;
+use super::target::Target;
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::Scratch;
 use crate::error::Result;
-
-/// What functions are built for.
-#[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Target {
-    pub level: Level,
-    pub vector_bytes: usize,
-    /// Whether the processor has a fused multiply-add.
-    pub fuses: bool,
-    /// Whether functions may become machine code. Their results are the same either way.
-    pub machine_code: bool,
-}
-
-impl Target {
-    /// Code that is only ever interpreted has long vectors, to spread the cost of each instruction.
-    const INTERPRETED_VECTOR_BYTES: usize = 256;
-
-    pub(in crate::backend::cpu) fn new(level: Level, machine_code: bool) -> Self {
-        Self {
-            level,
-            machine_code,
-            vector_bytes: native::vector_bytes(level).unwrap_or(Self::INTERPRETED_VECTOR_BYTES),
-            fuses: !matches!(level, Level::Portable(_)),
-        }
-    }
-}
 
 pub(in crate::backend::cpu) struct Linker {
     pub target: Target,

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::callout::Callout;
+use super::types::{Class, Type};
 
 /// What an instruction computes or reads. Only an [`Origin::Variable`] is set more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,34 +25,6 @@ impl Value {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::backend::cpu) struct Label(pub(super) u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Class {
-    /// One 64-bit integer: an address, or something to compute one from.
-    Address,
-    /// Lanes of 32 bits.
-    Narrow,
-    /// Lanes of 64 bits.
-    Wide,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Type {
-    pub class: Class,
-    pub lanes: u8,
-}
-
-impl Type {
-    pub(super) const ADDRESS: Self = Self { class: Class::Address, lanes: 1 };
-
-    pub(super) fn lane_bytes(self) -> usize {
-        if self.class == Class::Narrow { 4 } else { 8 }
-    }
-
-    pub(super) fn size_bytes(self) -> usize {
-        self.lane_bytes() * usize::from(self.lanes)
-    }
-}
 
 /// Where a value comes from. All but the first two kinds are at hand everywhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -26,10 +26,13 @@ mod native;
 #[cfg(all(target_arch = "aarch64", unix))]
 mod neon;
 mod promote;
+mod target;
+mod types;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub(super) use builder::{Builder, Memory, Width};
-pub(super) use executable::{Executable, Linker, Locals, Target};
+pub(super) use executable::{Executable, Linker, Locals};
 pub(super) use function::{Condition, Entry, Extent, Label, Parameter, Rounding, Storage, Value};
 pub(super) use lanes::{Kind, Lanes};
+pub(super) use target::Target;

@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
-use super::function::{Extent, Function, Instruction, Op, Origin, Storage, Transfer, Type, Value};
+use super::function::{Extent, Function, Instruction, Op, Origin, Storage, Transfer, Value};
 use super::lifetimes::{Loop, innermost, loops};
+use super::types::Type;
 
 /// Looking through more would make this quadratic, and they would not stay in registers anyway.
 const MOST_REMEMBERED: usize = 96;

@@ -7,11 +7,12 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::matrix::Matrix;
 use super::tile::{self, Ahead, TILE_ROWS, Tile};
 use super::{MOST_BLOCK_NS, cost_ns, for_each};
-use crate::backend::cpu::context::{Address, Scratch, chunks, share, threads_for};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{Scratch, chunks, share, threads_for};
 use crate::backend::cpu::isa::{Isa, Level, with_isa};
+use crate::backend::cpu::matrix::Matrix;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 

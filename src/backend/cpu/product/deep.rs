@@ -2,9 +2,9 @@
 //! covariance or the gradient of a small layer. Stretches of the depth are done apart and added up.
 
 use super::for_each;
-use super::matrix::Matrix;
 use crate::backend::cpu::context::{Scratch, chunks};
 use crate::backend::cpu::isa::Level;
+use crate::backend::cpu::matrix::Matrix;
 use crate::pool::Pool;
 
 const STRETCH: usize = 2048;

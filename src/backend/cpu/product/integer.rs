@@ -3,11 +3,11 @@
 //! Both operands are packed as pairs of `i16`s that are neighbours in depth, so that one
 //! instruction does two products in each lane.
 
-use super::matrix::Matrix;
 use super::tile::TILE_ROWS;
 use super::{MOST_BLOCK_NS, cost_ns, for_each};
 use crate::backend::cpu::context::{Scratch, chunks, share, threads_for};
 use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
+use crate::backend::cpu::matrix::Matrix;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 

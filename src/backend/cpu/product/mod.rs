@@ -7,7 +7,6 @@ mod blocked;
 mod deep;
 mod epilogue;
 mod integer;
-mod matrix;
 mod narrow;
 mod shared;
 mod tile;
@@ -15,12 +14,12 @@ mod wide;
 
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use epilogue::WithEpilogue;
-pub(super) use matrix::Matrix;
 pub(super) use shared::Shareable;
 
 use super::context::{Context, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;
 use super::isa::Level;
+use super::matrix::Matrix;
 use crate::compile::kernel::Product;
 use crate::compile::view::{Layout, View};
 use crate::error::Result;

@@ -7,11 +7,11 @@
 use std::ops::Range;
 
 use super::blocked::{self, Panels};
-use super::matrix::{Matrix, Stored, with_stored};
 use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
 use super::{cost_ns, for_each};
 use crate::backend::cpu::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share};
 use crate::backend::cpu::isa::{Isa, LINE_BYTES, Level, with_isa};
+use crate::backend::cpu::matrix::{Matrix, Stored, with_stored};
 use crate::pool::{self, Pool};
 
 /// With more rows, packing the matrix is cheap beside the arithmetic.

@@ -1,8 +1,9 @@
 //! Products with weights, which several executions can do as one.
 
-use super::{Matrix, Products, multiply};
+use super::{Products, multiply};
 use crate::backend::cpu::context::{Context, Scratch, split};
 use crate::backend::cpu::isa::Level;
+use crate::backend::cpu::matrix::Matrix;
 use crate::backend::cpu::quantised::BlockProduct;
 use crate::compile::kernel::{Kernel, Product, QuantisedWork};
 use crate::compile::plan::Base;

@@ -6,9 +6,9 @@ use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::{Complex32, Complex64};
 use num_traits::One;
 
-use super::matrix::Matrix;
 use super::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
 use crate::backend::cpu::context::{chunks, share, threads_for};
+use crate::backend::cpu::matrix::Matrix;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 

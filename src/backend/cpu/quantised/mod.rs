@@ -13,13 +13,16 @@ use std::slice;
 
 use smallvec::SmallVec;
 
-use super::context::{Address, Context, Routine, Scratch, chunks, split};
+use super::address::Address;
+use super::context::{Context, Routine, Scratch, chunks, split};
 use super::isa::{Isa, Level, vectorized, with_isa};
-use super::product::Matrix;
+use super::matrix::Matrix;
 use crate::compile::kernel::{Quantised, QuantisedWork};
 use crate::error::Result;
 use crate::pool::Pool;
-use crate::tensor::{BLOCK, Blocks, ElementType, Orientation, greatest_size, nearest, reciprocal};
+use crate::tensor::{
+    BLOCK, Blocks, ElementType, Orientation, Quantisation, greatest_size, nearest, reciprocal,
+};
 use panel::{Activations, Kernels, Panel};
 
 /// The rounded rows that are at hand at once stay in the second-level cache.
@@ -31,6 +34,16 @@ pub(super) fn prepare(kernel: &Quantised, level: Level) -> Box<dyn Routine> {
         QuantisedWork::Product => Box::new(BlockProduct::new(kernel, level)),
         QuantisedWork::LookUp => Box::new(LookUp(kernel.clone())),
     }
+}
+
+fn best_kernels(level: Level, quantisation: Quantisation) -> Kernels {
+    #[cfg(target_arch = "x86_64")]
+    let own = x86::kernels(level, quantisation);
+    #[cfg(target_arch = "aarch64")]
+    let own = arm::kernels(level, quantisation);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let own = Some(level).and(None);
+    own.unwrap_or_else(|| portable::kernels(quantisation))
 }
 
 struct LookUp(Quantised);
@@ -65,7 +78,7 @@ pub(super) struct BlockProduct {
 
 impl BlockProduct {
     pub(super) fn new(kernel: &Quantised, level: Level) -> Self {
-        let kernels = Kernels::best(level, kernel.blocks.quantisation);
+        let kernels = best_kernels(level, kernel.blocks.quantisation);
         Self { kernel: kernel.clone(), level, kernels }
     }
 

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::backend::cpu::context::Address;
-use crate::backend::cpu::isa::Level;
+use crate::backend::cpu::address::Address;
 use crate::tensor::{BLOCK, GROUP_BYTES, Quantisation, SCALES_BYTES};
 
 /// One block of a row of the other operand.
@@ -37,18 +36,6 @@ pub(super) struct Kernels {
     pub by_rows: &'static [Kernel],
     /// What they add to each weight, where an instruction needs it unsigned.
     pub offset: i32,
-}
-
-impl Kernels {
-    pub(super) fn best(level: Level, quantisation: Quantisation) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        let own = super::x86::kernels(level, quantisation);
-        #[cfg(target_arch = "aarch64")]
-        let own = super::arm::kernels(level, quantisation);
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        let own = Some(level).and(None);
-        own.unwrap_or_else(|| super::portable::kernels(quantisation))
-    }
 }
 
 /// The kernels that a generic function gives for some numbers of rows.

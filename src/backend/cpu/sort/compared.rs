@@ -10,7 +10,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Lines, UNCHECKED_ELEMENTS, checked, share_jobs};
-use crate::backend::cpu::context::{Address, Context, Routine, Scratch, chunks};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{Context, Routine, Scratch, chunks};
 use crate::backend::cpu::generate::{Bases, Scheduled, function_of};
 use crate::backend::cpu::machine::{Entry, Executable, Linker, Parameter, Target};
 use crate::compile::nest::Nest;

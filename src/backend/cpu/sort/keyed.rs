@@ -8,7 +8,8 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::{Lines, UNCHECKED_ELEMENTS, checked, share_jobs};
-use crate::backend::cpu::context::{Address, Context, Routine, Scratch, chunks};
+use crate::backend::cpu::address::Address;
+use crate::backend::cpu::context::{Context, Routine, Scratch, chunks};
 use crate::backend::cpu::isa::{Level, vectorized, with_isa};
 use crate::backend::cpu::reference::Reference;
 use crate::compile::patterns::{KeyOrder, key_order};

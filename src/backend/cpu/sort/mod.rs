@@ -6,7 +6,8 @@ mod keyed;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::context::{Address, Context, Routine, Scratch, chunks, split, with_word};
+use super::address::Address;
+use super::context::{Context, Routine, Scratch, chunks, split, with_word};
 use super::machine::Target;
 use super::reference::Reference;
 use crate::compile::plan::Slot;

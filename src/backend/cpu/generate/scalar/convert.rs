@@ -1,6 +1,5 @@
 //! Conversions between element types, and between numbers and the bits that memory holds.
 
-use super::integer::wrap;
 use super::{Number, kind_of};
 use crate::backend::cpu::machine::{Kind, Lanes, Rounding};
 use crate::tensor::ElementType::{self, Bf16, Bool, F8E4M3Fn, F8E5M2, F16, F64};
@@ -200,4 +199,18 @@ fn saturate(x: Lanes<'_>, to: ElementType) -> Lanes<'_> {
     };
     let greatest = (u64::MAX >> (64 - magnitude_bits)) as i64;
     x.ge(limit).select(inside.with(greatest), inside)
+}
+
+/// The low bits of a lane, extended as their type's sign says.
+pub(super) fn wrap(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    match x.kind.bits() - element.bits() as u32 {
+        0 => x,
+        spare if element.is_signed() => (x << spare).shift_signed_by(spare),
+        _ => own_bits(x, element),
+    }
+}
+
+/// The bits of an integer alone, without the extension of its sign.
+pub(super) fn own_bits(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    x & (u64::MAX >> (64 - element.bits())) as i64
 }

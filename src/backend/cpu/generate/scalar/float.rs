@@ -1,7 +1,8 @@
 //! Ops on real floats, before their results are rounded to a narrow type.
 
 use super::convert::{format_of, round_bits};
-use super::{functions, integer, special};
+use super::functions::{self, with_exceptions};
+use super::{integer, special};
 use crate::backend::cpu::machine::{Lanes, Rounding};
 use crate::ir::{BinaryOp, Direction, Op, Special, UnaryOp};
 use crate::tensor::ElementType;
@@ -30,17 +31,6 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, a: Lanes<'a>, b: Lanes<'a
         _ => None,
     };
     in_vectors.unwrap_or_else(|| a.builder.call((op, element, 0), &[a, b], None))
-}
-
-/// `usual`, but in the lanes of `is_unusual` what the library gives.
-pub(super) fn with_exceptions<'a>(
-    op: Op,
-    operands: &[Lanes<'a>],
-    usual: Lanes<'a>,
-    is_unusual: Lanes<'a>,
-) -> Lanes<'a> {
-    let element = if usual.kind.is_wide() { ElementType::F64 } else { ElementType::F32 };
-    usual.builder.call((&op, element, 0), operands, Some([usual, is_unusual]))
 }
 
 pub(super) fn unary(op: UnaryOp, x: Lanes<'_>) -> Option<Lanes<'_>> {

@@ -10,6 +10,8 @@ use std::f64::consts::{
 
 use super::convert::format_of;
 use crate::backend::cpu::machine::{Lanes, Rounding};
+use crate::ir::Op;
+use crate::tensor::ElementType;
 
 pub(super) fn polynomial<'a>(x: Lanes<'a>, coefficients: &[f64]) -> Lanes<'a> {
     let horner = |x: Lanes<'a>, terms: &mut dyn DoubleEndedIterator<Item = &f64>| {
@@ -332,4 +334,15 @@ pub(super) fn wide_power<'a>(x: Lanes<'a>, y: Lanes<'a>) -> (Lanes<'a>, Lanes<'a
     let is_whole = y.round(Rounding::TowardZero).eq(y);
     let holds = x.gt(0.0) & x.lt(f64::INFINITY) & product.abs().lt(MOST_EXPONENT) & !is_whole;
     (near_one * power_of_two(rounded.to_bits()), holds)
+}
+
+/// `usual`, but in the lanes of `is_unusual` what the library gives.
+pub(super) fn with_exceptions<'a>(
+    op: Op,
+    operands: &[Lanes<'a>],
+    usual: Lanes<'a>,
+    is_unusual: Lanes<'a>,
+) -> Lanes<'a> {
+    let element = if usual.kind.is_wide() { ElementType::F64 } else { ElementType::F32 };
+    usual.builder.call((&op, element, 0), operands, Some([usual, is_unusual]))
 }

@@ -1,23 +1,9 @@
 //! Ops on booleans and integers.
 
-use super::convert::{small_to_int, to_float};
+use super::convert::{own_bits, small_to_int, to_float, wrap};
 use crate::backend::cpu::machine::{Kind, Lanes, Rounding};
 use crate::ir::{BinaryOp, Direction, Op, UnaryOp};
 use crate::tensor::ElementType;
-
-/// The low bits of a lane, extended as their type's sign says.
-pub(super) fn wrap(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
-    match x.kind.bits() - element.bits() as u32 {
-        0 => x,
-        spare if element.is_signed() => (x << spare).shift_signed_by(spare),
-        _ => own_bits(x, element),
-    }
-}
-
-/// The bits of an integer alone, without the extension of its sign.
-fn own_bits(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
-    x & (u64::MAX >> (64 - element.bits())) as i64
-}
 
 pub(super) fn boolean<'a>(op: &Op, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
     // A constant takes any width for nothing.

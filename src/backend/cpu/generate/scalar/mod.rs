@@ -119,7 +119,7 @@ pub(super) fn add_product<'a>(
             a_im.madd(b.real, a.real.madd(b_im, sum_im)),
         ),
         _ if element.is_float() => a.real.madd(b.real, sum.real).into(),
-        _ => integer::wrap(a.real * b.real + sum.real, element).into(),
+        _ => convert::wrap(a.real * b.real + sum.real, element).into(),
     }
 }
 

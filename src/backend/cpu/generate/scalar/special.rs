@@ -4,8 +4,7 @@
 //! cancel near the functions' zeros, which costs an `f32` nothing; an `f64` there, like a negative
 //! argument, is left to the library.
 
-use super::float::with_exceptions;
-use super::functions::{log, polynomial};
+use super::functions::{log, polynomial, with_exceptions};
 use crate::backend::cpu::machine::Lanes;
 use crate::ir::{Op, Special};
 

@@ -8,7 +8,8 @@ mod memory;
 
 use super::builder::Builder;
 use super::callout::{Callout, ScalarFunction};
-use super::function::{Class, Instruction, Op, Origin, Type, Value};
+use super::function::{Instruction, Op, Origin, Value};
+use super::types::{Class, Type};
 use crate::ir;
 use crate::tensor::ElementType;
 

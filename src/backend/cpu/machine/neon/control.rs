@@ -8,7 +8,8 @@ use super::{ADDRESS, BASES, CONSTANTS, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
 use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::backend::cpu::machine::callout::Callout;
-use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter};
+use crate::backend::cpu::machine::function::{Condition, Op, Origin, Parameter};
+use crate::backend::cpu::machine::types::Class;
 
 const FRAME: u8 = 29;
 const LINK: u8 = 30;

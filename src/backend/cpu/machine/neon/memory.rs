@@ -4,7 +4,9 @@ use super::encode::{ADD, Access};
 use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
 use super::{ADDRESS, Emitter, FIRST};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Storage, Transfer, Type};
+use crate::backend::cpu::machine::assemble::CodeWriter;
+use crate::backend::cpu::machine::function::{Storage, Transfer};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 const LOAD_TO_ALL_LANES: u32 = 0x4d40_c000;
 const LOAD_LANE: u32 = 0x0d40_0000;

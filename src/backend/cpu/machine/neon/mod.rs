@@ -11,7 +11,8 @@ mod vector;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, Mark};
-use super::function::{Class, Function, Instruction, Label, Op, Origin, Type};
+use super::function::{Function, Instruction, Label, Op, Origin};
+use super::types::{Class, Type};
 use encode::Access;
 pub(super) use encode::Writer;
 

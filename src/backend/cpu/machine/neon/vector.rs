@@ -2,7 +2,8 @@
 
 use super::{Emitter, FIRST, SECOND};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Op, Rounding, Type};
+use crate::backend::cpu::machine::function::{Op, Rounding};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 pub(super) const AND: u32 = 0x4e20_1c00;
 const OR: u32 = 0x4ea0_1c00;

@@ -10,7 +10,8 @@ use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
 use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
 use crate::backend::cpu::machine::callout::Callout;
-use crate::backend::cpu::machine::function::{Class, Condition, Op, Origin, Parameter, Type};
+use crate::backend::cpu::machine::function::{Condition, Op, Origin, Parameter};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 /// What the System V convention, which is used on every system, has a function preserve.
 const PRESERVED: [Register; 6] = [RBX, RBP, R12, R13, BASES, WORKSPACE];

@@ -4,8 +4,8 @@ use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::VECTOR_BYTES;
-use crate::backend::cpu::machine::function::Type;
 use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
+use crate::backend::cpu::machine::types::Type;
 use crate::error::{Result, ensure, err};
 
 /// Where the code is said to start. The constants lie just below it, the first one highest, so that

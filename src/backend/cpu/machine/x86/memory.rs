@@ -6,7 +6,9 @@ use iced_x86::Register::{self, RAX};
 use super::encode::{Forms, Operand, Size, When, general};
 use super::{Emitter, FIRST, SECOND};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Storage, Transfer, Type};
+use crate::backend::cpu::machine::assemble::CodeWriter;
+use crate::backend::cpu::machine::function::{Storage, Transfer};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 const XMM: Size = Size::Xmm;
 const YMM: Size = Size::Ymm;

@@ -14,7 +14,8 @@ use iced_x86::Register;
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, Mark};
 use super::constants::shorten_constants;
-use super::function::{Class, Function, Instruction, Label, Op, Type};
+use super::function::{Function, Instruction, Label, Op};
+use super::types::{Class, Type};
 use encode::Size;
 pub(super) use encode::Writer;
 

@@ -5,7 +5,8 @@ use iced_x86::Code::*;
 use super::encode::{Forms, Operand, Size, at, general};
 use super::{Emitter, FIRST, SECOND, WORKSPACE};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Op, Origin, Type};
+use crate::backend::cpu::machine::function::{Op, Origin};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 const XMM: Size = Size::Xmm;
 const YMM: Size = Size::Ymm;

@@ -5,7 +5,8 @@ use iced_x86::Code::{self, *};
 
 use super::{STAND_INS, ZMM};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Storage, Transfer, Type};
+use crate::backend::cpu::machine::function::{Storage, Transfer};
+use crate::backend::cpu::machine::types::Type;
 use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size};
 use crate::backend::cpu::machine::x86::memory::{WIDEST_PICKED_STRIDE, address, broadcast};
 use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND};

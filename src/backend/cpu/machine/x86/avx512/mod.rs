@@ -12,7 +12,8 @@ use iced_x86::Register::K1;
 use super::Emitter;
 use super::encode::Size;
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Function, Instruction, Op, Type};
+use crate::backend::cpu::machine::function::{Function, Instruction, Op};
+use crate::backend::cpu::machine::types::{Class, Type};
 
 const ZMM: Size = Size::Zmm;
 /// The low registers that stand in for high ones.

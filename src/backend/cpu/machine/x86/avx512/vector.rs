@@ -5,7 +5,8 @@ use iced_x86::Register::K1;
 
 use super::ZMM;
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Class, Op, Type};
+use crate::backend::cpu::machine::function::Op;
+use crate::backend::cpu::machine::types::{Class, Type};
 use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size, general};
 use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND, vector};
 

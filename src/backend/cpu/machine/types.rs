@@ -1,0 +1,29 @@
+//! The types of the values that instructions work on.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Class {
+    /// One 64-bit integer: an address, or something to compute one from.
+    Address,
+    /// Lanes of 32 bits.
+    Narrow,
+    /// Lanes of 64 bits.
+    Wide,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Type {
+    pub class: Class,
+    pub lanes: u8,
+}
+
+impl Type {
+    pub(super) const ADDRESS: Self = Self { class: Class::Address, lanes: 1 };
+
+    pub(super) fn lane_bytes(self) -> usize {
+        if self.class == Class::Narrow { 4 } else { 8 }
+    }
+
+    pub(super) fn size_bytes(self) -> usize {
+        self.lane_bytes() * usize::from(self.lanes)
+    }
+}
