@@ -1,6 +1,6 @@
 //! The record of the primitives that own host objects.
 //!
-//! An [`Owned`] is shared by whatever needs the object: the primitive's handles (or its phase, if it
+//! An [`OwnedObject`] is shared by whatever needs the object: the primitive's handles (or its phase, if it
 //! is short-lived), and the builders, programs and executables that apply it. The last of them to go
 //! releases it. None is dropped under the cleaner's lock, since that drop takes the lock.
 
@@ -80,7 +80,7 @@ pub struct PhaseGuard {
 #[derive(Default)]
 struct Record {
     last_serial: u64,
-    live: BTreeMap<u64, Weak<Owned>>,
+    live: BTreeMap<u64, Weak<OwnedObject>>,
     phases: BTreeMap<u64, OpenPhase>,
     history: VecDeque<Release>,
 }
@@ -88,16 +88,16 @@ struct Record {
 struct OpenPhase {
     phase: Phase,
     thread: ThreadId,
-    made: Vec<Arc<Owned>>,
+    made: Vec<Arc<OwnedObject>>,
 }
 
 /// A host object together with the functions that use it.
-pub(super) trait Body: Send + Sync {
+pub(super) trait ObjectWithFunctions: Send + Sync {
     fn result_shapes(&self, operands: &[Shape]) -> Result<Vec<Shape>, BoxError>;
     fn run(&self, call: HostCall) -> Result<Vec<Literal>, BoxError>;
 }
 
-impl<T, R, F> Body for (T, R, F)
+impl<T, R, F> ObjectWithFunctions for (T, R, F)
 where
     T: Send + Sync,
     R: Fn(&T, &[Shape]) -> Result<Vec<Shape>, BoxError> + Send + Sync,
@@ -112,15 +112,17 @@ where
     }
 }
 
-pub(super) struct Owned {
+pub(super) struct OwnedObject {
     serial: u64,
     entry: Release,
     record: Arc<Mutex<Record>>,
-    body: Mutex<Option<Managed<Box<dyn Body>>>>,
+    body: Mutex<Option<Managed<Box<dyn ObjectWithFunctions>>>>,
 }
 
-impl Owned {
-    pub(super) fn body(this: &Weak<Self>) -> Result<Managed<Box<dyn Body>>, BoxError> {
+impl OwnedObject {
+    pub(super) fn body(
+        this: &Weak<Self>,
+    ) -> Result<Managed<Box<dyn ObjectWithFunctions>>, BoxError> {
         let body = this.upgrade().and_then(|owned| owned.body.lock().clone());
         body.ok_or_else(|| "the primitive's host object has been released".into())
     }
@@ -141,7 +143,7 @@ impl Owned {
     }
 }
 
-impl Drop for Owned {
+impl Drop for OwnedObject {
     fn drop(&mut self) {
         self.release();
     }
@@ -149,11 +151,11 @@ impl Drop for Owned {
 
 /// A primitive's hold on its host object.
 #[derive(Clone)]
-pub(super) enum Object {
+pub(super) enum ObjectHold {
     None,
-    Kept(Arc<Owned>),
+    Kept(Arc<OwnedObject>),
     /// Its phase keeps it.
-    ShortLived(Weak<Owned>),
+    ShortLived(Weak<OwnedObject>),
 }
 
 impl Record {
@@ -171,16 +173,20 @@ impl Cleaner {
     }
 
     /// Releases an object now, if it is this cleaner's and has not been released.
-    pub(super) fn release_own(&self, owned: &Owned) -> bool {
+    pub(super) fn release_own(&self, owned: &OwnedObject) -> bool {
         Arc::ptr_eq(&owned.record, &self.record) && owned.release()
     }
 
-    pub(super) fn record(&self, name: &str, body: Box<dyn Body>) -> (Weak<Owned>, Object) {
+    pub(super) fn record(
+        &self,
+        name: &str,
+        body: Box<dyn ObjectWithFunctions>,
+    ) -> (Weak<OwnedObject>, ObjectHold) {
         let record = &mut *self.record.lock();
         let thread = thread::current().id();
         let serial = record.next_serial();
         let open = record.phases.values_mut().rfind(|open| open.thread == thread);
-        let owned = Arc::new(Owned {
+        let owned = Arc::new(OwnedObject {
             serial,
             entry: Release { name: name.to_owned(), phase: open.as_ref().map(|open| open.phase) },
             record: self.record.clone(),
@@ -188,9 +194,9 @@ impl Cleaner {
         });
         let weak = Arc::downgrade(&owned);
         record.live.insert(serial, weak.clone());
-        let Some(open) = open else { return (weak, Object::Kept(owned)) };
+        let Some(open) = open else { return (weak, ObjectHold::Kept(owned)) };
         open.made.push(owned);
-        (weak.clone(), Object::ShortLived(weak))
+        (weak.clone(), ObjectHold::ShortLived(weak))
     }
 
     /// Begins a phase on this thread. The primitives that the thread makes meanwhile are released

@@ -11,32 +11,32 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Value;
-use super::value::{Kind, Tensor};
+use super::value::{TensorValue, ValueKind};
 
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::{Block, GraphBuilder, Op, Origin, ValueId, Values};
 use crate::runtime::HostParts;
 
-type Place = &'static Location<'static>;
+type Caller = &'static Location<'static>;
 
 /// A program that is being written. Clones, and all its values, append to the same program.
 ///
 /// Operations record their first mistake here, and do nothing after it. [`check`](Self::check) and
 /// [`build`](Self::build) return it.
 #[derive(Clone)]
-pub struct Builder(Arc<Shared>);
+pub struct Builder(Arc<BuilderState>);
 
-struct Shared {
+struct BuilderState {
     name: String,
     replicas: usize,
-    draft: Mutex<Result<Draft>>,
+    draft: Mutex<Result<ProgramDraft>>,
     /// The user's line, while one of their calls is carried out by other operations.
-    pinned: Mutex<Option<Place>>,
+    pinned: Mutex<Option<Caller>>,
 }
 
-pub(super) struct Draft {
+pub(super) struct ProgramDraft {
     pub graph: GraphBuilder,
-    pub parameters: Vec<Parameter>,
+    pub parameters: Vec<DraftParameter>,
     pub host: HostParts,
     /// Values whose derivative is not that of the ops that compute them.
     pub slopes: FxHashMap<ValueId, Slope>,
@@ -46,13 +46,13 @@ pub(super) struct Draft {
     owner: usize,
 }
 
-pub(super) struct Parameter {
+pub(super) struct DraftParameter {
     pub value: ValueId,
     pub name: String,
     pub donated: bool,
 }
 
-impl Draft {
+impl ProgramDraft {
     /// The id of a tensor that the innermost block may use.
     pub(super) fn id(&self, value: &Value) -> Result<ValueId> {
         let ours = value.builder().address() == self.owner;
@@ -88,9 +88,9 @@ impl Draft {
         Ok(self.graph.close_block(results))
     }
 
-    fn tensor(&self, id: ValueId) -> Kind {
+    fn tensor(&self, id: ValueId) -> ValueKind {
         let scope = self.scopes[self.graph.depth()];
-        Kind::Tensor(Tensor { id, shape: self.graph.shape(id).clone(), scope })
+        ValueKind::Tensor(TensorValue { id, shape: self.graph.shape(id).clone(), scope })
     }
 }
 
@@ -114,8 +114,8 @@ impl Builder {
     }
 
     fn start(name: &str, replicas: usize) -> Self {
-        Self(Arc::new_cyclic(|shared: &std::sync::Weak<Shared>| {
-            let draft = Draft {
+        Self(Arc::new_cyclic(|shared: &std::sync::Weak<BuilderState>| {
+            let draft = ProgramDraft {
                 graph: GraphBuilder::new(),
                 parameters: Vec::new(),
                 host: HostParts::default(),
@@ -126,7 +126,7 @@ impl Builder {
             };
             let draft = Mutex::new(Ok(draft));
             let pinned = Mutex::default();
-            Shared { name: name.to_owned(), replicas, draft, pinned }
+            BuilderState { name: name.to_owned(), replicas, draft, pinned }
         }))
     }
 
@@ -150,7 +150,7 @@ impl Builder {
     }
 
     #[track_caller]
-    fn place(&self) -> Place {
+    fn place(&self) -> Caller {
         self.0.pinned.lock().unwrap_or(Location::caller())
     }
 
@@ -160,7 +160,7 @@ impl Builder {
         self.pinned_at(self.place(), operations)
     }
 
-    pub(super) fn pinned_at<T>(&self, place: Place, operations: impl FnOnce() -> T) -> T {
+    pub(super) fn pinned_at<T>(&self, place: Caller, operations: impl FnOnce() -> T) -> T {
         let outer = self.0.pinned.lock().replace(place);
         let outcome = operations();
         *self.0.pinned.lock() = outer;
@@ -169,7 +169,7 @@ impl Builder {
 
     /// Changes the draft, unless there has been a mistake. An error becomes the first mistake.
     #[track_caller]
-    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut ProgramDraft) -> Result<T>) -> Result<T> {
         let place = self.place();
         let mut guard = self.0.draft.lock();
         let draft = guard.as_mut().map_err(|mistake| mistake.clone())?;
@@ -187,7 +187,7 @@ impl Builder {
     }
 
     /// Takes the draft, after which the builder refuses every operation.
-    pub(super) fn take(&self) -> Result<Draft> {
+    pub(super) fn take(&self) -> Result<ProgramDraft> {
         self.check()?;
         let built = err!(InvalidProgram, "the program {} has already been built", self.name());
         std::mem::replace(&mut *self.0.draft.lock(), Err(built))
@@ -210,18 +210,18 @@ impl Builder {
     pub(super) fn tensors(
         &self,
         count: usize,
-        make: impl FnOnce(&mut Draft) -> Result<Values>,
+        make: impl FnOnce(&mut ProgramDraft) -> Result<Values>,
     ) -> Vec<Value> {
         let kinds =
             self.edit(|draft| Ok(make(draft)?.iter().map(|&id| draft.tensor(id)).collect()));
-        let kinds = kinds.unwrap_or_else(|mistake| vec![Kind::Invalid(mistake); count]);
+        let kinds = kinds.unwrap_or_else(|mistake| vec![ValueKind::Invalid(mistake); count]);
         kinds.into_iter().map(|kind| Value::new(self, kind)).collect()
     }
 
     #[track_caller]
-    pub(super) fn tensor(&self, make: impl FnOnce(&mut Draft) -> Result<ValueId>) -> Value {
+    pub(super) fn tensor(&self, make: impl FnOnce(&mut ProgramDraft) -> Result<ValueId>) -> Value {
         let kind = self.edit(|draft| make(draft).map(|id| draft.tensor(id)));
-        Value::new(self, kind.unwrap_or_else(Kind::Invalid))
+        Value::new(self, kind.unwrap_or_else(ValueKind::Invalid))
     }
 
     /// Appends a core op that has one result.

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use super::tree::tensors;
-use super::value::Kind;
+use super::value::ValueKind;
 use super::{Builder, Tree, Value};
 use crate::channel::HostFunction;
 use crate::error::Result;
@@ -15,7 +15,7 @@ use crate::tensor::Shape;
 impl Builder {
     /// A first token, for [`OutfeedReceiver::add_outfeed`]. Effects keep their order without one.
     pub fn token(&self) -> Value {
-        Value::new(self, Kind::Token)
+        Value::new(self, ValueKind::Token)
     }
 
     /// Sends the tensors of `values` to `consumer`, as one message.

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::draft::{Draft, Slope};
+use super::draft::{ProgramDraft, Slope};
 use super::rules::Backward;
 use super::tree::{refill, tensors};
 use super::{Tree, Value};
@@ -103,7 +103,7 @@ impl Value {
 }
 
 impl Tape {
-    fn record(draft: &Draft, inputs: &[ValueId]) -> Self {
+    fn record(draft: &ProgramDraft, inputs: &[ValueId]) -> Self {
         let graph = draft.graph.graph();
         let mut varying = FxHashSet::from_iter(inputs.iter().copied());
         let mut links = Vec::new();

@@ -14,10 +14,10 @@ use super::Value;
 /// Negative numbers count from the end. Several values broadcast together, and their axes go where
 /// NumPy puts them. A position that is out of range at run time is moved to the nearest end.
 #[derive(Clone, Debug)]
-pub struct Index(pub(super) Vec<Entry>);
+pub struct Index(pub(super) Vec<Subscript>);
 
 #[derive(Clone, Debug)]
-pub(super) enum Entry {
+pub(super) enum Subscript {
     Position(isize),
     Slice { start: Option<isize>, end: Option<isize>, step: isize },
     Tensor(Value),
@@ -28,17 +28,17 @@ pub(super) enum Entry {
 impl Index {
     /// Python's `start:end:step`. A negative step runs backward.
     pub fn slice(start: Option<isize>, end: Option<isize>, step: isize) -> Self {
-        Self(vec![Entry::Slice { start, end, step }])
+        Self(vec![Subscript::Slice { start, end, step }])
     }
 
     /// Adds an axis of size 1, like `np.newaxis`.
     pub fn new_axis() -> Self {
-        Self(vec![Entry::NewAxis])
+        Self(vec![Subscript::NewAxis])
     }
 
     /// All the axes that no other entry takes, like Python's `...`.
     pub fn ellipsis() -> Self {
-        Self(vec![Entry::Ellipsis])
+        Self(vec![Subscript::Ellipsis])
     }
 
     fn range<T: Copy + TryInto<isize>>(range: impl RangeBounds<T>) -> Self {
@@ -69,7 +69,7 @@ macro_rules! integers {
     ($($integer:ty),+) => {$(
         impl From<$integer> for Index {
             fn from(position: $integer) -> Self {
-                Self(vec![Entry::Position(saturate(position))])
+                Self(vec![Subscript::Position(saturate(position))])
             }
         }
 
@@ -87,7 +87,7 @@ impl From<RangeFull> for Index {
 
 impl From<Value> for Index {
     fn from(positions: Value) -> Self {
-        Self(vec![Entry::Tensor(positions)])
+        Self(vec![Subscript::Tensor(positions)])
     }
 }
 

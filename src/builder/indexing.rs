@@ -7,7 +7,7 @@
 use std::borrow::Borrow;
 
 use super::axes::axis_below;
-use super::index::Entry;
+use super::index::Subscript;
 use super::operand::broadcast_together;
 use super::{Index, Operand, Value};
 use crate::error::{Result, ensure, err};
@@ -22,7 +22,7 @@ impl Value {
     pub fn at(&self, index: impl Into<Index>) -> Value {
         let index = index.into();
         self.compose(|| {
-            let selection = Selection::new(self, index)?;
+            let selection = ResolvedIndex::new(self, index)?;
             selection.read(&selection.region(self))
         })
     }
@@ -137,7 +137,7 @@ impl Value {
         self.compose(|| {
             let same = value.element()? == self.element()?;
             ensure!(same, InvalidProgram, "cannot update {self:?} with {value:?}");
-            let selection = Selection::new(self, index)?;
+            let selection = ResolvedIndex::new(self, index)?;
             let region = selection.write(&selection.region(self), &value, adds)?;
             selection.put_back(self, &region)
         })
@@ -146,7 +146,7 @@ impl Value {
 
 /// An index, worked out for one shape.
 #[derive(Default)]
-struct Selection {
+struct ResolvedIndex {
     /// The region, as a slice with an entry for each axis of the tensor.
     starts: Dims,
     counts: Dims,
@@ -161,26 +161,26 @@ struct Selection {
     picked_before_ellipsis: usize,
 }
 
-impl Selection {
+impl ResolvedIndex {
     fn new(tensor: &Value, index: Index) -> Result<Self> {
         let shape = tensor.shape()?;
         let entries = spell_out(index, shape)?;
         // Beside tensors, an integer is one more tensor, which decides where their axes go.
-        let picks = entries.iter().any(|entry| matches!(entry, Entry::Tensor(_)));
+        let picks = entries.iter().any(|entry| matches!(entry, Subscript::Tensor(_)));
         let mut this = Self::default();
         for entry in entries {
             let axis = this.starts.len();
             let size = shape.dims().get(axis).copied().unwrap_or_default();
             match entry {
-                Entry::NewAxis => this.dims.push(1),
-                Entry::Ellipsis => this.picked_before_ellipsis = this.picked.len(),
-                Entry::Slice { start, end, step } => this.slice(start, end, step, size)?,
-                Entry::Tensor(positions) => {
+                Subscript::NewAxis => this.dims.push(1),
+                Subscript::Ellipsis => this.picked_before_ellipsis = this.picked.len(),
+                Subscript::Slice { start, end, step } => this.slice(start, end, step, size)?,
+                Subscript::Tensor(positions) => {
                     let positions = positions.as_positions()?;
                     let from_start = positions.lt(0).select(&positions + size, &positions);
                     this.pick(from_start.clip(0, size.saturating_sub(1)), size);
                 }
-                Entry::Position(at) => {
+                Subscript::Position(at) => {
                     let at = axis_below(at, size, "").map_err(|_| {
                         err!(InvalidProgram, "{at} is out of range for axis {axis} of {shape}")
                     })?;
@@ -354,12 +354,14 @@ impl Selection {
 }
 
 /// The entries of `index`, with a whole range for each axis that an ellipsis or the end leaves.
-fn spell_out(Index(mut entries): Index, shape: &Shape) -> Result<Vec<Entry>> {
-    let mut ellipses = (0..entries.len()).filter(|&at| matches!(entries[at], Entry::Ellipsis));
+fn spell_out(Index(mut entries): Index, shape: &Shape) -> Result<Vec<Subscript>> {
+    let mut ellipses = (0..entries.len()).filter(|&at| matches!(entries[at], Subscript::Ellipsis));
     let place = ellipses.next().unwrap_or(entries.len());
     ensure!(ellipses.next().is_none(), InvalidProgram, "an index has only one ellipsis");
-    let taken =
-        entries.iter().filter(|entry| !matches!(entry, Entry::NewAxis | Entry::Ellipsis)).count();
+    let taken = entries
+        .iter()
+        .filter(|entry| !matches!(entry, Subscript::NewAxis | Subscript::Ellipsis))
+        .count();
     ensure!(taken <= shape.rank(), InvalidProgram, "cannot index {taken} axes of {shape}");
     entries.splice(place..place, Index::from_iter(std::iter::repeat_n(.., shape.rank() - taken)).0);
     Ok(entries)

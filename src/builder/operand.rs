@@ -14,10 +14,10 @@ use crate::tensor::{Dims, ElementType};
 /// A number takes the element type of the tensor that it meets. It is a mistake if that type cannot
 /// hold it: a float among integers, or an integer out of range.
 #[derive(Clone, Debug)]
-pub struct Operand(Source);
+pub struct Operand(OperandValue);
 
 #[derive(Clone, Debug)]
-enum Source {
+enum OperandValue {
     Value(Value),
     Bool(bool),
     Int(i128),
@@ -27,15 +27,15 @@ enum Source {
 impl Operand {
     /// The element type of a tensor.
     pub(super) fn element(&self) -> Option<ElementType> {
-        let Source::Value(value) = &self.0 else { return None };
+        let OperandValue::Value(value) = &self.0 else { return None };
         value.element().ok()
     }
 
     /// The type that two operands have if neither is a tensor.
     pub(super) fn default_element(&self, other: &Self) -> ElementType {
         match (&self.0, &other.0) {
-            (Source::Float(_), _) | (_, Source::Float(_)) => ElementType::F32,
-            (Source::Bool(_), Source::Bool(_)) => ElementType::Bool,
+            (OperandValue::Float(_), _) | (_, OperandValue::Float(_)) => ElementType::F32,
+            (OperandValue::Bool(_), OperandValue::Bool(_)) => ElementType::Bool,
             _ => ElementType::I32,
         }
     }
@@ -45,10 +45,10 @@ impl Operand {
     pub(super) fn of_type(self, builder: &Builder, element: ElementType) -> Value {
         builder.compose(|| {
             let scalar = match self.0 {
-                Source::Value(value) => return Ok(value),
-                Source::Bool(truth) => integer(truth.into(), element)?,
-                Source::Int(number) => integer(number, element)?,
-                Source::Float(number) => {
+                OperandValue::Value(value) => return Ok(value),
+                OperandValue::Bool(truth) => integer(truth.into(), element)?,
+                OperandValue::Int(number) => integer(number, element)?,
+                OperandValue::Float(number) => {
                     let fits = element.real().is_float();
                     ensure!(fits, InvalidProgram, "{number:?} is a float, not of type {element}");
                     Scalar::Float(number)
@@ -79,7 +79,7 @@ macro_rules! conversions {
     ($($variant:ident as $wide:ty: $($rust:ty),+;)+) => {$($(
         impl From<$rust> for Operand {
             fn from(number: $rust) -> Self {
-                Self(Source::$variant(number as $wide))
+                Self(OperandValue::$variant(number as $wide))
             }
         }
     )+)+};
@@ -93,7 +93,7 @@ conversions! {
 
 impl From<Value> for Operand {
     fn from(value: Value) -> Self {
-        Self(Source::Value(value))
+        Self(OperandValue::Value(value))
     }
 }
 

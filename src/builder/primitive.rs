@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::cleaner::{Cleaner, Object, Owned};
+use super::cleaner::{Cleaner, ObjectHold, OwnedObject};
 use super::tree::tensors;
 use super::{Builder, Tree, Value};
 use crate::channel::{BoxError, HostCall, HostFunction};
@@ -41,7 +41,7 @@ pub struct Primitive {
     pub(super) name: Arc<str>,
     pub(super) rule: Arc<ShapeRule>,
     pub(super) function: HostFunction,
-    pub(super) object: Object,
+    pub(super) object: ObjectHold,
 }
 
 impl Primitive {
@@ -54,7 +54,7 @@ impl Primitive {
     ) -> Self {
         let name = name.into();
         let rule = Arc::new(shape_rule);
-        Self { name, rule, function: implementation, object: Object::None }
+        Self { name, rule, function: implementation, object: ObjectHold::None }
     }
 
     /// What errors and the cleaner's history call it.
@@ -64,14 +64,15 @@ impl Primitive {
 
     /// Whether it had a host object, which has been released. It can then no longer be used.
     pub fn is_released(&self) -> bool {
-        !matches!(self.object, Object::None) && self.owned().is_none_or(|owned| owned.is_released())
+        !matches!(self.object, ObjectHold::None)
+            && self.owned().is_none_or(|owned| owned.is_released())
     }
 
-    pub(super) fn owned(&self) -> Option<Arc<Owned>> {
+    pub(super) fn owned(&self) -> Option<Arc<OwnedObject>> {
         match &self.object {
-            Object::None => None,
-            Object::Kept(owned) => Some(owned.clone()),
-            Object::ShortLived(owned) => owned.upgrade(),
+            ObjectHold::None => None,
+            ObjectHold::Kept(owned) => Some(owned.clone()),
+            ObjectHold::ShortLived(owned) => owned.upgrade(),
         }
     }
 
@@ -97,9 +98,9 @@ impl Cleaner {
     ) -> Primitive {
         let (weak, object) = self.record(name, Box::new((object, shape_rule, implementation)));
         let owned = weak.clone();
-        let function = move |call| Owned::body(&owned)?.run(call);
+        let function = move |call| OwnedObject::body(&owned)?.run(call);
         let function = HostFunction::locked(&self.references, function);
-        let rule = move |operands: &[Shape]| Owned::body(&weak)?.result_shapes(operands);
+        let rule = move |operands: &[Shape]| OwnedObject::body(&weak)?.result_shapes(operands);
         Primitive { object, ..Primitive::new(name, rule, function) }
     }
 

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::draft::Parameter;
+use super::draft::DraftParameter;
 use super::tree::tensors;
-use super::value::Kind;
+use super::value::ValueKind;
 use super::{Builder, Operand, Tree, Value};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Graph, Module, Op};
@@ -24,7 +24,7 @@ impl Builder {
             ensure!(!taken, InvalidProgram, "there already is a parameter called `{name}`");
             shape.check_size()?;
             let value = draft.graph.parameter(shape);
-            draft.parameters.push(Parameter { value, name: name.to_owned(), donated: false });
+            draft.parameters.push(DraftParameter { value, name: name.to_owned(), donated: false });
             Ok(value)
         })
     }
@@ -78,7 +78,7 @@ impl Builder {
 
     /// A tuple of values. The program itself sees only their tensors, in order.
     pub fn tuple(&self, elements: impl IntoIterator<Item = Value>) -> Value {
-        Value::new(self, Kind::Tuple(elements.into_iter().collect()))
+        Value::new(self, ValueKind::Tuple(elements.into_iter().collect()))
     }
 
     /// Ends the program, which returns the tensors of `results` in order.
@@ -106,10 +106,10 @@ impl Builder {
     }
 }
 
-fn aliases(graph: &Graph, parameters: &[Parameter]) -> Vec<(usize, usize)> {
+fn aliases(graph: &Graph, parameters: &[DraftParameter]) -> Vec<(usize, usize)> {
     let mut free = Vec::from_iter(graph.main().results.iter().map(|&v| Some(graph.shape(v))));
     let donated = parameters.iter().enumerate().filter(|(_, parameter)| parameter.donated);
-    let pair = |(index, parameter): (usize, &Parameter)| {
+    let pair = |(index, parameter): (usize, &DraftParameter)| {
         let result = free.iter().position(|&shape| shape == Some(graph.shape(parameter.value)))?;
         free[result] = None;
         Some((index, result))

@@ -6,7 +6,7 @@ use std::f64::consts::SQRT_2;
 use super::{Operand, Value};
 use crate::error::{Result, ensure, err};
 use crate::ir::lower::random::{halves, join, threefry};
-use crate::ir::lower::{Term, math};
+use crate::ir::lower::{FormulaTerm, math};
 use crate::tensor::ElementType::{self, F32, F64, U32, U64};
 use crate::tensor::Shape;
 
@@ -51,7 +51,7 @@ impl Value {
     #[track_caller]
     pub fn random_uniform(&self, element: ElementType, dims: impl AsRef<[usize]>) -> Value {
         self.compose(|| {
-            let format = Format::of(element)?;
+            let format = DrawnFloat::of(element)?;
             let bits = self.random_bits(format.word, dims);
             let fraction = bits >> (element.bits() - format.fraction_bits);
             Ok(fraction.astype(element) * format.epsilon())
@@ -63,7 +63,7 @@ impl Value {
     pub fn random_normal(&self, element: ElementType, dims: impl AsRef<[usize]>) -> Value {
         self.compose(|| {
             // Just above -1, where the inverse error function is still finite.
-            let least = Format::of(element)?.epsilon() / 2.0 - 1.0;
+            let least = DrawnFloat::of(element)?.epsilon() / 2.0 - 1.0;
             let uniform = self.random_uniform(element, dims) * 2 + least;
             let inverse =
                 uniform.lower(|graph, id| Ok(graph.formula([id], |[x]| [math::erf_inv(x)])?[0]));
@@ -80,7 +80,7 @@ impl Value {
             ensure!(is_float, InvalidProgram, "expected floating-point logits, found {logits:?}");
             let element = if logits.element()? == F64 { F64 } else { F32 };
             let uniform = self.random_uniform(element, logits.dims()?);
-            let positive = uniform.maximum(Format::of(element)?.least_positive);
+            let positive = uniform.maximum(DrawnFloat::of(element)?.least_positive);
             let gumbel = -(-positive.log()).log();
             Ok((logits.astype(element) + gumbel).argmax(axis))
         })
@@ -106,20 +106,20 @@ impl Value {
     }
 }
 
-fn high_first(word: Term<'_>) -> [Term<'_>; 2] {
+fn high_first(word: FormulaTerm<'_>) -> [FormulaTerm<'_>; 2] {
     let [low, high] = halves(word);
     [high, low]
 }
 
 /// A type of float that can be drawn.
-struct Format {
+struct DrawnFloat {
     /// The unsigned type of its width.
     word: ElementType,
     fraction_bits: usize,
     least_positive: f64,
 }
 
-impl Format {
+impl DrawnFloat {
     fn of(element: ElementType) -> Result<Self> {
         match element {
             F32 => {

@@ -1,7 +1,7 @@
 //! Groups of values, and their flattening to the tensors that the IR knows.
 
 use super::Value;
-use super::value::Kind;
+use super::value::ValueKind;
 
 /// A group of values: a loop's state, a model's weights, the results of a program.
 ///
@@ -64,12 +64,12 @@ tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4
 /// Applies `f` to the tensors of `tree`, those inside tuples included.
 pub(super) fn map_tensors<T: Tree>(tree: &T, f: &mut dyn FnMut(&Value) -> Value) -> T {
     tree.map_values(&mut |value| match &value.kind {
-        Kind::Tensor(_) | Kind::Invalid(_) => f(value),
-        Kind::Tuple(elements) => {
+        ValueKind::Tensor(_) | ValueKind::Invalid(_) => f(value),
+        ValueKind::Tuple(elements) => {
             let elements = elements.iter().map(|element| map_tensors(element, f));
-            Value::new(value.builder(), Kind::Tuple(elements.collect()))
+            Value::new(value.builder(), ValueKind::Tuple(elements.collect()))
         }
-        Kind::Token => value.clone(),
+        ValueKind::Token => value.clone(),
     })
 }
 

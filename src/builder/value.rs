@@ -21,12 +21,12 @@ use crate::tensor::{ElementType, Shape};
 #[must_use]
 pub struct Value {
     builder: Builder,
-    pub(super) kind: Kind,
+    pub(super) kind: ValueKind,
 }
 
 #[derive(Clone)]
-pub(super) enum Kind {
-    Tensor(Tensor),
+pub(super) enum ValueKind {
+    Tensor(TensorValue),
     Tuple(Arc<[Value]>),
     /// Effects keep their program order, so a token holds nothing.
     Token,
@@ -34,7 +34,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone)]
-pub(super) struct Tensor {
+pub(super) struct TensorValue {
     pub id: ValueId,
     pub shape: Shape,
     /// The serial number of the block in which it may be used.
@@ -77,7 +77,7 @@ impl fmt::Display for ValueType {
 }
 
 impl Value {
-    pub(super) fn new(builder: &Builder, kind: Kind) -> Self {
+    pub(super) fn new(builder: &Builder, kind: ValueKind) -> Self {
         Self { builder: builder.clone(), kind }
     }
 
@@ -89,23 +89,23 @@ impl Value {
     /// What it is. An invalid value counts as a tensor.
     pub fn value_type(&self) -> ValueType {
         match self.kind {
-            Kind::Tensor(_) | Kind::Invalid(_) => ValueType::Tensor,
-            Kind::Tuple(_) => ValueType::Tuple,
-            Kind::Token => ValueType::Token,
+            ValueKind::Tensor(_) | ValueKind::Invalid(_) => ValueType::Tensor,
+            ValueKind::Tuple(_) => ValueType::Tuple,
+            ValueKind::Token => ValueType::Token,
         }
     }
 
     /// The error for a value that should have been of another type.
     pub(super) fn not_a(&self, expected: ValueType) -> Error {
         match &self.kind {
-            Kind::Invalid(mistake) => mistake.clone(),
+            ValueKind::Invalid(mistake) => mistake.clone(),
             _ => err!(InvalidProgram, "expected a {expected}, found {self:?}"),
         }
     }
 
-    pub(super) fn tensor(&self) -> Result<&Tensor> {
+    pub(super) fn tensor(&self) -> Result<&TensorValue> {
         match &self.kind {
-            Kind::Tensor(tensor) => Ok(tensor),
+            ValueKind::Tensor(tensor) => Ok(tensor),
             _ => Err(self.not_a(ValueType::Tensor)),
         }
     }
@@ -139,7 +139,7 @@ impl Value {
     /// The values of a tuple. Fails for any other type.
     pub fn elements(&self) -> Result<&[Value]> {
         match &self.kind {
-            Kind::Tuple(elements) => Ok(elements),
+            ValueKind::Tuple(elements) => Ok(elements),
             _ => Err(self.not_a(ValueType::Tuple)),
         }
     }
@@ -162,7 +162,9 @@ impl Value {
     }
 
     pub(super) fn check_token(&self) -> Result<()> {
-        matches!(self.kind, Kind::Token).then_some(()).ok_or_else(|| self.not_a(ValueType::Token))
+        matches!(self.kind, ValueKind::Token)
+            .then_some(())
+            .ok_or_else(|| self.not_a(ValueType::Token))
     }
 
     /// See [`Builder::compose`].
@@ -194,13 +196,13 @@ impl Value {
 impl fmt::Debug for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
-            Kind::Tensor(tensor) => write!(f, "{}", tensor.shape),
-            Kind::Tuple(elements) => {
+            ValueKind::Tensor(tensor) => write!(f, "{}", tensor.shape),
+            ValueKind::Tuple(elements) => {
                 let elements = Vec::from_iter(elements.iter().map(|value| format!("{value:?}")));
                 write!(f, "tuple<{}>", elements.join(", "))
             }
-            Kind::Token => f.write_str("token"),
-            Kind::Invalid(_) => f.write_str("invalid"),
+            ValueKind::Token => f.write_str("token"),
+            ValueKind::Invalid(_) => f.write_str("invalid"),
         }
     }
 }

@@ -72,9 +72,9 @@ pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {
 
 /// Runs `work` on a thread that may block, or here if no thread can start.
 pub(crate) fn detach(work: impl FnOnce() + Send + 'static) {
-    struct Pending<F: FnOnce()>(Option<F>);
+    struct RunOnDrop<F: FnOnce()>(Option<F>);
 
-    impl<F: FnOnce()> Drop for Pending<F> {
+    impl<F: FnOnce()> Drop for RunOnDrop<F> {
         fn drop(&mut self) {
             self.0.take().into_iter().for_each(|work| work());
         }
@@ -84,7 +84,7 @@ pub(crate) fn detach(work: impl FnOnce() + Send + 'static) {
         // It could wait for a thread of the parent's.
         return std::mem::forget(work);
     }
-    let pending = Pending(Some(work));
+    let pending = RunOnDrop(Some(work));
     let _ = CHORES.run(move || drop(pending));
 }
 

@@ -31,12 +31,12 @@ pub struct GarbageStatistics {
 pub(super) struct Garbage {
     pub lock: Arc<dyn HostLock>,
     config: GarbageConfig,
-    queue: Mutex<Queue>,
+    queue: Mutex<GarbageQueue>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Queue {
+struct GarbageQueue {
     objects: Vec<Box<dyn Send>>,
     bytes: usize,
     closed: bool,
@@ -48,7 +48,7 @@ impl Garbage {
         Self { lock, config, queue: Mutex::default(), changed: Notify::default() }
     }
 
-    fn is_due(&self, queue: &Queue) -> bool {
+    fn is_due(&self, queue: &GarbageQueue) -> bool {
         queue.objects.len() >= self.config.max_objects || queue.bytes >= self.config.max_bytes
     }
 
@@ -70,7 +70,7 @@ impl Garbage {
     }
 
     /// Waits until the queue is closed or meets `condition`, and says whether it is still open.
-    async fn until(&self, condition: impl Fn(&Queue) -> bool) -> bool {
+    async fn until(&self, condition: impl Fn(&GarbageQueue) -> bool) -> bool {
         loop {
             {
                 let queue = self.queue.lock();

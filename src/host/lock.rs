@@ -82,9 +82,9 @@ impl MutexLock {
 }
 
 /// Puts the lock back as it was, even on a panic.
-struct Restore<'a>(&'a MutexLock, fn(&MutexLock));
+struct RestoreLock<'a>(&'a MutexLock, fn(&MutexLock));
 
-impl Drop for Restore<'_> {
+impl Drop for RestoreLock<'_> {
     fn drop(&mut self) {
         self.1(self.0);
     }
@@ -94,7 +94,7 @@ impl HostLock for MutexLock {
     fn with_lock(&self, work: &mut dyn FnMut()) -> Result<()> {
         let _restore = (!self.is_held()).then(|| {
             self.acquire();
-            Restore(self, Self::release)
+            RestoreLock(self, Self::release)
         });
         work();
         Ok(())
@@ -103,7 +103,7 @@ impl HostLock for MutexLock {
     fn without_lock(&self, wait: &mut (dyn FnMut() + Send)) {
         let _restore = self.is_held().then(|| {
             self.release();
-            Restore(self, Self::acquire)
+            RestoreLock(self, Self::acquire)
         });
         wait();
     }

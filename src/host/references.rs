@@ -27,13 +27,13 @@ static GLOBAL: OnceLock<ReferenceManager> = OnceLock::new();
 /// assert_eq!(references.statistics().destroyed, 1);
 /// ```
 #[derive(Clone)]
-pub struct ReferenceManager(Arc<Handle>);
+pub struct ReferenceManager(Arc<ManagerState>);
 
 /// Ends the garbage task, after a last collection, when dropped.
-struct Handle {
+struct ManagerState {
     garbage: Arc<Garbage>,
     /// Held by the one callback whose thread waits for the host lock. The rest wait as futures.
-    doorway: Arc<tokio::sync::Mutex<()>>,
+    lock_waiter: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl ReferenceManager {
@@ -41,7 +41,7 @@ impl ReferenceManager {
     pub fn new(lock: Arc<dyn HostLock>, config: GarbageConfig) -> Self {
         let garbage = Arc::new(Garbage::new(lock, config));
         background::spawn(garbage.clone().run());
-        Self(Arc::new(Handle { garbage, doorway: Arc::default() }))
+        Self(Arc::new(ManagerState { garbage, lock_waiter: Arc::default() }))
     }
 
     /// The manager for objects that belong to no client. Unless [`set_global`](Self::set_global)
@@ -67,7 +67,7 @@ impl ReferenceManager {
 
     /// Like [`manage`](Self::manage), for an object whose bytes count toward the byte threshold.
     pub fn manage_sized<T: Send + 'static>(&self, object: T, size_bytes: usize) -> Managed<T> {
-        Managed(Arc::new(Entry { object: Some(object), size_bytes, manager: self.clone() }))
+        Managed(Arc::new(ManagedObject { object: Some(object), size_bytes, manager: self.clone() }))
     }
 
     /// Takes over many objects under one reference.
@@ -106,15 +106,15 @@ impl ReferenceManager {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut entry = Some((self.0.doorway.clone().lock_owned().await, work));
+        let mut entry = Some((self.0.lock_waiter.clone().lock_owned().await, work));
         let lock = self.host_lock().clone();
         let wanted = Arc::new(());
         let still_wanted = Arc::downgrade(&wanted);
         background::offload_callback(move || {
             let mut outcome = None;
             lock.with_lock(&mut || {
-                if let Some((doorway, work)) = entry.take() {
-                    drop(doorway);
+                if let Some((lock_waiter, work)) = entry.take() {
+                    drop(lock_waiter);
                     outcome = (still_wanted.strong_count() > 0).then(work);
                 }
             })?;
@@ -135,7 +135,7 @@ impl fmt::Debug for ReferenceManager {
     }
 }
 
-impl Drop for Handle {
+impl Drop for ManagerState {
     fn drop(&mut self) {
         self.garbage.close();
     }
@@ -156,27 +156,27 @@ impl Drop for Handle {
 /// upload.await?;
 /// # Ok(()) }
 /// ```
-pub struct Managed<T: Send + 'static>(Arc<Entry<T>>);
+pub struct Managed<T: Send + 'static>(Arc<ManagedObject<T>>);
 
-struct Entry<T: Send + 'static> {
+struct ManagedObject<T: Send + 'static> {
     object: Option<T>,
     size_bytes: usize,
     manager: ReferenceManager,
 }
 
-impl<T: Send> Entry<T> {
+impl<T: Send> ManagedObject<T> {
     fn object(&self) -> &T {
         self.object.as_ref().expect("the object stays until the drop")
     }
 }
 
-impl<T: Send> Drop for Entry<T> {
+impl<T: Send> Drop for ManagedObject<T> {
     fn drop(&mut self) {
         self.manager.garbage().add(Box::new(self.object.take()), self.size_bytes);
     }
 }
 
-impl<T: Send + AsRef<[u8]>> AsRef<[u8]> for Entry<T> {
+impl<T: Send + AsRef<[u8]>> AsRef<[u8]> for ManagedObject<T> {
     fn as_ref(&self) -> &[u8] {
         self.object().as_ref()
     }

@@ -18,7 +18,7 @@ pub(super) const NAME: &str = "hlostream-host";
 /// How long a thread waits for another job.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
-type Job = Box<dyn FnOnce() + Send>;
+type BlockingJob = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Threads {
     /// With a limit, jobs may queue. With none, each gets a thread at once or is refused.
@@ -26,11 +26,11 @@ pub(super) struct Threads {
     stack_bytes: usize,
     /// The runtime whose context the jobs have.
     runtime: fn() -> Result<&'static Handle>,
-    state: Mutex<State>,
+    state: Mutex<ThreadsState>,
 }
 
-struct State {
-    jobs: VecDeque<Job>,
+struct ThreadsState {
+    jobs: VecDeque<BlockingJob>,
     /// The last to become idle is woken first, so that the others reach their end.
     idle: Vec<Thread>,
     count: usize,
@@ -48,7 +48,7 @@ impl Threads {
         stack_bytes: usize,
         runtime: fn() -> Result<&'static Handle>,
     ) -> Self {
-        let state = State { jobs: VecDeque::new(), idle: Vec::new(), count: 0, arriving: 0 };
+        let state = ThreadsState { jobs: VecDeque::new(), idle: Vec::new(), count: 0, arriving: 0 };
         Self { limit, stack_bytes, runtime, state: Mutex::new(state) }
     }
 
@@ -68,7 +68,7 @@ impl Threads {
     }
 
     /// Wakes or starts a thread, unless all that may exist are busy.
-    fn call_thread(&'static self, state: &mut State) -> Result<()> {
+    fn call_thread(&'static self, state: &mut ThreadsState) -> Result<()> {
         if let Some(thread) = state.idle.pop() {
             thread.unpark();
         } else if self.limit.is_none_or(|limit| state.count < limit) {
@@ -103,7 +103,7 @@ impl Threads {
     }
 
     /// Says whether this thread was woken before its time ran out.
-    fn wait_for_call(state: &mut MutexGuard<State>) -> bool {
+    fn wait_for_call(state: &mut MutexGuard<ThreadsState>) -> bool {
         let own = thread::current();
         let deadline = Instant::now() + KEEP_ALIVE;
         state.idle.push(own.clone());

@@ -16,7 +16,7 @@ const OFFERED: usize = 1 << (usize::BITS - 1);
 /// The indices of the pieces that one thread claims. It must do each one that it takes.
 pub(super) type Pieces<'a> = &'a mut dyn Iterator<Item = usize>;
 
-struct Job<'a> {
+struct SharedJob<'a> {
     help: &'a (dyn Fn(Pieces) + Sync),
     count: usize,
     /// Attempts to take a piece from either end; the first `count` succeed.
@@ -25,7 +25,7 @@ struct Job<'a> {
     panic: Mutex<Option<thread::Result<()>>>,
 }
 
-impl Job<'_> {
+impl SharedJob<'_> {
     fn lend(&self, mut next: impl FnMut() -> usize, work: impl FnOnce(Pieces)) {
         let claim = || (self.claims.fetch_add(1, Relaxed) < self.count).then(&mut next);
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut iter::from_fn(claim))));
@@ -55,7 +55,7 @@ impl JobSlot {
         own: impl FnOnce(Pieces),
         wait: impl Fn(),
     ) -> thread::Result<()> {
-        let job = Job {
+        let job = SharedJob {
             help,
             count,
             claims: AtomicUsize::default(),
@@ -90,7 +90,8 @@ impl JobSlot {
         if self.state.fetch_add(1, Acquire) & OFFERED != 0 {
             // SAFETY: the owner keeps the job alive until it has withdrawn it and seen no helper,
             // and this thread was counted before it was withdrawn.
-            let job = unsafe { &*ptr::with_exposed_provenance::<Job>(self.job.load(Relaxed)) };
+            let job =
+                unsafe { &*ptr::with_exposed_provenance::<SharedJob>(self.job.load(Relaxed)) };
             job.lend(|| job.count - 1 - job.taken_from_back.fetch_add(1, Relaxed), job.help);
         }
         self.state.fetch_sub(1, Release);

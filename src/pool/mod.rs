@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Result, err};
 use job::{JobSlot, Pieces};
 use queue::{PRIORITIES, RunQueue};
-use scope::Scope;
+use scope::TaskScope;
 pub(crate) use scope::{
     Task, check, checkpoint, current_task, on_behalf_of, on_compute_thread, with_workspace,
     workspace,
@@ -32,11 +32,11 @@ type Runnable = async_task::Runnable<Arc<dyn Task>>;
 
 /// A handle to the pool. The threads end once the last handle is dropped, which never blocks.
 #[derive(Clone)]
-pub(crate) struct Pool(Arc<Owner>);
+pub(crate) struct Pool(Arc<PoolOwner>);
 
-struct Owner(Arc<Shared>);
+struct PoolOwner(Arc<PoolState>);
 
-struct Shared {
+struct PoolState {
     queue: RunQueue<Runnable>,
     threads: usize,
     /// One for each thread, and then as many again for each depth of guests.
@@ -47,7 +47,7 @@ struct Shared {
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let pool = Self(Arc::new(Owner(Arc::new(Shared {
+        let pool = Self(Arc::new(PoolOwner(Arc::new(PoolState {
             queue: RunQueue::new(),
             threads,
             jobs: (0..threads * PRIORITIES).map(|_| JobSlot::default()).collect(),
@@ -65,7 +65,7 @@ impl Pool {
         Ok(pool)
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    fn shared(&self) -> &Arc<PoolState> {
         &self.0.0
     }
 
@@ -92,7 +92,7 @@ impl Pool {
     /// Whether a future, or a kernel that gave way to the caller, is waiting for a thread.
     pub(crate) fn others_wait(&self) -> bool {
         self.shared().queue.has_work()
-            || Scope::with_current(|scope| scope.turn.is_some_and(Turn::is_guest))
+            || TaskScope::with_current(|scope| scope.turn.is_some_and(Turn::is_guest))
     }
 
     /// Calls `work` once for each index below `count`, here and on whichever threads are idle.
@@ -100,7 +100,7 @@ impl Pool {
     /// There is a [`checkpoint`] before each call. So if the task is cancelled, this returns with
     /// some calls left out, and makes none when it is called again.
     pub(crate) fn for_each(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
-        Scope::with_current(|scope| {
+        TaskScope::with_current(|scope| {
             let shared = &**self.shared();
             // Work that calls `for_each` again runs serially, since this thread's slot is taken.
             let turn = scope.turn.filter(|turn| !scope.in_piece && std::ptr::eq(turn.pool, shared));
@@ -114,21 +114,27 @@ impl Pool {
     }
 }
 
-impl Drop for Owner {
+impl Drop for PoolOwner {
     fn drop(&mut self) {
         self.0.queue.close();
     }
 }
 
-impl Shared {
+impl PoolState {
     fn work(self: Arc<Self>, thread: usize) {
         self.queue.serve(|runnable| Turn::run(&self, thread, 0, runnable), || self.search());
     }
 
-    fn share(&self, scope: &Scope, slot: &JobSlot, count: usize, work: &(dyn Fn(usize) + Sync)) {
-        let Scope { task, workspace, .. } = *scope;
+    fn share(
+        &self,
+        scope: &TaskScope,
+        slot: &JobSlot,
+        count: usize,
+        work: &(dyn Fn(usize) + Sync),
+    ) {
+        let TaskScope { task, workspace, .. } = *scope;
         let help = |pieces: Pieces| {
-            let scope = Scope { task, workspace, turn: None, in_piece: true };
+            let scope = TaskScope { task, workspace, turn: None, in_piece: true };
             scope.enter(|| {
                 while !self.queue.has_work()
                     && scope.check().is_ok()
@@ -141,7 +147,7 @@ impl Shared {
         let own = |pieces: Pieces| {
             // A sleeper missed here costs parallelism for one kernel, never progress.
             self.queue.rouse(count - 1);
-            Scope { in_piece: true, ..*scope }.enter(|| {
+            TaskScope { in_piece: true, ..*scope }.enter(|| {
                 while scope.checkpoint().is_ok()
                     && let Some(piece) = pieces.next()
                 {

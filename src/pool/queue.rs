@@ -11,7 +11,7 @@ pub(super) const PRIORITIES: usize = 3;
 const TURNS: [usize; 7] = [2, 1, 2, 0, 2, 1, 2];
 
 pub(super) struct RunQueue<T> {
-    lanes: Mutex<Lanes<T>>,
+    lanes: Mutex<PriorityQueues<T>>,
     wake: Condvar,
     /// The total length of the lanes, for looking without the lock.
     queued: AtomicUsize,
@@ -22,12 +22,12 @@ pub(super) struct RunQueue<T> {
     closed: AtomicBool,
 }
 
-struct Lanes<T> {
+struct PriorityQueues<T> {
     by_priority: [VecDeque<T>; PRIORITIES],
     turn: usize,
 }
 
-impl<T> Default for Lanes<T> {
+impl<T> Default for PriorityQueues<T> {
     fn default() -> Self {
         Self { by_priority: Default::default(), turn: 0 }
     }

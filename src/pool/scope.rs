@@ -20,7 +20,7 @@ pub(crate) trait Task: Send + Sync {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Scope<'a> {
+pub(super) struct TaskScope<'a> {
     pub task: Option<&'a Arc<dyn Task>>,
     /// Where the task's kernels get their scratch space. Its type is the back end's.
     pub workspace: Option<&'a (dyn Any + Sync)>,
@@ -31,33 +31,33 @@ pub(super) struct Scope<'a> {
 }
 
 thread_local! {
-    /// The innermost [`Scope`] on this thread's stack, or null.
+    /// The innermost [`TaskScope`] on this thread's stack, or null.
     static CURRENT: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
 }
 
-impl Scope<'_> {
+impl TaskScope<'_> {
     pub(super) const NONE: Self = Self { task: None, workspace: None, turn: None, in_piece: false };
 
     /// Makes this the thread's scope while `work` runs.
     #[inline]
     pub(super) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(*const ());
+        struct RestoreScope(*const ());
 
-        impl Drop for Restore {
+        impl Drop for RestoreScope {
             fn drop(&mut self) {
                 CURRENT.set(self.0);
             }
         }
 
-        let _restore = Restore(CURRENT.replace(std::ptr::from_ref(self).cast()));
+        let _restore = RestoreScope(CURRENT.replace(std::ptr::from_ref(self).cast()));
         work()
     }
 
     #[inline]
-    pub(super) fn with_current<T>(look: impl FnOnce(&Scope) -> T) -> T {
+    pub(super) fn with_current<T>(look: impl FnOnce(&TaskScope) -> T) -> T {
         // SAFETY: the pointer is set only during `enter`, which borrows the scope and is further up
         // this thread's stack. `look` takes any lifetimes, so it can keep nothing.
-        look(unsafe { CURRENT.get().cast::<Scope>().as_ref() }.unwrap_or(&Scope::NONE))
+        look(unsafe { CURRENT.get().cast::<TaskScope>().as_ref() }.unwrap_or(&TaskScope::NONE))
     }
 
     #[inline]
@@ -80,7 +80,7 @@ impl Scope<'_> {
 /// Fails if this thread's task should stop.
 #[inline]
 pub(crate) fn check() -> Result<()> {
-    Scope::with_current(|scope| scope.check())
+    TaskScope::with_current(|scope| scope.check())
 }
 
 /// Like [`check`], but first lets more urgent executions run on this thread, so the caller must
@@ -88,31 +88,31 @@ pub(crate) fn check() -> Result<()> {
 /// It costs a few nanoseconds, and a look at the clock while others wait.
 #[inline]
 pub(crate) fn checkpoint() -> Result<()> {
-    Scope::with_current(|scope| scope.checkpoint())
+    TaskScope::with_current(|scope| scope.checkpoint())
 }
 
 /// The task that this thread is working for.
 pub(crate) fn current_task() -> Option<Arc<dyn Task>> {
-    Scope::with_current(|scope| scope.task.cloned())
+    TaskScope::with_current(|scope| scope.task.cloned())
 }
 
 /// Does `work` for `task`.
 pub(crate) fn on_behalf_of<T>(task: &Arc<dyn Task>, work: impl FnOnce() -> T) -> T {
-    Scope::with_current(|scope| Scope { task: Some(task), ..*scope }.enter(work))
+    TaskScope::with_current(|scope| TaskScope { task: Some(task), ..*scope }.enter(work))
 }
 
 /// Does `work`, in which [`workspace`] gives `workspace`, also on the threads that help.
 #[inline]
 pub(crate) fn with_workspace<T>(workspace: &(dyn Any + Sync), work: impl FnOnce() -> T) -> T {
-    Scope::with_current(|scope| Scope { workspace: Some(workspace), ..*scope }.enter(work))
+    TaskScope::with_current(|scope| TaskScope { workspace: Some(workspace), ..*scope }.enter(work))
 }
 
 /// The workspace of the kernel that this thread is working on, if it is a `W`.
 pub(crate) fn workspace<W: Any + Clone>() -> Option<W> {
-    Scope::with_current(|scope| (scope.workspace? as &dyn Any).downcast_ref().cloned())
+    TaskScope::with_current(|scope| (scope.workspace? as &dyn Any).downcast_ref().cloned())
 }
 
 /// Whether this thread is polling one of a pool's futures, or helping with a kernel.
 pub(crate) fn on_compute_thread() -> bool {
-    Scope::with_current(|scope| scope.turn.is_some() || scope.in_piece)
+    TaskScope::with_current(|scope| scope.turn.is_some() || scope.in_piece)
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::job::JobSlot;
 use super::queue::PRIORITIES;
-use super::scope::Scope;
-use super::{Runnable, Shared};
+use super::scope::TaskScope;
+use super::{PoolState, Runnable};
 
 /// Others wait this long before a kernel takes guests. Most kernels have ended by then, and a
 /// thread that was helping has come free, which serves a guest better.
@@ -20,7 +20,7 @@ const GUEST_DELAY: Duration = Duration::from_millis(2);
 const SWEEP_PERIOD: Duration = Duration::from_millis(10);
 
 pub(super) struct Turn<'a> {
-    pub pool: &'a Shared,
+    pub pool: &'a PoolState,
     thread: usize,
     /// How many kernels lie interrupted beneath it.
     depth: usize,
@@ -30,11 +30,11 @@ pub(super) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn run(pool: &'a Shared, thread: usize, depth: usize, runnable: Runnable) {
+    pub(super) fn run(pool: &'a PoolState, thread: usize, depth: usize, runnable: Runnable) {
         let task = runnable.metadata().clone();
         let turn =
             Self { pool, thread, depth, waiting_since: Cell::new(None), unswept: Cell::default() };
-        let scope = Scope { task: Some(&task), turn: Some(&turn), ..Scope::NONE };
+        let scope = TaskScope { task: Some(&task), turn: Some(&turn), ..TaskScope::NONE };
         // The future is dropped by a panic, which its owner observes; the thread goes on.
         drop(catch_unwind(AssertUnwindSafe(|| scope.enter(|| runnable.run()))));
     }

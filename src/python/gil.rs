@@ -16,13 +16,13 @@ use pyo3::types::PyCFunction;
 use crate::error::{Result, err};
 use crate::host::{HostLock, fork};
 
-struct Gate {
+struct ExitGate {
     /// Threads that hold the GIL through this gate, or wait for it.
     inside: usize,
     shut: bool,
 }
 
-static GATE: Mutex<Gate> = Mutex::new(Gate { inside: 0, shut: false });
+static GATE: Mutex<ExitGate> = Mutex::new(ExitGate { inside: 0, shut: false });
 static LEFT: Condvar = Condvar::new();
 
 thread_local! {
@@ -30,9 +30,9 @@ thread_local! {
 }
 
 /// A thread's stay inside the gate.
-struct Visit(());
+struct GateVisit(());
 
-impl Visit {
+impl GateVisit {
     /// `None` if the gate is shut.
     fn begin() -> Option<Self> {
         let mut gate = GATE.lock();
@@ -44,7 +44,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for GateVisit {
     fn drop(&mut self) {
         IS_INSIDE.set(false);
         GATE.lock().inside -= 1;
@@ -58,7 +58,7 @@ struct Absence(());
 impl Absence {
     fn begin() -> Option<Self> {
         IS_INSIDE.get().then(|| {
-            drop(Visit(()));
+            drop(GateVisit(()));
             Self(())
         })
     }
@@ -66,7 +66,7 @@ impl Absence {
 
 impl Drop for Absence {
     fn drop(&mut self) {
-        match Visit::begin() {
+        match GateVisit::begin() {
             // The visit that was interrupted goes on, and ends this one.
             Some(visit) => std::mem::forget(visit),
             // Python's frames are on this stack, so it can be neither resumed nor unwound.
@@ -100,7 +100,7 @@ pub(super) fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Result<T> {
     let _visit = if holds_gil() || IS_INSIDE.get() {
         None
     } else {
-        Some(Visit::begin().ok_or_else(exiting)?)
+        Some(GateVisit::begin().ok_or_else(exiting)?)
     };
     Python::try_attach(work).ok_or_else(exiting)
 }

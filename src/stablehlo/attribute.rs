@@ -16,7 +16,7 @@ pub(super) type Integers = SmallVec<[i64; 4]>;
 const MOST_SPLAT_INTEGERS: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
-pub(super) enum Attribute {
+pub(super) enum AttributeValue {
     /// One whose value has no bearing on what the program computes.
     Opaque,
     /// Booleans are 0 and 1, and a name without a value is 1.
@@ -27,29 +27,29 @@ pub(super) enum Attribute {
     /// A string that is not UTF-8.
     Bytes(Arc<[u8]>),
     Integers(Integers),
-    List(Vec<Attribute>),
+    List(Vec<AttributeValue>),
     Dictionary(Attributes),
-    Tensor(Box<Tensor>),
+    Tensor(Box<TensorAttribute>),
     Types(Box<Types>),
     Mesh(Box<Mesh>),
     Shardings(Vec<Sharding>),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Tensor {
+pub(super) struct TensorAttribute {
     pub shape: Shape,
-    pub contents: Contents,
+    pub contents: TensorContents,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Contents {
+pub(super) enum TensorContents {
     /// The scalar that every element is.
     Splat(Literal),
     Elements(Literal),
     Resource(SmolStr),
 }
 
-impl Contents {
+impl TensorContents {
     /// Booleans from bytes that hold eight each, lowest bit first.
     pub(super) fn of_bits(shape: &Shape, packed: &[u8]) -> Result<Self> {
         let unpack = |bytes: &mut [u8]| {
@@ -62,7 +62,7 @@ impl Contents {
 
 /// The fields of an op's dimension numbers and channel are listed among its own.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Attributes(pub Vec<(SmolStr, Attribute)>);
+pub(super) struct Attributes(pub Vec<(SmolStr, AttributeValue)>);
 
 /// The values of a tensor of integers.
 pub(super) fn integers_of(literal: &Literal) -> Option<Integers> {
@@ -77,7 +77,7 @@ pub(super) fn natural(name: &str, value: i64) -> Result<usize> {
         .map_err(|_| err!(InvalidProgram, "`{name}` has the negative value {value}"))
 }
 
-impl Attribute {
+impl AttributeValue {
     pub(super) fn number(value: Scalar) -> Self {
         match value {
             Scalar::Int(value) => Self::Integer(value),
@@ -110,16 +110,16 @@ impl Attribute {
 }
 
 impl Attributes {
-    pub(super) fn set(&mut self, name: &'static str, value: Attribute) {
+    pub(super) fn set(&mut self, name: &'static str, value: AttributeValue) {
         self.0.push((SmolStr::new_static(name), value));
     }
 
     /// Adds an attribute as it is written. The fields of some are listed among the op's own.
-    pub(super) fn add(&mut self, name: SmolStr, value: Attribute) {
+    pub(super) fn add(&mut self, name: SmolStr, value: AttributeValue) {
         let is_flattened = name.ends_with("dimension_numbers")
             || matches!(&*name, "channel_handle" | "composite_attributes" | "mhlo.attributes");
         match value {
-            Attribute::Dictionary(fields) if is_flattened => self.0.extend(fields.0),
+            AttributeValue::Dictionary(fields) if is_flattened => self.0.extend(fields.0),
             value => self.0.push((name, value)),
         }
     }
@@ -131,7 +131,7 @@ impl Attributes {
     }
 
     /// One of the op's own attributes, or else a field of its configuration.
-    pub(super) fn get(&self, name: &str) -> Option<&Attribute> {
+    pub(super) fn get(&self, name: &str) -> Option<&AttributeValue> {
         let mut all = self.0.iter().chain(self.configurations().flat_map(|fields| &fields.0));
         all.find(|(key, _)| key == name).map(|(_, value)| value)
     }
@@ -141,7 +141,7 @@ impl Attributes {
         &'a self,
         name: &str,
         what: &str,
-        read: impl FnOnce(&'a Attribute) -> Option<T>,
+        read: impl FnOnce(&'a AttributeValue) -> Option<T>,
     ) -> Result<T> {
         let found = self.get(name).ok_or_else(|| err!(InvalidProgram, "`{name}` is missing"))?;
         read(found).ok_or_else(|| err!(InvalidProgram, "`{name}` must be {what}"))
@@ -149,7 +149,7 @@ impl Attributes {
 
     pub(super) fn integer(&self, name: &str) -> Result<i64> {
         self.read(name, "an integer", |found| match found {
-            Attribute::Integer(value) => Some(*value),
+            AttributeValue::Integer(value) => Some(*value),
             _ => None,
         })
     }
@@ -172,13 +172,13 @@ impl Attributes {
 
     pub(super) fn float(&self, name: &str) -> Result<f64> {
         self.read(name, "a float", |found| match found {
-            Attribute::Float(value) => Some(*value),
+            AttributeValue::Float(value) => Some(*value),
             _ => None,
         })
     }
 
     pub(super) fn text(&self, name: &str) -> Result<&SmolStr> {
-        self.read(name, "text", Attribute::as_text)
+        self.read(name, "text", AttributeValue::as_text)
     }
 
     pub(super) fn text_or<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str> {
@@ -203,16 +203,16 @@ impl Attributes {
     }
 }
 
-fn flatten(attribute: &Attribute) -> Option<Integers> {
+fn flatten(attribute: &AttributeValue) -> Option<Integers> {
     match attribute {
-        Attribute::Integers(values) => Some(values.clone()),
-        Attribute::List(rows) => rows.iter().try_fold(Integers::new(), |mut all, row| {
+        AttributeValue::Integers(values) => Some(values.clone()),
+        AttributeValue::List(rows) => rows.iter().try_fold(Integers::new(), |mut all, row| {
             all.extend(flatten(row)?);
             Some(all)
         }),
-        Attribute::Tensor(tensor) => match (&tensor.contents, tensor.shape.element_count()) {
-            (Contents::Elements(literal), _) => integers_of(literal),
-            (Contents::Splat(literal), count @ ..=MOST_SPLAT_INTEGERS) => {
+        AttributeValue::Tensor(tensor) => match (&tensor.contents, tensor.shape.element_count()) {
+            (TensorContents::Elements(literal), _) => integers_of(literal),
+            (TensorContents::Splat(literal), count @ ..=MOST_SPLAT_INTEGERS) => {
                 Some(Integers::from_elem(integers_of(literal)?[0], count))
             }
             _ => None,

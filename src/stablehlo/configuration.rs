@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::attribute::{Attribute, Attributes, Contents, Tensor};
+use super::attribute::{AttributeValue, Attributes, TensorAttribute, TensorContents};
 use super::syntax::Syntax;
 use crate::error::{Result, ensure, err};
 use crate::ir::CallAttribute;
@@ -53,18 +53,18 @@ impl<'s> Configurations<'s> {
     }
 
     /// `None` for what is not data, such as a type.
-    fn convert(&mut self, attribute: &Attribute) -> Result<Option<CallAttribute>> {
+    fn convert(&mut self, attribute: &AttributeValue) -> Result<Option<CallAttribute>> {
         self.charge(size_of::<CallAttribute>() + copied_bytes(attribute))?;
         Ok(Some(match attribute {
-            Attribute::Integer(value) => CallAttribute::Integer(*value),
-            Attribute::Float(value) => CallAttribute::Float(*value),
-            Attribute::Text(text) => CallAttribute::Text(text.to_string()),
-            Attribute::Bytes(bytes) => CallAttribute::Bytes(bytes.to_vec()),
-            Attribute::Tensor(tensor) => CallAttribute::Tensor(self.literal(tensor)?),
-            Attribute::Integers(values) => {
+            AttributeValue::Integer(value) => CallAttribute::Integer(*value),
+            AttributeValue::Float(value) => CallAttribute::Float(*value),
+            AttributeValue::Text(text) => CallAttribute::Text(text.to_string()),
+            AttributeValue::Bytes(bytes) => CallAttribute::Bytes(bytes.to_vec()),
+            AttributeValue::Tensor(tensor) => CallAttribute::Tensor(self.literal(tensor)?),
+            AttributeValue::Integers(values) => {
                 CallAttribute::List(values.iter().copied().map(CallAttribute::Integer).collect())
             }
-            Attribute::List(items) => {
+            AttributeValue::List(items) => {
                 let mut converted = Vec::new();
                 for item in items {
                     let Some(item) = self.convert(item)? else { return Ok(None) };
@@ -72,7 +72,7 @@ impl<'s> Configurations<'s> {
                 }
                 CallAttribute::List(converted)
             }
-            Attribute::Dictionary(fields) => {
+            AttributeValue::Dictionary(fields) => {
                 let mut converted = Fields::new();
                 for (name, field) in &fields.0 {
                     converted.extend(self.convert(field)?.map(|field| (name.to_string(), field)));
@@ -83,11 +83,14 @@ impl<'s> Configurations<'s> {
         }))
     }
 
-    fn literal(&mut self, Tensor { shape, contents }: &Tensor) -> Result<Literal> {
+    fn literal(
+        &mut self,
+        TensorAttribute { shape, contents }: &TensorAttribute,
+    ) -> Result<Literal> {
         let repeated = match contents {
-            Contents::Elements(elements) => return Ok(elements.clone()),
-            Contents::Splat(scalar) => scalar,
-            Contents::Resource(name) => {
+            TensorContents::Elements(elements) => return Ok(elements.clone()),
+            TensorContents::Splat(scalar) => scalar,
+            TensorContents::Resource(name) => {
                 let stored = self.syntax.resources.get(name);
                 let stored = stored.filter(|stored| stored.as_bytes().len() == shape.size_bytes());
                 stored.ok_or_else(|| err!(InvalidProgram, "the file lacks the data of `{name}`"))?
@@ -106,12 +109,12 @@ impl<'s> Configurations<'s> {
 }
 
 /// The size of the strings and lists of numbers that `attribute` itself holds.
-fn copied_bytes(attribute: &Attribute) -> usize {
+fn copied_bytes(attribute: &AttributeValue) -> usize {
     match attribute {
-        Attribute::Text(text) => text.len(),
-        Attribute::Bytes(bytes) => bytes.len(),
-        Attribute::Integers(values) => values.len() * size_of::<CallAttribute>(),
-        Attribute::Dictionary(fields) => fields.0.iter().map(|(name, _)| name.len()).sum(),
+        AttributeValue::Text(text) => text.len(),
+        AttributeValue::Bytes(bytes) => bytes.len(),
+        AttributeValue::Integers(values) => values.len() * size_of::<CallAttribute>(),
+        AttributeValue::Dictionary(fields) => fields.0.iter().map(|(name, _)| name.len()).sum(),
         _ => 0,
     }
 }

@@ -3,18 +3,18 @@
 use super::{bytecode, export};
 use crate::error::{Result, ensure, err};
 
-pub(super) enum Format<'b> {
+pub(super) enum ProgramFormat<'b> {
     /// Without a byte-order mark.
     Text(&'b str),
     Artifact,
     JaxExport,
 }
 
-pub(super) fn recognise(bytes: &[u8]) -> Result<Format<'_>> {
+pub(super) fn recognise(bytes: &[u8]) -> Result<ProgramFormat<'_>> {
     if bytes.starts_with(bytecode::MAGIC) {
-        return Ok(Format::Artifact);
+        return Ok(ProgramFormat::Artifact);
     } else if export::is_export(bytes) {
-        return Ok(Format::JaxExport);
+        return Ok(ProgramFormat::JaxExport);
     }
     let is_start_of_magic = bytes.len() > 1 && bytecode::MAGIC.starts_with(bytes);
     ensure!(!is_start_of_magic, InvalidProgram, "the artifact is truncated");
@@ -42,5 +42,5 @@ pub(super) fn recognise(bytes: &[u8]) -> Result<Format<'_>> {
         "this is classic HLO text, not StableHLO text; write `jax.jit(f).lower(...).as_text()`, \
          without `dialect=\"hlo\"` and before `compile()`"
     );
-    Ok(Format::Text(text))
+    Ok(ProgramFormat::Text(text))
 }

@@ -28,7 +28,7 @@ use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::Module;
 use crate::tensor::{ElementType, Shape};
-use format::Format;
+use format::ProgramFormat;
 use survey::Survey;
 use syntax::{Function, Position, Syntax};
 
@@ -76,9 +76,9 @@ impl Source {
             "{file}: {size} bytes of program are over the limit of {limit}"
         );
         let syntax = match format::recognise(&bytes).map_err(|error| error.at(file))? {
-            Format::Text(text) => parse::parse(text, file, limits, import::is_known)?,
-            Format::Artifact => bytecode::read(bytes, 0..size, file, limits)?,
-            Format::JaxExport => export::read(bytes, file, limits)?,
+            ProgramFormat::Text(text) => parse::parse(text, file, limits, import::is_known)?,
+            ProgramFormat::Artifact => bytecode::read(bytes, 0..size, file, limits)?,
+            ProgramFormat::JaxExport => export::read(bytes, file, limits)?,
         };
         Ok(Self { file: file.into(), survey: Survey::of(&syntax, limits), syntax })
     }

@@ -1,7 +1,7 @@
 //! What an entry function's signature says: its names and shapes, and its donations.
 
 use super::Declared;
-use super::syntax::{Function, Label, Parameter, Syntax};
+use super::syntax::{DeclaredParameter, Function, LocationName, Syntax};
 use super::types::{Pattern, SYMBOLIC};
 use crate::error::{Result, ensure};
 use crate::ir::Graph;
@@ -10,10 +10,10 @@ use crate::tensor::Shape;
 /// An export with tokens or symbolic shapes names only the arguments of this inner function.
 const JAX_WRAPPED_MAIN: &str = "_wrapped_jax_export_main";
 
-fn own_name<'s>(syntax: &'s Syntax, parameter: &'s Parameter) -> Option<&'s str> {
+fn own_name<'s>(syntax: &'s Syntax, parameter: &'s DeclaredParameter) -> Option<&'s str> {
     let label = match &parameter.label {
-        Some(Label::Name(name)) => Some(name),
-        Some(Label::Alias(alias)) => syntax.labels.get(alias),
+        Some(LocationName::Name(name)) => Some(name),
+        Some(LocationName::Alias(alias)) => syntax.labels.get(alias),
         None => None,
     };
     label.or_else(|| parameter.attributes.get("jax.arg_info")?.as_text()).map(|name| name.as_str())
@@ -98,7 +98,7 @@ pub(super) fn aliases(function: &Function, graph: &Graph) -> Vec<(usize, usize)>
         .parameters
         .iter()
         .flat_map(|p| p.declared.tensors().into_iter().map(move |_| p));
-    for (index, Parameter { attributes, .. }) in tensors.enumerate() {
+    for (index, DeclaredParameter { attributes, .. }) in tensors.enumerate() {
         if attributes.get("tf.aliasing_output").is_some() {
             let result = attributes.index("tf.aliasing_output").ok().and_then(|i| firsts.get(i));
             named.extend(result.filter(|&&i| i < main.results.len()).map(|&i| (index, i..i + 1)));

@@ -25,8 +25,8 @@ pub(super) struct Survey {
 /// One function on its own.
 #[derive(Default)]
 struct Summary {
-    extent: Extent,
-    calls: Vec<Call>,
+    extent: InlinedSize,
+    calls: Vec<CallSite>,
     needs: Needs,
     unsupported: Vec<(Position, SmolStr)>,
     /// These are no fault in themselves, since the application may bind them.
@@ -34,12 +34,12 @@ struct Summary {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Extent {
+struct InlinedSize {
     ops: usize,
     depth: usize,
 }
 
-struct Call {
+struct CallSite {
     callee: SmolStr,
     position: Position,
     /// How many regions lie around it.
@@ -58,7 +58,7 @@ impl Summary {
             self.needs.partitions |=
                 op.attributes.get("handle").is_some() && !matches!(&*op.name, "send" | "recv");
             if let Some(callee) = op.callee() {
-                self.calls.push(Call { callee: callee.clone(), position: op.position, depth });
+                self.calls.push(CallSite { callee: callee.clone(), position: op.position, depth });
             }
             op.regions.iter().for_each(|inner| self.add_region(inner, op.position, depth + 1));
         }
@@ -93,16 +93,16 @@ impl Summary {
 }
 
 /// A walk over the functions that an entry reaches.
-struct Reach<'s> {
+struct CallWalk<'s> {
     source: &'s Source,
     /// With calls inlined; `None` while the function is being walked.
-    extents: FxHashMap<&'s str, Option<Extent>>,
+    extents: FxHashMap<&'s str, Option<InlinedSize>>,
     reached: Vec<&'s Summary>,
 }
 
-impl<'s> Reach<'s> {
+impl<'s> CallWalk<'s> {
     /// The extent of the function that is called at `position`, `depth` deep.
-    fn extent(&mut self, name: &'s str, position: Position, depth: usize) -> Result<Extent> {
+    fn extent(&mut self, name: &'s str, position: Position, depth: usize) -> Result<InlinedSize> {
         let Survey { functions, limits } = &self.source.survey;
         let source = self.source;
         let fail = |error| Err(source.place(position, error));
@@ -134,7 +134,7 @@ impl<'s> Reach<'s> {
         Ok(extent)
     }
 
-    fn walk(&mut self, name: &'s str, summary: &'s Summary, depth: usize) -> Result<Extent> {
+    fn walk(&mut self, name: &'s str, summary: &'s Summary, depth: usize) -> Result<InlinedSize> {
         self.extents.insert(name, None);
         self.reached.push(summary);
         let mut extent = summary.extent;
@@ -161,7 +161,7 @@ impl Survey {
 
     /// Checks all that the function `entry`, which exists, can reach.
     pub(super) fn check(source: &Source, entry: &str) -> Result<Needs> {
-        let mut reach = Reach { source, extents: FxHashMap::default(), reached: Vec::new() };
+        let mut reach = CallWalk { source, extents: FxHashMap::default(), reached: Vec::new() };
         reach.extent(entry, source.syntax.functions[entry].position, 0)?;
         let reached = reach.reached;
         if reached.iter().any(|summary| !summary.unsupported.is_empty()) {

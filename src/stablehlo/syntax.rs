@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::Leaf;
-use super::attribute::{Attribute, Attributes, Mesh};
+use super::attribute::{AttributeValue, Attributes, Mesh};
 use super::types::{Type, Types};
 use crate::error::{Result, err};
 use crate::tensor::Literal;
@@ -18,8 +18,8 @@ use crate::tensor::Literal;
 /// Modules, functions and attributes nest too, on top of the regions that the limit is about.
 pub(super) const SPARE_DEPTH: usize = 8;
 
-pub(super) type Slot = usize;
-pub(super) type Slots = SmallVec<[Slot; 3]>;
+pub(super) type ValueSlot = usize;
+pub(super) type ValueSlots = SmallVec<[ValueSlot; 3]>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub line: u32,
@@ -47,11 +47,11 @@ pub(super) struct Operation {
     /// StableHLO's own ops have no dialect here, and a custom call is `@` and its target.
     pub name: SmolStr,
     pub position: Position,
-    pub operands: Slots,
+    pub operands: ValueSlots,
     pub attributes: Attributes,
     pub regions: Vec<Region>,
     /// The results take this slot and the next ones.
-    pub first_result: Slot,
+    pub first_result: ValueSlot,
     pub results: Types,
 }
 
@@ -62,7 +62,7 @@ impl Operation {
             "func.call" => self.attributes.get("callee")?.as_text(),
             "composite" => self.attributes.get("decomposition")?.as_text(),
             name if name.starts_with('@') => match self.attributes.get("called_computations")? {
-                Attribute::List(callees) => callees.first()?.as_text(),
+                AttributeValue::List(callees) => callees.first()?.as_text(),
                 _ => None,
             },
             _ => None,
@@ -92,22 +92,22 @@ impl Operation {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Region {
     /// The parameters take this slot and the next ones. Earlier slots lie outside the region.
-    pub first_slot: Slot,
-    pub parameters: Vec<Parameter>,
+    pub first_slot: ValueSlot,
+    pub parameters: Vec<DeclaredParameter>,
     pub operations: Vec<Operation>,
-    pub returned: Slots,
+    pub returned: ValueSlots,
     pub return_position: Position,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Parameter {
+pub(super) struct DeclaredParameter {
     pub declared: Type,
     pub attributes: Attributes,
-    pub label: Option<Label>,
+    pub label: Option<LocationName>,
     pub leaf: Option<Leaf>,
 }
 
-impl Parameter {
+impl DeclaredParameter {
     pub(super) fn of(declared: Type) -> Self {
         Self { declared, attributes: Attributes::default(), label: None, leaf: None }
     }
@@ -115,7 +115,7 @@ impl Parameter {
 
 /// A location that may be an argument's name.
 #[derive(Clone, Debug)]
-pub(super) enum Label {
+pub(super) enum LocationName {
     Name(SmolStr),
     Alias(SmolStr),
 }
@@ -138,11 +138,13 @@ impl Function {
         slot_count: usize,
         attributes: &Attributes,
     ) -> Result<Self> {
-        let Some(Attribute::Types(results)) = attributes.get("function_type") else {
+        let Some(AttributeValue::Types(results)) = attributes.get("function_type") else {
             return Err(err!(InvalidProgram, "a function needs `sym_name` and `function_type`"));
         };
         let each = |name| match attributes.get(name) {
-            Some(Attribute::List(all)) => all.iter().map(Attribute::as_dictionary).collect(),
+            Some(AttributeValue::List(all)) => {
+                all.iter().map(AttributeValue::as_dictionary).collect()
+            }
             _ => Vec::new(),
         };
         for (parameter, own) in body.parameters.iter_mut().zip(each("arg_attrs")) {

@@ -30,21 +30,21 @@ const WORD_BYTES: usize = size_of::<u64>();
 #[derive(Clone)]
 pub struct Literal {
     shape: Shape,
-    data: Data,
+    data: LiteralBytes,
 }
 
 /// Always aligned for the element type.
 #[derive(Clone)]
-enum Data {
+enum LiteralBytes {
     /// Scalars and short messages need no allocation.
     Inline([u64; INLINE_WORDS]),
     /// At least as long as the shape needs.
     Shared(SharedBytes),
 }
 
-struct Elements<T>(Vec<T>);
+struct OwnedElements<T>(Vec<T>);
 
-impl<T: Element> AsRef<[u8]> for Elements<T> {
+impl<T: Element> AsRef<[u8]> for OwnedElements<T> {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
@@ -56,7 +56,7 @@ impl Literal {
     /// Fails if the dimensions call for another number of elements.
     pub fn new<T: Element>(dims: impl AsRef<[usize]>, elements: Vec<T>) -> Result<Self> {
         let shape = Shape::new(T::TYPE, dims);
-        Self::from_owner(shape, Arc::new(Elements(elements)))
+        Self::from_owner(shape, Arc::new(OwnedElements(elements)))
     }
 
     /// A tensor with a copy of `bytes`, which hold its elements in the machine's byte order.
@@ -77,12 +77,15 @@ impl Literal {
         if bytes <= INLINE_WORDS * WORD_BYTES {
             let mut words = [0; INLINE_WORDS];
             fill(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
-            return Ok(Self { shape, data: Data::Inline(words) });
+            return Ok(Self { shape, data: LiteralBytes::Inline(words) });
         }
         let mut words = bytemuck::allocation::try_zeroed_vec::<u64>(bytes.div_ceil(WORD_BYTES))
             .map_err(|()| err!(OutOfMemory, "no host memory for {shape} ({bytes} bytes)"))?;
         fill(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
-        Ok(Self { shape, data: Data::Shared(SharedBytes::new(Arc::new(Elements(words)))) })
+        Ok(Self {
+            shape,
+            data: LiteralBytes::Shared(SharedBytes::new(Arc::new(OwnedElements(words)))),
+        })
     }
 
     /// A tensor that reads the bytes of `owner`, which must never change.
@@ -97,7 +100,7 @@ impl Literal {
         if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(alignment) {
             return Self::from_bytes(shape, bytes);
         }
-        Ok(Self { shape, data: Data::Shared(owner) })
+        Ok(Self { shape, data: LiteralBytes::Shared(owner) })
     }
 
     /// The element type and dimensions.
@@ -108,8 +111,8 @@ impl Literal {
     /// The elements' bytes, row-major, in the machine's byte order.
     pub fn as_bytes(&self) -> &[u8] {
         let all = match &self.data {
-            Data::Inline(words) => bytemuck::cast_slice(words),
-            Data::Shared(owner) => owner.get(),
+            LiteralBytes::Inline(words) => bytemuck::cast_slice(words),
+            LiteralBytes::Shared(owner) => owner.get(),
         };
         &all[..self.shape.size_bytes()]
     }
@@ -160,14 +163,17 @@ impl<T: Element> From<T> for Literal {
         let mut words = [0; INLINE_WORDS];
         bytemuck::cast_slice_mut(&mut words)[..size_of::<T>()]
             .copy_from_slice(bytemuck::bytes_of(&value));
-        Self { shape: Shape::scalar(T::TYPE), data: Data::Inline(words) }
+        Self { shape: Shape::scalar(T::TYPE), data: LiteralBytes::Inline(words) }
     }
 }
 
 impl<T: Element> From<Vec<T>> for Literal {
     fn from(elements: Vec<T>) -> Self {
         let shape = Shape::new(T::TYPE, [elements.len()]);
-        Self { shape, data: Data::Shared(SharedBytes::new(Arc::new(Elements(elements)))) }
+        Self {
+            shape,
+            data: LiteralBytes::Shared(SharedBytes::new(Arc::new(OwnedElements(elements)))),
+        }
     }
 }
 

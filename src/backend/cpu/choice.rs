@@ -4,7 +4,7 @@ use super::attention::Attender;
 use super::context::Routine;
 use super::convolution::Convolving;
 use super::copy::Copying;
-use super::machine::Target;
+use super::machine::CodeTarget;
 use super::product::Products;
 use super::reference::Reference;
 use super::{fft, linalg, quantised, sort};
@@ -18,7 +18,7 @@ use crate::ir::Op;
 /// The routine for a kernel, or `None` if it is to be a loop nest.
 pub(super) fn routine_for(
     kernel: &Kernel,
-    target: Target,
+    target: CodeTarget,
     config: &CpuConfig,
 ) -> Result<Option<Box<dyn Routine>>> {
     let level = target.level;
@@ -43,7 +43,7 @@ fn library(
     op: &Op,
     operands: &[Slot],
     results: &[Slot],
-    target: Target,
+    target: CodeTarget,
 ) -> Result<Box<dyn Routine>> {
     if let Some(routine) = linalg::prepare(op, operands, results) {
         return Ok(routine);

@@ -5,14 +5,14 @@ use std::task::{self, Poll};
 
 use smallvec::SmallVec;
 
-use super::batch::{Batcher, Key, Member, Ticket};
+use super::batch::{BatchTicket, Batcher, GroupKey, GroupMember};
 use super::choice::routine_for;
-use super::context::{Context, Routine};
+use super::context::{KernelContext, Routine};
 use super::generate::Bases;
-use super::generated::{Generated, Pace, Part};
+use super::generated::{Generated, Pace, StepCode};
 use super::isa::Level;
-use super::machine::Target;
-use super::matrix::Matrix;
+use super::machine::CodeTarget;
+use super::matrix::MatrixView;
 use super::product::{Shareable, WithEpilogue};
 use super::scratch::Workspace;
 use crate::backend::{Code, Frame, Run};
@@ -26,7 +26,7 @@ const STRETCH_NS: i64 = 50_000;
 
 pub(super) struct CpuCode {
     plan: Arc<Plan>,
-    target: Target,
+    target: CodeTarget,
     pool: Pool,
     /// For each step, its routine if it has one.
     routines: Vec<Option<Prepared>>,
@@ -44,7 +44,7 @@ pub(super) struct CpuCode {
 struct Share {
     step: usize,
     /// Its rows, the weights, and its result.
-    matrices: [Matrix; 3],
+    matrices: [MatrixView; 3],
     /// Keeps the matrices valid even if the execution is dropped while its group runs.
     _frame: Arc<Frame>,
 }
@@ -64,7 +64,7 @@ impl CpuCode {
         config: &CpuConfig,
         pool: &Pool,
     ) -> Result<Self> {
-        let target = Target::new(level, config.machine_code);
+        let target = CodeTarget::new(level, config.machine_code);
         let prepare = |(at, step): (usize, &Step)| {
             let Step::Kernel(kernel) = step else { return Ok(None) };
             let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
@@ -114,14 +114,14 @@ impl CpuCode {
         generated: &Generated,
         step: usize,
         bases: &[usize],
-        context: &Context,
+        context: &KernelContext,
     ) -> Result<()> {
         // SAFETY: the routine and the nests were made for this step of the plan that the frame
         // fits.
         unsafe {
             match (&self.routines[step], generated.part(step)) {
                 (Some(prepared), _) => prepared.routine.run(context),
-                (_, Some(Part::Large(nests))) => {
+                (_, Some(StepCode::Large(nests))) => {
                     nests.iter().for_each(|nest| generated.run_large(nest, bases, context));
                     Ok(())
                 }
@@ -134,7 +134,12 @@ impl CpuCode {
     ///
     /// # Safety
     /// As for [`Self::run_one`].
-    unsafe fn run_from(&self, first: usize, bases: &[usize], context: &Context) -> Result<usize> {
+    unsafe fn run_from(
+        &self,
+        first: usize,
+        bases: &[usize],
+        context: &KernelContext,
+    ) -> Result<usize> {
         let generated = &self.generated;
         let mut locals = None;
         let mut budget_ns = STRETCH_NS;
@@ -142,7 +147,7 @@ impl CpuCode {
         let mut is_first = true;
         while let Some(part) = generated.part(step).filter(|_| budget_ns >= 0) {
             let cost_ns = match (&self.routines[step], part) {
-                (_, &Part::Small(entry)) => {
+                (_, &StepCode::Small(entry)) => {
                     let locals = locals.get_or_insert_with(|| generated.locals());
                     // SAFETY: the entry and the locals are `generated`'s own, and `bases` is the
                     // frame's table.
@@ -151,12 +156,12 @@ impl CpuCode {
                     continue;
                 }
                 (Some(prepared), _) => prepared.cost_ns,
-                (_, Part::Large(nests)) => {
+                (_, StepCode::Large(nests)) => {
                     let cost_ns =
                         nests.iter().map(|nest| nest.cost_ns).fold(0, usize::saturating_add);
                     cost_ns.min(STRETCH_NS as usize + 1) as i64
                 }
-                (_, Part::Absent) => i64::MAX,
+                (_, StepCode::Absent) => i64::MAX,
             };
             if !is_first && cost_ns > budget_ns {
                 break;
@@ -218,14 +223,14 @@ struct CpuRun {
     /// The frame's addresses, as generated code takes them.
     bases: SmallVec<[usize; 8]>,
     workspace: Arc<Workspace>,
-    ticket: Option<Ticket<Share>>,
+    ticket: Option<BatchTicket<Share>>,
     singly: bool,
     batched: u64,
 }
 
 impl CpuRun {
-    fn context(&self) -> Context<'_> {
-        Context { frame: &self.frame, pool: &self.code.pool }
+    fn context(&self) -> KernelContext<'_> {
+        KernelContext { frame: &self.frame, pool: &self.code.pool }
     }
 
     fn check(&self, place: Place, bytes: usize) -> Result<()> {
@@ -240,7 +245,7 @@ impl Run for CpuRun {
         let code = &*self.code;
         let frame = &self.frame;
         let bases = &self.bases[..];
-        let context = Context { frame, pool: &code.pool };
+        let context = KernelContext { frame, pool: &code.pool };
         // SAFETY: `start` checked the frame against the plan, and `self` is borrowed mutably. While
         // another thread does this execution's product, the execution does nothing else.
         pool::with_workspace(&self.workspace, || unsafe {
@@ -248,13 +253,13 @@ impl Run for CpuRun {
                 let outcome = code.run_one(code.generated_singly()?, step, bases, &context);
                 return Poll::Ready(outcome.map(|()| step + 1));
             }
-            let Some(ticket) = self.ticket.as_mut().and_then(Ticket::in_company) else {
+            let Some(ticket) = self.ticket.as_mut().and_then(BatchTicket::in_company) else {
                 return Poll::Ready(code.run_from(step, bases, &context));
             };
             let Some(product) = code.shareable(step) else {
                 return Poll::Ready(ticket.travel(|| code.run_from(step, bases, &context)));
             };
-            let multiply = |task: &Arc<dyn Task>, members: &[Member<Share>]| {
+            let multiply = |task: &Arc<dyn Task>, members: &[GroupMember<Share>]| {
                 self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
                 // The group that is due may be at another step than this execution.
                 let due = members.first().and_then(|member| code.shareable(member.work.step));
@@ -263,7 +268,8 @@ impl Run for CpuRun {
                 pool::on_behalf_of(task, || due.multiply_together(&code.pool, matrices))
             };
             let matrices = product.matrices(&context);
-            let key = Key { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
+            let key =
+                GroupKey { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
             let share = || Share { step, matrices, _frame: frame.clone() };
             ticket.poll_product(cx.waker(), key, share, multiply).map_ok(|()| step + 1)
         })
@@ -274,7 +280,7 @@ impl Run for CpuRun {
     }
 
     fn park(&mut self) {
-        self.ticket.iter_mut().for_each(Ticket::park);
+        self.ticket.iter_mut().for_each(BatchTicket::park);
     }
 
     fn batched_products(&self) -> u64 {

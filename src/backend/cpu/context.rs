@@ -23,7 +23,7 @@ pub(super) trait Routine: Send + Sync {
     /// # Safety
     /// The frame must have the sizes of the plan that the kernel is from, and be used by no other
     /// kernel meanwhile. The plan then keeps every access in bounds and free of races.
-    unsafe fn run(&self, context: &Context) -> Result<()>;
+    unsafe fn run(&self, context: &KernelContext) -> Result<()>;
 
     /// The sum of [`Scratch::counted_bytes`] over all that it may hold at once on so many threads.
     /// An execution takes this much with the rest of its memory, so it waits for room before it
@@ -33,12 +33,12 @@ pub(super) trait Routine: Send + Sync {
     }
 }
 
-pub(super) struct Context<'a> {
+pub(super) struct KernelContext<'a> {
     pub frame: &'a Frame,
     pub pool: &'a Pool,
 }
 
-impl Context<'_> {
+impl KernelContext<'_> {
     /// Gives way to more urgent executions, and fails if this one should stop. Call it before
     /// trusting what earlier pieces made, and about once a millisecond in work that cannot be cut
     /// into pieces. See [`pool::checkpoint`], which needs no context.
@@ -109,7 +109,7 @@ pub(super) fn pieces(pool: &Pool, cost_ns: usize) -> usize {
 }
 
 /// Like [`pieces`], for work that is best cut into at most one piece for each thread. Those
-/// have no bound on their time, so they must call [`Context::check`] as they go.
+/// have no bound on their time, so they must call [`KernelContext::check`] as they go.
 pub(super) fn threads_for(pool: &Pool, cost_ns: usize) -> usize {
     pieces(pool, cost_ns).min(pool.threads())
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::address::Address;
-use super::context::{Context, Routine, chunks, split, with_word};
+use super::context::{KernelContext, Routine, chunks, split, with_word};
 use super::isa::{Isa, Level, vectorized, with_isa};
 use crate::compile::view::{Axis, Layout, View};
 use crate::error::Result;
@@ -80,7 +80,7 @@ impl Copying {
 }
 
 impl Routine for Copying {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let size = self.views[0].element.size_bytes();
         let grids = self.views.each_ref().map(|view| Grid {
             // SAFETY: the view is from the plan that the frame fits, so its shifts can be read.

@@ -10,7 +10,7 @@ use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use super::address::Address;
-use super::context::{Context, Routine, Scratch, split};
+use super::context::{KernelContext, Routine, Scratch, split};
 use super::reference::Reference;
 use crate::compile::plan::Slot;
 use crate::error::{Error, Result};
@@ -143,7 +143,7 @@ impl<T: FftNum + Float> Transform<T> {
 }
 
 impl<T: FftNum + Float> Routine for Transform<T> {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let plans = self.plans.get_or_init(|| self.plan());
         let pool = context.pool;
         let [operand, result] = &self.slots;

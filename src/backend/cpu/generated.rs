@@ -3,9 +3,9 @@
 //! Small nests and the jumps between them form one function. Each large nest is a function of its
 //! own, whose blocks the threads share.
 
-use super::context::{Context, split};
+use super::context::{KernelContext, split};
 use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
-use super::machine::{Entry, Executable, Linker, Locals, Parameter, Target};
+use super::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, Locals, RunParameter};
 use crate::compile::nest::Nest;
 use crate::compile::plan::{Base, Place, Plan, Step};
 use crate::compile::verify::verify_nest;
@@ -24,23 +24,23 @@ pub(super) enum Pace {
 }
 
 pub(super) struct Generated {
-    executable: Executable,
+    executable: LinkedCode,
     /// One for each step.
-    parts: Vec<Part>,
+    parts: Vec<StepCode>,
     /// The plan's arena, and after it the partial totals of long reductions.
     pub arena_bytes: usize,
 }
 
-pub(super) enum Part {
+pub(super) enum StepCode {
     /// A step that has no code, or that is only reached from the code of another.
     Absent,
     /// From here the code goes on to further steps by itself.
-    Small(Entry),
+    Small(EntryPoint),
     Large(Vec<Large>),
 }
 
 pub(super) struct Large {
-    entry: Entry,
+    entry: EntryPoint,
     blocks: usize,
     pub cost_ns: usize,
 }
@@ -49,7 +49,7 @@ impl Generated {
     /// Generates the kernels that are not `done_elsewhere`, by the number of their step.
     pub(super) fn new(
         plan: &Plan,
-        target: Target,
+        target: CodeTarget,
         pace: Pace,
         done_elsewhere: impl Fn(usize) -> bool,
     ) -> Result<Self> {
@@ -58,7 +58,7 @@ impl Generated {
             Place { base: Base::Arena, offset_bytes: plan.arena_bytes.next_multiple_of(64) };
         let mut linker = Linker::new(target);
         let mut arena_bytes = plan.arena_bytes;
-        let mut parts: Vec<Part> = plan.steps.iter().map(|_| Part::Absent).collect();
+        let mut parts: Vec<StepCode> = plan.steps.iter().map(|_| StepCode::Absent).collect();
         let mut small: Vec<Option<Scheduled>> = plan.steps.iter().map(|_| None).collect();
         for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
             pool::check()?;
@@ -82,11 +82,11 @@ impl Generated {
                 let entry = function_of(&mut linker, bases, scheduled);
                 Ok(Large { entry, blocks, cost_ns: scheduled.cost_ns() })
             };
-            parts[at] = Part::Large(nests.iter().map(add).collect::<Result<_>>()?);
+            parts[at] = StepCode::Large(nests.iter().map(add).collect::<Result<_>>()?);
         }
         if pace == Pace::Freely {
             for (at, entry) in function_of_steps(&mut linker, bases, plan, &small)? {
-                parts[at] = Part::Small(entry);
+                parts[at] = StepCode::Small(entry);
             }
         }
         Ok(Self { executable: linker.finish()?, parts, arena_bytes })
@@ -97,7 +97,7 @@ impl Generated {
     }
 
     /// `None` past the last step.
-    pub(super) fn part(&self, step: usize) -> Option<&Part> {
+    pub(super) fn part(&self, step: usize) -> Option<&StepCode> {
         self.parts.get(step)
     }
 
@@ -114,25 +114,25 @@ impl Generated {
     #[inline]
     pub(super) unsafe fn run_small(
         &self,
-        entry: Entry,
+        entry: EntryPoint,
         bases: &[usize],
         locals: &mut Locals,
         budget_ns: &mut i64,
     ) -> usize {
-        locals.set(Parameter::Budget, *budget_ns);
+        locals.set(RunParameter::Budget, *budget_ns);
         // SAFETY: the verifier has kept every access within such a frame.
         let next = unsafe { self.executable.run(entry, bases, locals) };
-        *budget_ns = locals.get(Parameter::Budget);
+        *budget_ns = locals.get(RunParameter::Budget);
         next
     }
 
     /// # Safety
     /// As for [`Self::run_small`].
-    pub(super) unsafe fn run_large(&self, large: &Large, bases: &[usize], context: &Context) {
+    pub(super) unsafe fn run_large(&self, large: &Large, bases: &[usize], context: &KernelContext) {
         let run = |blocks: std::ops::Range<usize>| {
             let mut locals = self.locals();
-            locals.set(Parameter::Start, blocks.start as i64);
-            locals.set(Parameter::End, blocks.end as i64);
+            locals.set(RunParameter::Start, blocks.start as i64);
+            locals.set(RunParameter::End, blocks.end as i64);
             // SAFETY: as in `run_small`; blocks that run at once write different memory.
             unsafe { self.executable.run(large.entry, bases, &mut locals) };
         };

@@ -11,13 +11,13 @@ use super::isa::{Isa, Level, vectorized, with_isa};
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy)]
-pub(super) struct Matrix {
+pub(super) struct MatrixView {
     pub grid: Grid,
     pub element: ElementType,
     pub dims: [usize; 2],
 }
 
-impl Matrix {
+impl MatrixView {
     /// Rows of `f32` that start `stride` elements apart.
     pub(super) fn rows(address: Address, dims: [usize; 2], stride: usize) -> Self {
         Self {
@@ -138,8 +138,8 @@ macro_rules! with_stored {
 pub(super) use with_stored;
 
 /// # Safety
-/// As for [`Matrix::copy_to`], with a `from` of type `T`. `I` must be the instructions of `level`.
-unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
+/// As for [`MatrixView::copy_to`], with a `from` of type `T`. `I` must be the instructions of `level`.
+unsafe fn widen<I: Isa, T: Stored>(level: Level, from: MatrixView, to: MatrixView) {
     const BLOCK: usize = 64;
     let [rows, columns] = from.dims;
     let strides = [from.grid.strides[1], to.grid.strides[1]];
@@ -150,7 +150,7 @@ unsafe fn widen<I: Isa, T: Stored>(level: Level, from: Matrix, to: Matrix) {
             let mut buffer = std::mem::MaybeUninit::<[f32; BLOCK * BLOCK]>::uninit();
             for down in chunks(0..rows, BLOCK) {
                 for across in chunks(0..columns, BLOCK) {
-                    let block = Matrix::rows(
+                    let block = MatrixView::rows(
                         Address::of(buffer.as_mut_ptr()),
                         [across.len(), down.len()],
                         BLOCK,

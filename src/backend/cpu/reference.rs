@@ -2,7 +2,7 @@
 
 use std::slice::from_raw_parts_mut;
 
-use super::context::{Context, Routine, Scratch};
+use super::context::{KernelContext, Routine, Scratch};
 use crate::compile::plan::Slot;
 use crate::error::Result;
 use crate::ir::{Op, eval};
@@ -15,7 +15,7 @@ pub(super) struct Reference {
 }
 
 impl Routine for Reference {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         // A result may share its memory with an operand, so it is made in scratch space.
         let space = |slot: &Slot| Scratch::try_new(slot.shape.size_bytes());
         let mut spaces = self.results.iter().map(space).collect::<Result<Vec<_>>>()?;

@@ -14,7 +14,7 @@ use crate::error::{Result, err};
 use crate::memory::Allocation;
 use crate::pool;
 
-const LINE_BYTES: usize = size_of::<Line>();
+const LINE_BYTES: usize = size_of::<CacheLine>();
 /// The largest request whose size depends on the program that a thread serves by itself.
 const MOST_UNCOUNTED_BYTES: usize = 1 << 20;
 /// A thread does not hold on to anything larger.
@@ -22,12 +22,12 @@ const MOST_KEPT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 #[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "only its size matters")] [u8; 64]);
+struct CacheLine(#[expect(dead_code, reason = "only its size matters")] [u8; 64]);
 
 thread_local! {
     /// This thread's idle scratch space. It is taken and returned like a stack, so a steady loop
     /// finds the sizes that it needs.
-    static IDLE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) };
+    static IDLE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// The part of an execution's arena that its plan leaves to the kernels.
@@ -68,7 +68,7 @@ impl Workspace {
 pub(super) struct Scratch(Space);
 
 enum Space {
-    Thread(Vec<Line>),
+    Thread(Vec<CacheLine>),
     Arena { workspace: Arc<Workspace>, offset: usize },
     Allocator(Box<Allocation>),
 }
@@ -109,7 +109,7 @@ impl Scratch {
                 err!(OutOfMemory, "no host memory for {bytes} bytes of scratch space")
             })?;
             // A kernel that was cut short may read what it never wrote.
-            lines.resize(count, Line([0; LINE_BYTES]));
+            lines.resize(count, CacheLine([0; LINE_BYTES]));
         }
         Ok(Self(Space::Thread(lines)))
     }

@@ -9,15 +9,15 @@ use crate::tensor::ElementType;
 const CALLS_PER_CHECKPOINT: u32 = 256;
 
 /// A function of scalars with one register for each of its values.
-pub(super) struct Function<'a> {
+pub(super) struct ScalarProgram<'a> {
     graph: &'a Graph,
     registers: Vec<Scalar>,
     /// `None` if the function does more than scalar arithmetic, and has to be interpreted.
-    steps: Option<Vec<Step<'a>>>,
+    steps: Option<Vec<ScalarStep<'a>>>,
     calls: u32,
 }
 
-struct Step<'a> {
+struct ScalarStep<'a> {
     op: &'a Op,
     operands: [usize; 3],
     operand_element: ElementType,
@@ -25,7 +25,7 @@ struct Step<'a> {
     result_element: ElementType,
 }
 
-impl<'a> Function<'a> {
+impl<'a> ScalarProgram<'a> {
     pub(super) fn new(graph: &'a Graph) -> Self {
         let mut registers = vec![Scalar::Int(0); graph.value_count()];
         let mut steps = Vec::new();
@@ -35,7 +35,7 @@ impl<'a> Function<'a> {
                     let value = Scalar::load(value.shape().element_type(), value.as_bytes(), 0);
                     registers[node.results[0].index()] = value;
                 }
-                op if op.is_elementwise() => steps.push(Step::new(graph, node)),
+                op if op.is_elementwise() => steps.push(ScalarStep::new(graph, node)),
                 _ => return Self { graph, registers, steps: None, calls: 0 },
             }
         }
@@ -91,7 +91,7 @@ impl<'a> Function<'a> {
     }
 }
 
-impl<'a> Step<'a> {
+impl<'a> ScalarStep<'a> {
     fn new(graph: &Graph, node: &'a Node) -> Self {
         let last = node.operands[node.operands.len() - 1];
         Self {

@@ -4,7 +4,7 @@ use num_complex::Complex64;
 use rustfft::{FftDirection, FftPlannerScalar};
 
 use super::Scalar;
-use super::storage::{Elements, Offsets, Output, scratch};
+use super::storage::{Elements, Offsets, OutputBytes, scratch};
 use crate::error::Result;
 use crate::ir::{FftKind, other_axes};
 use crate::tensor::Dims;
@@ -13,11 +13,11 @@ pub(super) fn fft(
     operand: Elements,
     kind: FftKind,
     lengths: &[usize],
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) -> Result<()> {
     let inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
     let count = operand.shape.element_count();
-    let mut signal = Signal {
+    let mut signal = Samples {
         dims: operand.dims().into(),
         values: scratch((0..count).map(|offset| operand.get(offset).complex()))?,
     };
@@ -37,12 +37,12 @@ pub(super) fn fft(
     Ok(())
 }
 
-struct Signal {
+struct Samples {
     dims: Dims,
     values: Vec<Complex64>,
 }
 
-impl Signal {
+impl Samples {
     /// Transforms each line along `axis`, mirroring it first if it is shorter than `length`, and
     /// keeps the first `kept` results.
     fn transform(

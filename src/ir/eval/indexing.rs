@@ -2,9 +2,9 @@
 //! their start; a scatter skips each element that falls outside.
 
 use super::arithmetic::exact;
-use super::computation::Function;
+use super::computation::ScalarProgram;
 use super::layout::read_view;
-use super::storage::{BlockCopy, Elements, Offsets, Output, offset_of};
+use super::storage::{BlockCopy, Elements, Offsets, OutputBytes, offset_of};
 use crate::error::Result;
 use crate::ir::{Graph, Indexing, other_axes, pick};
 use crate::tensor::{Dims, row_major_strides};
@@ -23,12 +23,12 @@ fn slice_offset(operand: Elements, sizes: &[usize], starts: &[Elements]) -> usiz
     offset_of(&(0..starts.len()).map(start).collect::<Dims>(), &operand.strides())
 }
 
-pub(super) fn dynamic_slice(operands: &[Elements], output: &mut Output) {
+pub(super) fn dynamic_slice(operands: &[Elements], output: &mut OutputBytes) {
     let offset = slice_offset(operands[0], output.dims(), &operands[1..]);
     read_view(operands[0], offset, &operands[0].strides(), output);
 }
 
-pub(super) fn dynamic_update_slice(operands: &[Elements], output: &mut Output) {
+pub(super) fn dynamic_update_slice(operands: &[Elements], output: &mut OutputBytes) {
     let operand = operands[0];
     let update = operands[1];
     output.bytes_mut().copy_from_slice(operand.bytes);
@@ -39,7 +39,7 @@ pub(super) fn dynamic_update_slice(operands: &[Elements], output: &mut Output) {
 
 /// Where one index vector is, where its window starts among the gathered or scattered elements,
 /// and where its batch starts in the operand.
-struct Site {
+struct IndexSite {
     vector: usize,
     window: usize,
     batch: usize,
@@ -51,7 +51,7 @@ fn sites(
     indices: Elements,
     window_dims: &[usize],
     indexing: &Indexing,
-) -> (impl Iterator<Item = Site> + use<>, usize) {
+) -> (impl Iterator<Item = IndexSite> + use<>, usize) {
     let rank = indices.dims().len();
     let batch_axes = other_axes(rank, &[&[indexing.index_vector_axis]]);
     let mut batch_strides = Dims::from_elem(0, rank);
@@ -64,7 +64,7 @@ fn sites(
         Offsets::along(window_dims, &other_axes(window_dims.len(), &[&indexing.window_axes]));
     let sites = Offsets::along(indices.dims(), &batch_axes)
         .zip(windows.zip(batches))
-        .map(|(vector, (window, batch))| Site { vector, window, batch });
+        .map(|(vector, (window, batch))| IndexSite { vector, window, batch });
     (sites, indices.strides().get(indexing.index_vector_axis).copied().unwrap_or(0))
 }
 
@@ -84,7 +84,7 @@ pub(super) fn gather(
     operand: Elements,
     indices: Elements,
     indexing: &Indexing,
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) {
     let (sizes, window_strides) = window_layout(operand.dims().len(), output.dims(), indexing);
     let strides = operand.strides();
@@ -104,7 +104,7 @@ pub(super) fn scatter(
     operands: &[Elements],
     indexing: &Indexing,
     combine: &Graph,
-    outputs: &mut [Output],
+    outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let count = outputs.len();
     let operand = operands[0];
@@ -118,7 +118,7 @@ pub(super) fn scatter(
     }
     let (sizes, window_strides) = window_layout(operand.dims().len(), updates[0].dims(), indexing);
     let strides = operand.strides();
-    let mut combine = Function::new(combine);
+    let mut combine = ScalarProgram::new(combine);
     let (sites, step) = sites(operand, indices, updates[0].dims(), indexing);
     'sites: for site in sites {
         let mut to = site.batch;

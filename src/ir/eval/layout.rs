@@ -1,16 +1,21 @@
 //! Ops that move elements to places known at compile time.
 
-use super::storage::{BlockCopy, Elements, Offsets, Output, offset_of};
+use super::storage::{BlockCopy, Elements, Offsets, OutputBytes, offset_of};
 use super::{Scalar, arithmetic};
 use crate::ir::{Padding, pick};
 use crate::tensor::{Dims, ElementType};
 
 /// Fills `output` with a strided view of `source`.
-pub(super) fn read_view(source: Elements, offset: usize, strides: &[usize], output: &mut Output) {
+pub(super) fn read_view(
+    source: Elements,
+    offset: usize,
+    strides: &[usize],
+    output: &mut OutputBytes,
+) {
     BlockCopy::new(output.dims(), &output.strides(), strides).copy(output, 0, source, offset);
 }
 
-pub(super) fn iota(axis: usize, output: &mut Output) {
+pub(super) fn iota(axis: usize, output: &mut OutputBytes) {
     let element = output.shape.element_type();
     let steps: Dims = (0..output.dims().len()).map(|other| usize::from(other == axis)).collect();
     for (offset, index) in Offsets::new(output.dims(), &steps).enumerate() {
@@ -19,7 +24,7 @@ pub(super) fn iota(axis: usize, output: &mut Output) {
     }
 }
 
-pub(super) fn broadcast(source: Elements, axes: &[usize], output: &mut Output) {
+pub(super) fn broadcast(source: Elements, axes: &[usize], output: &mut OutputBytes) {
     let mut strides = Dims::from_elem(0, output.dims().len());
     for ((&axis, &size), stride) in axes.iter().zip(source.dims()).zip(source.strides()) {
         strides[axis] = if size == 1 { 0 } else { stride };
@@ -27,17 +32,17 @@ pub(super) fn broadcast(source: Elements, axes: &[usize], output: &mut Output) {
     read_view(source, 0, &strides, output);
 }
 
-pub(super) fn transpose(source: Elements, permutation: &[usize], output: &mut Output) {
+pub(super) fn transpose(source: Elements, permutation: &[usize], output: &mut OutputBytes) {
     read_view(source, 0, &pick(&source.strides(), permutation), output);
 }
 
-pub(super) fn slice(source: Elements, starts: &[usize], steps: &[usize], output: &mut Output) {
+pub(super) fn slice(source: Elements, starts: &[usize], steps: &[usize], output: &mut OutputBytes) {
     let dense = source.strides();
     let strides: Dims = dense.iter().zip(steps).map(|(a, &b)| a.wrapping_mul(b)).collect();
     read_view(source, offset_of(starts, &dense), &strides, output);
 }
 
-pub(super) fn reverse(source: Elements, axes: &[usize], output: &mut Output) {
+pub(super) fn reverse(source: Elements, axes: &[usize], output: &mut OutputBytes) {
     let mut offset = 0;
     let mut strides = source.strides();
     for &axis in axes {
@@ -47,7 +52,7 @@ pub(super) fn reverse(source: Elements, axes: &[usize], output: &mut Output) {
     read_view(source, offset, &strides, output);
 }
 
-pub(super) fn concatenate(sources: &[Elements], axis: usize, output: &mut Output) {
+pub(super) fn concatenate(sources: &[Elements], axis: usize, output: &mut OutputBytes) {
     let mut offset = 0;
     let strides = output.strides();
     for &source in sources {
@@ -56,7 +61,12 @@ pub(super) fn concatenate(sources: &[Elements], axis: usize, output: &mut Output
     }
 }
 
-pub(super) fn pad(source: Elements, value: Elements, padding: &[Padding], output: &mut Output) {
+pub(super) fn pad(
+    source: Elements,
+    value: Elements,
+    padding: &[Padding],
+    output: &mut OutputBytes,
+) {
     broadcast(value, &[], output);
     let mut to_strides = output.strides();
     let from_strides = source.strides();

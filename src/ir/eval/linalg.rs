@@ -2,13 +2,13 @@
 
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 
-use super::storage::{Elements, Output};
+use super::storage::{Elements, OutputBytes};
 use crate::error::{Result, err};
 use crate::ir::Linalg;
-use crate::ir::linalg::{Member, Solver};
+use crate::ir::linalg::{BatchMember, Solver};
 use crate::pool;
 
-pub(super) fn apply(op: Linalg, operands: &[Elements], outputs: &mut [Output]) -> Result<()> {
+pub(super) fn apply(op: Linalg, operands: &[Elements], outputs: &mut [OutputBytes]) -> Result<()> {
     let solver = Solver::new(op, &Vec::from_iter(operands.iter().map(|operand| operand.shape)));
     let bytes = solver.workspace_bytes();
     let mut workspace = MemBuffer::try_new(StackReq::new::<u8>(bytes))
@@ -18,7 +18,7 @@ pub(super) fn apply(op: Linalg, operands: &[Elements], outputs: &mut [Output]) -
             let each = length / solver.members();
             index * each..(index + 1) * each
         };
-        let mut member = Member::default();
+        let mut member = BatchMember::default();
         for (bytes, operand) in member.operands.iter_mut().zip(operands) {
             *bytes = &operand.bytes[part(operand.bytes.len())];
         }

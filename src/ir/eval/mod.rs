@@ -26,7 +26,7 @@ use super::{Block, Graph, Node, Op, ValueId};
 use crate::error::{Result, err};
 use crate::pool;
 use crate::tensor::{ElementType, Literal, Shape};
-use storage::{Elements, Output, Store};
+use storage::{Elements, LiteralStore, OutputBytes};
 
 /// Runs a graph that has no effects.
 pub(crate) fn evaluate(graph: &Graph, arguments: &[Literal]) -> Result<Vec<Literal>> {
@@ -86,10 +86,10 @@ pub(crate) fn apply(op: &Op, operands: &[Literal], results: &[Shape]) -> Result<
         Op::Reshape { dims } => return Ok(vec![operands[0].reshape(dims)?]),
         _ => {}
     }
-    let mut stores = results.iter().map(Store::zeros).collect::<Result<Vec<_>>>()?;
+    let mut stores = results.iter().map(LiteralStore::zeros).collect::<Result<Vec<_>>>()?;
     let operands = Vec::from_iter(operands.iter().map(Elements::of));
-    fill(op, &operands, &mut Vec::from_iter(stores.iter_mut().map(Store::output)))?;
-    stores.into_iter().map(Store::finish).collect()
+    fill(op, &operands, &mut Vec::from_iter(stores.iter_mut().map(LiteralStore::output)))?;
+    stores.into_iter().map(LiteralStore::finish).collect()
 }
 
 /// Like [`apply`], on the caller's memory, for an op that is neither a constant nor a reshape. Each
@@ -108,13 +108,13 @@ pub(crate) fn apply_into(
             pool::checkpoint()?;
             piece.fill(0);
         }
-        outputs.push(Output::new(shape, bytes));
+        outputs.push(OutputBytes::new(shape, bytes));
     }
     fill(op, &operands, &mut outputs)
 }
 
 /// Sets `outputs`, which start as zeros.
-fn fill(op: &Op, operands: &[Elements], outputs: &mut [Output]) -> Result<()> {
+fn fill(op: &Op, operands: &[Elements], outputs: &mut [OutputBytes]) -> Result<()> {
     if outputs.iter().all(|output| output.shape.element_count() == 0) {
         return Ok(());
     }

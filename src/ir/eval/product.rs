@@ -7,7 +7,7 @@ use num_complex::Complex64;
 use num_traits::Zero;
 
 use super::Scalar;
-use super::storage::{Elements, Offsets, Output, scratch};
+use super::storage::{Elements, Offsets, OutputBytes, scratch};
 use super::window::Sliding;
 use crate::error::Result;
 use crate::ir::{Convolution, DotAxes, other_axes, pick};
@@ -60,7 +60,12 @@ macro_rules! by_kind {
     };
 }
 
-pub(super) fn dot(lhs: Elements, rhs: Elements, axes: &DotAxes, output: &mut Output) -> Result<()> {
+pub(super) fn dot(
+    lhs: Elements,
+    rhs: Elements,
+    axes: &DotAxes,
+    output: &mut OutputBytes,
+) -> Result<()> {
     by_kind!(wide_dot(lhs, rhs, axes, output))
 }
 
@@ -68,7 +73,7 @@ pub(super) fn convolution(
     input: Elements,
     kernel: Elements,
     spec: &Convolution,
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) -> Result<()> {
     by_kind!(wide_convolution(input, kernel, spec, output))
 }
@@ -113,7 +118,7 @@ impl<T: Wide> Sums<T> {
     }
 
     /// Writes row `row` of `output`, and starts afresh.
-    fn flush(&mut self, output: &mut Output, row: usize) {
+    fn flush(&mut self, output: &mut OutputBytes, row: usize) {
         self.end_block();
         let start = row * self.earlier.len();
         for (i, sum) in self.earlier.iter_mut().enumerate() {
@@ -126,7 +131,7 @@ fn wide_dot<T: Wide>(
     lhs: Elements,
     rhs: Elements,
     axes: &DotAxes,
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) -> Result<()> {
     let DotAxes { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = axes;
     let rows = other_axes(lhs.dims().len(), &[lhs_batch, lhs_contracting]);
@@ -151,7 +156,7 @@ fn wide_convolution<T: Wide>(
     input: Elements,
     kernel: Elements,
     spec: &Convolution,
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) -> Result<()> {
     let rank = input.dims().len();
     let all = other_axes(rank, &[]);

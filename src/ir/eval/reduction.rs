@@ -5,8 +5,8 @@
 
 use num_complex::Complex64;
 
-use super::computation::Function;
-use super::storage::{Elements, Offsets, Output, scratch};
+use super::computation::ScalarProgram;
+use super::storage::{Elements, Offsets, OutputBytes, scratch};
 use super::window::Sliding;
 use super::{Scalar, arithmetic};
 use crate::error::Result;
@@ -64,7 +64,7 @@ fn add_compensated(before: f64, excess: &mut f64, term: f64) -> f64 {
 struct Accumulator<'a> {
     inputs: &'a [Elements<'a>],
     initial: &'a [Elements<'a>],
-    body: Function<'a>,
+    body: ScalarProgram<'a>,
     unrounded: Vec<Option<Unrounded<'a>>>,
     values: Vec<Scalar>,
     excesses: Vec<Complex64>,
@@ -75,7 +75,14 @@ impl<'a> Accumulator<'a> {
         let (inputs, initial) = operands.split_at(operands.len() / 2);
         let unrounded = (0..inputs.len()).map(|input| Unrounded::of(body, input)).collect();
         let excesses = vec![Complex64::ZERO; inputs.len()];
-        Self { inputs, initial, body: Function::new(body), unrounded, values: Vec::new(), excesses }
+        Self {
+            inputs,
+            initial,
+            body: ScalarProgram::new(body),
+            unrounded,
+            values: Vec::new(),
+            excesses,
+        }
     }
 
     fn reset(&mut self) {
@@ -105,7 +112,7 @@ impl<'a> Accumulator<'a> {
         Ok(())
     }
 
-    fn write(&self, outputs: &mut [Output], offset: usize) {
+    fn write(&self, outputs: &mut [OutputBytes], offset: usize) {
         for (output, &value) in outputs.iter_mut().zip(&self.values) {
             output.set(offset, value);
         }
@@ -116,7 +123,7 @@ pub(super) fn reduce(
     operands: &[Elements],
     axes: &[usize],
     body: &Graph,
-    outputs: &mut [Output],
+    outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let dims = operands[0].dims();
     let mut accumulator = Accumulator::new(operands, body);
@@ -133,7 +140,7 @@ pub(super) fn reduce_window(
     operands: &[Elements],
     window: &[Window],
     body: &Graph,
-    outputs: &mut [Output],
+    outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let dims = operands[0].dims();
     let mut accumulator = Accumulator::new(operands, body);
@@ -166,14 +173,14 @@ pub(super) fn select_and_scatter(
     window: &[Window],
     select: &Graph,
     scatter: &Graph,
-    output: &mut Output,
+    output: &mut OutputBytes,
 ) -> Result<()> {
     let operand = operands[0];
     let source = operands[1];
     let mut totals = scratch((0..output.shape.element_count()).map(|_| operands[2].get(0)))?;
     let unrounded = Unrounded::of(scatter, 0);
-    let mut select = Function::new(select);
-    let mut scatter = Function::new(scatter);
+    let mut select = ScalarProgram::new(select);
+    let mut scatter = ScalarProgram::new(scatter);
     let sliding = Sliding::new(operand.dims(), window, source.dims());
     for place in 0..source.shape.element_count() {
         let mut chosen = None;

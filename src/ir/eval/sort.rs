@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::computation::Function;
-use super::storage::{Elements, Offsets, Output, scratch};
+use super::computation::ScalarProgram;
+use super::storage::{Elements, Offsets, OutputBytes, scratch};
 use super::{Scalar, arithmetic};
 use crate::error::Result;
 use crate::ir::{Graph, other_axes};
@@ -12,10 +12,10 @@ pub(super) fn sort(
     operands: &[Elements],
     axis: usize,
     less: &Graph,
-    outputs: &mut [Output],
+    outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let dims = operands[0].dims();
-    let mut less = Function::new(less);
+    let mut less = ScalarProgram::new(less);
     let mut is_less = |a, b| {
         for (i, operand) in operands.iter().enumerate() {
             less.set(2 * i, operand.get(a));
@@ -68,7 +68,7 @@ fn merge_sort(
     Ok(())
 }
 
-pub(super) fn top_k(operand: Elements, k: usize, outputs: &mut [Output]) -> Result<()> {
+pub(super) fn top_k(operand: Elements, k: usize, outputs: &mut [OutputBytes]) -> Result<()> {
     let size = operand.dims()[operand.dims().len() - 1];
     let mut order = scratch(0..size)?;
     for row in 0..operand.shape.element_count() / size {

@@ -40,12 +40,12 @@ impl<'a> Elements<'a> {
 }
 
 /// The memory of a result that becomes a literal.
-pub(super) struct Store {
+pub(super) struct LiteralStore {
     shape: Shape,
     words: Vec<u64>,
 }
 
-impl Store {
+impl LiteralStore {
     pub(super) fn zeros(shape: &Shape) -> Result<Self> {
         let bytes = shape.size_bytes();
         let words = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(size_of::<u64>()))
@@ -53,9 +53,9 @@ impl Store {
         Ok(Self { shape: shape.clone(), words })
     }
 
-    pub(super) fn output(&mut self) -> Output<'_> {
+    pub(super) fn output(&mut self) -> OutputBytes<'_> {
         let bytes = &mut bytemuck::cast_slice_mut(&mut self.words)[..self.shape.size_bytes()];
-        Output::new(&self.shape, bytes)
+        OutputBytes::new(&self.shape, bytes)
     }
 
     pub(super) fn finish(self) -> Result<Literal> {
@@ -63,19 +63,19 @@ impl Store {
     }
 }
 
-impl AsRef<[u8]> for Store {
+impl AsRef<[u8]> for LiteralStore {
     fn as_ref(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.shape.size_bytes()]
     }
 }
 
 /// A result that is being computed.
-pub(super) struct Output<'a> {
+pub(super) struct OutputBytes<'a> {
     pub shape: &'a Shape,
     bytes: &'a mut [u8],
 }
 
-impl<'a> Output<'a> {
+impl<'a> OutputBytes<'a> {
     pub(super) fn new(shape: &'a Shape, bytes: &'a mut [u8]) -> Self {
         Self { shape, bytes }
     }
@@ -206,7 +206,13 @@ impl BlockCopy {
         Self { to: walk(to_strides), from: walk(from_strides), run }
     }
 
-    pub(super) fn copy(&mut self, output: &mut Output, to: usize, source: Elements, from: usize) {
+    pub(super) fn copy(
+        &mut self,
+        output: &mut OutputBytes,
+        to: usize,
+        source: Elements,
+        from: usize,
+    ) {
         for (to, from) in self.to.restart(to).zip(self.from.restart(from)) {
             output.copy(to, source, from, self.run);
         }

@@ -6,14 +6,14 @@ use crate::error::Result;
 use crate::ir::Window;
 
 /// Called with an element's offset in the input, and its position in the window.
-pub(super) type Visit<'a> = dyn FnMut(usize, usize) -> Result<()> + 'a;
+pub(super) type WindowVisitor<'a> = dyn FnMut(usize, usize) -> Result<()> + 'a;
 
 /// A window over an input that is not empty. Padding and the holes of dilation are never visited.
 pub(super) struct Sliding {
-    axes: SmallVec<[Axis; 4]>,
+    axes: SmallVec<[WindowAxis; 4]>,
 }
 
-struct Axis {
+struct WindowAxis {
     window: Window,
     input_size: usize,
     /// How many places the window takes along this axis, and along all later ones together.
@@ -23,7 +23,7 @@ struct Axis {
 
 impl Sliding {
     pub(super) fn new(input_dims: &[usize], window: &[Window], places: &[usize]) -> Self {
-        let axis = |i: usize| Axis {
+        let axis = |i: usize| WindowAxis {
             window: window[i],
             input_size: input_dims[i],
             places: places[i],
@@ -33,12 +33,18 @@ impl Sliding {
     }
 
     /// Visits, in row-major order, what the window covers at its row-major `place`.
-    pub(super) fn visit(&self, place: usize, visit: &mut Visit) -> Result<()> {
+    pub(super) fn visit(&self, place: usize, visit: &mut WindowVisitor) -> Result<()> {
         walk(&self.axes, place, 0, 0, visit)
     }
 }
 
-fn walk(axes: &[Axis], place: usize, offset: usize, tap: usize, visit: &mut Visit) -> Result<()> {
+fn walk(
+    axes: &[WindowAxis],
+    place: usize,
+    offset: usize,
+    tap: usize,
+    visit: &mut WindowVisitor,
+) -> Result<()> {
     let [axis, inner @ ..] = axes else { return visit(offset, tap) };
     let Window { size, stride, pad_low, base_dilation, dilation, .. } = axis.window;
     // Positions are in the dilated input, and those of its elements fit in a `usize`.

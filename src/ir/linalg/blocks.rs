@@ -38,7 +38,7 @@ pub(super) fn adjoint<T>(matrix: MatRef<T>) -> Factor<T> {
 }
 
 /// A part of a matrix, and where it starts.
-struct Tile<'a, T> {
+struct MatrixTile<'a, T> {
     row: usize,
     column: usize,
     matrix: MatMut<'a, T>,
@@ -50,30 +50,30 @@ fn for_each_tile<T: Field>(
     matrix: MatMut<T>,
     depth: usize,
     whole_columns: bool,
-    work: &(dyn Fn(Tile<T>) + Sync),
+    work: &(dyn Fn(MatrixTile<T>) + Sync),
 ) {
     let steps = |matrix: &MatMut<T>| (matrix.nrows() * matrix.ncols()).saturating_mul(depth);
     let total = steps(&matrix);
-    let whole = Tile { row: 0, column: 0, matrix };
+    let whole = MatrixTile { row: 0, column: 0, matrix };
     let Some(pool) = pool.filter(|_| total >= 2 * LEAST_TILE_STEPS) else { return work(whole) };
     let most = total.div_ceil(pool.threads()).saturating_add(total / 16);
     let most = most.clamp(LEAST_TILE_STEPS, MOST_TILE_STEP_BYTES / size_of::<T>());
 
     let mut tiles = Vec::new();
     let mut pending = vec![whole];
-    while let Some(Tile { row, column, matrix }) = pending.pop() {
+    while let Some(MatrixTile { row, column, matrix }) = pending.pop() {
         let (rows, columns) = matrix.shape();
         let by_rows = rows > columns && !whole_columns;
         if steps(&matrix) <= most || !by_rows && columns == 1 {
-            tiles.push(Tile { row, column, matrix });
+            tiles.push(MatrixTile { row, column, matrix });
         } else if by_rows {
             let (top, bottom) = matrix.split_at_row_mut(rows / 2);
-            pending.push(Tile { row: row + rows / 2, column, matrix: bottom });
-            pending.push(Tile { row, column, matrix: top });
+            pending.push(MatrixTile { row: row + rows / 2, column, matrix: bottom });
+            pending.push(MatrixTile { row, column, matrix: top });
         } else {
             let (left, right) = matrix.split_at_col_mut(columns / 2);
-            pending.push(Tile { row, column: column + columns / 2, matrix: right });
-            pending.push(Tile { row, column, matrix: left });
+            pending.push(MatrixTile { row, column: column + columns / 2, matrix: right });
+            pending.push(MatrixTile { row, column, matrix: left });
         }
     }
 
@@ -91,11 +91,26 @@ pub(super) fn add_product<T: Field>(
 ) {
     for start in (0..a.ncols()).step_by(DEPTH) {
         let depth = DEPTH.min(a.ncols() - start);
-        for_each_tile(pool, target.rb_mut(), depth, false, &|Tile { row, column, matrix }| {
-            let a = a.submatrix(row, start, matrix.nrows(), depth);
-            let b = b.submatrix(start, column, depth, matrix.ncols());
-            matmul_with_conj(matrix, Accum::Add, a, a_conj, b, b_conj, T::of_real(sign), Par::Seq);
-        });
+        for_each_tile(
+            pool,
+            target.rb_mut(),
+            depth,
+            false,
+            &|MatrixTile { row, column, matrix }| {
+                let a = a.submatrix(row, start, matrix.nrows(), depth);
+                let b = b.submatrix(start, column, depth, matrix.ncols());
+                matmul_with_conj(
+                    matrix,
+                    Accum::Add,
+                    a,
+                    a_conj,
+                    b,
+                    b_conj,
+                    T::of_real(sign),
+                    Par::Seq,
+                );
+            },
+        );
     }
 }
 
@@ -117,7 +132,7 @@ pub(super) fn solve_lower<T: Field>(
         add_product(pool, bottom.rb_mut(), -1.0, (below, conj), plain(top.rb()));
         return solve_lower(pool, (second, conj), unit_diagonal, bottom);
     }
-    for_each_tile(pool, x, n, true, &|Tile { matrix, .. }| match unit_diagonal {
+    for_each_tile(pool, x, n, true, &|MatrixTile { matrix, .. }| match unit_diagonal {
         true => solve_unit_lower_triangular_in_place_with_conj(a, conj, matrix, Par::Seq),
         false => solve_lower_triangular_in_place_with_conj(a, conj, matrix, Par::Seq),
     });

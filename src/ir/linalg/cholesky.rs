@@ -10,7 +10,7 @@ use num_traits::Zero;
 
 use super::blocks::{add_product, adjoint, copy, plain, solve_lower, transpose};
 use super::field::Field;
-use super::{Member, Method, Problem, fill_nan, fixed_or, is_cancelled, unrolled};
+use super::{BatchMember, Problem, Procedure, fill_nan, fixed_or, is_cancelled, unrolled};
 use crate::ir::Linalg;
 use crate::pool::Pool;
 
@@ -19,19 +19,19 @@ const SMALL: usize = 16;
 /// Larger matrices are halved, so that threads can share the work.
 const BLOCK: usize = 192;
 
-pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
+pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
     if n <= SMALL {
-        return Method { run: unrolled!(small::<T>, n), workspace: StackReq::EMPTY };
+        return Procedure { run: unrolled!(small::<T>, n), workspace: StackReq::EMPTY };
     }
     let workspace = cholesky_in_place_scratch::<T>(n.min(BLOCK), Par::Seq, Default::default());
-    Method { run: large::<T>, workspace }
+    Procedure { run: large::<T>, workspace }
 }
 
 fn is_lower(problem: &Problem) -> bool {
     matches!(problem.op, Linalg::Cholesky { lower: true })
 }
 
-fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+fn small<T: Field, const N: usize>(problem: &Problem, member: &mut BatchMember, _: &mut MemStack) {
     let n = fixed_or::<N>(problem.n);
     let a = &member.operand::<T>(0)[..n * n];
     let factor = &mut member.result::<T>(0)[..n * n];
@@ -67,7 +67,7 @@ fn mirror_row<T>(matrix: &mut [T], n: usize, row: usize) {
     (0..row).for_each(|column| matrix.swap(row * n + column, column * n + row));
 }
 
-fn large<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn large<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let n = problem.n;
     let factor = member.result::<T>(0);
     // `faer` is fastest on columns, so the result is taken as column-major until the end.

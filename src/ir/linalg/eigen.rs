@@ -12,17 +12,17 @@ use num_complex::Complex64;
 use super::blocks::transpose;
 use super::field::{Field, all_finite, length, unit_scale};
 use super::spectral::{diagonal, scale_to_unit};
-use super::{Member, Method, Problem, eigenvectors, fill_nan, room, zeros};
+use super::{BatchMember, Problem, Procedure, eigenvectors, fill_nan, room, zeros};
 use crate::ir::Linalg;
 
-pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
+pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
     let yes = ComputeEigenvectors::Yes;
     let inner = evd::evd_scratch::<T::Wide>(n, yes, yes, Par::Seq, Default::default());
     let own = room::<T::Wide>(&[n * n; 3]).and(room::<Complex64>(&[n; 4]));
-    Method { run: eig::<T>, workspace: own.and(inner.or(eigenvectors::workspace::<T::Wide>(n))) }
+    Procedure { run: eig::<T>, workspace: own.and(inner.or(eigenvectors::workspace::<T::Wide>(n))) }
 }
 
-fn eig<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn eig<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let &Problem { op: Linalg::Eig { left, right }, n, .. } = problem else {
         unreachable!("chosen for this op")
     };

@@ -4,7 +4,7 @@ use faer::dyn_stack::{MemStack, StackReq};
 use num_complex::Complex64;
 
 use super::field::{Field, add_scaled};
-use super::schur::Form;
+use super::schur::SchurFactors;
 use super::spectral::scale_to_unit;
 use super::{is_cancelled, room, zeros};
 
@@ -14,7 +14,7 @@ const LARGEST_ENTRY: f64 = 1e10;
 const LEAST_PIVOT: f64 = 1e-140;
 
 pub(super) fn workspace<T: Field>(n: usize) -> StackReq {
-    room::<T>(&[n * n]).and(Form::<T>::workspace(n).or(room::<Complex64>(&[n])))
+    room::<T>(&[n * n]).and(SchurFactors::<T>::workspace(n).or(room::<Complex64>(&[n])))
 }
 
 /// Finds the eigenvalues of a column-major matrix whose entries are about 1, which it overwrites,
@@ -29,7 +29,7 @@ pub(super) fn decompose<T: Field>(
 ) -> bool {
     let n = values.len();
     let (z, stack) = zeros(stack, n * n);
-    let Some(form) = Form::find(a, z, n, stack) else { return false };
+    let Some(form) = SchurFactors::find(a, z, n, stack) else { return false };
     let (x, _) = zeros(stack, n);
     for (j, value) in values.iter_mut().enumerate() {
         if is_cancelled() {

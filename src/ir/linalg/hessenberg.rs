@@ -5,7 +5,7 @@ use faer::dyn_stack::MemStack;
 use super::blocks::transpose;
 use super::field::{Field, add_scaled, with_vectors};
 use super::qr::by_columns;
-use super::{Member, Method, Problem, is_cancelled, reflectors, room, zeros};
+use super::{BatchMember, Problem, Procedure, is_cancelled, reflectors, room, zeros};
 use crate::ir::Linalg;
 
 /// Reduces a column-major matrix of `n` rows, and leaves the reflectors' tails below the
@@ -35,21 +35,21 @@ pub(super) fn reduce<T: Field>(a: &mut [T], n: usize, scales: &mut [T], stack: &
     });
 }
 
-pub(super) fn general_method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
-    Method { run: general::<T>, workspace: room::<T>(&[n * n, n]) }
+pub(super) fn general_method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
+    Procedure { run: general::<T>, workspace: room::<T>(&[n * n, n]) }
 }
 
-fn general<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn general<T: Field>(&Problem { n, .. }: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let (a, stack) = by_columns(member.operand::<T>(0), n, stack);
     reduce(a, n, member.result(1), stack);
     transpose(a, n, member.result(0), |entry| entry);
 }
 
-pub(super) fn hermitian_method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
-    Method { run: hermitian::<T>, workspace: room::<T>(&[n * n, n]) }
+pub(super) fn hermitian_method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
+    Procedure { run: hermitian::<T>, workspace: room::<T>(&[n * n, n]) }
 }
 
-fn hermitian<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn hermitian<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let n = problem.n;
     let lower = problem.op == Linalg::Tridiagonal { lower: true };
     // An upper triangle is a lower one read backwards.

@@ -9,7 +9,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 
 use super::blocks::{add_product, copy, plain, solve_lower};
 use super::field::{Field, add_scaled, with_vectors};
-use super::{Member, Method, Problem, fixed_or, is_cancelled, room, unrolled, zeros};
+use super::{BatchMember, Problem, Procedure, fixed_or, is_cancelled, room, unrolled, zeros};
 use crate::pool::Pool;
 
 /// Up to this size, plain loops are faster than calls of `faer`.
@@ -17,15 +17,15 @@ const SMALL: usize = 20;
 /// How many columns of a large matrix are eliminated by plain loops.
 const PANEL: usize = 8;
 
-pub(super) fn method<T: Field>(&Problem { m, n, .. }: &Problem) -> Method {
+pub(super) fn method<T: Field>(&Problem { m, n, .. }: &Problem) -> Procedure {
     if m.max(n) <= SMALL {
         let square_size = if m == n { n } else { 0 };
-        return Method { run: unrolled!(small::<T>, square_size), workspace: StackReq::EMPTY };
+        return Procedure { run: unrolled!(small::<T>, square_size), workspace: StackReq::EMPTY };
     }
-    Method { run: large::<T>, workspace: room::<T>(&[m.saturating_mul(PANEL.min(n))]) }
+    Procedure { run: large::<T>, workspace: room::<T>(&[m.saturating_mul(PANEL.min(n))]) }
 }
 
-fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+fn small<T: Field, const N: usize>(problem: &Problem, member: &mut BatchMember, _: &mut MemStack) {
     let m = fixed_or::<N>(problem.m);
     let n = fixed_or::<N>(problem.n);
     let a = &mut member.result::<T>(0)[..m * n];
@@ -66,7 +66,11 @@ fn largest<T: Field>(values: impl Iterator<Item = T>) -> usize {
     best
 }
 
-fn large<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn large<T: Field>(
+    &Problem { m, n, .. }: &Problem,
+    member: &mut BatchMember,
+    stack: &mut MemStack,
+) {
     let a = member.result::<T>(0);
     copy(member.operand(0), a);
     let (panel, _) = zeros(stack, m * PANEL.min(n));

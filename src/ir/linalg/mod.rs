@@ -33,14 +33,14 @@ pub(crate) const MOST_VALUES: usize = 4;
 
 /// One member of a batch. Each run of bytes is aligned for its type; those left over are empty.
 #[derive(Default)]
-pub(crate) struct Member<'a> {
+pub(crate) struct BatchMember<'a> {
     pub operands: [&'a [u8]; MOST_VALUES],
     pub results: [&'a mut [u8]; MOST_VALUES],
     /// The threads that may share a large matrix.
     pub pool: Option<&'a Pool>,
 }
 
-impl<'a> Member<'a> {
+impl<'a> BatchMember<'a> {
     #[inline(always)]
     fn operand<T: bytemuck::Pod>(&self, position: usize) -> &'a [T] {
         match self.operands[position] {
@@ -71,15 +71,15 @@ struct Problem {
 }
 
 /// The code for a problem, and the working memory that it needs.
-struct Method {
-    run: fn(&Problem, &mut Member, &mut MemStack),
+struct Procedure {
+    run: fn(&Problem, &mut BatchMember, &mut MemStack),
     workspace: StackReq,
 }
 
 /// An op, prepared for operands of given shapes.
 pub(crate) struct Solver {
     problem: Problem,
-    method: Method,
+    method: Procedure,
     members: usize,
 }
 
@@ -149,13 +149,13 @@ impl Solver {
 
     /// Sets every element of the member's results, unless the task is cancelled.
     #[inline]
-    pub(crate) fn run(&self, member: &mut Member, workspace: &mut MemStack) {
+    pub(crate) fn run(&self, member: &mut BatchMember, workspace: &mut MemStack) {
         (self.method.run)(&self.problem, member, workspace);
     }
 }
 
 /// With an empty matrix, the results that are not empty too are orders, identities or copies.
-fn empty<T: Field>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+fn empty<T: Field>(problem: &Problem, member: &mut BatchMember, _: &mut MemStack) {
     match problem.op {
         Linalg::PivotedQr => {
             member.result::<i32>(1).iter_mut().zip(1..).for_each(|(to, number)| *to = number);
@@ -174,10 +174,10 @@ fn empty<T: Field>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
     }
 }
 
-fn method<T: Field>(problem: &Problem) -> Method {
+fn method<T: Field>(problem: &Problem) -> Procedure {
     match problem.op {
         _ if problem.m == 0 || problem.n == 0 => {
-            Method { run: empty::<T>, workspace: StackReq::EMPTY }
+            Procedure { run: empty::<T>, workspace: StackReq::EMPTY }
         }
         Linalg::Cholesky { .. } => cholesky::method::<T>(problem),
         Linalg::TriangularSolve { .. } => triangular::method::<T>(problem),

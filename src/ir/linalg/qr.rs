@@ -5,7 +5,7 @@ use faer::dyn_stack::MemStack;
 use super::blocks::transpose;
 use super::field::{Field, length, with_vectors};
 use super::reflectors::{self, BLOCK, Reflectors};
-use super::{Member, Method, Problem, is_cancelled, room, zeros};
+use super::{BatchMember, Problem, Procedure, is_cancelled, room, zeros};
 use crate::ir::Linalg;
 
 /// A column-major copy of a row-major matrix of this many columns, and the rest of the stack.
@@ -19,11 +19,18 @@ pub(super) fn by_columns<'s, T: Field>(
     (copy, rest)
 }
 
-pub(super) fn plain_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Method {
-    Method { run: plain::<T>, workspace: room::<T>(&[m * n]).and(Reflectors::<T>::workspace(m, n)) }
+pub(super) fn plain_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Procedure {
+    Procedure {
+        run: plain::<T>,
+        workspace: room::<T>(&[m * n]).and(Reflectors::<T>::workspace(m, n)),
+    }
 }
 
-fn plain<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn plain<T: Field>(
+    &Problem { m, n, .. }: &Problem,
+    member: &mut BatchMember,
+    stack: &mut MemStack,
+) {
     let (a, stack) = by_columns(member.operand::<T>(0), n, stack);
     for (index, scales) in member.result::<T>(1).chunks_mut(BLOCK).enumerate() {
         let first_row = index * BLOCK;
@@ -51,11 +58,15 @@ fn eliminate<T: Field>(columns: &mut [T], height: usize, row: usize) -> T {
     scale
 }
 
-pub(super) fn pivoted_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Method {
-    Method { run: pivoted::<T>, workspace: room::<T>(&[m * n]).and(room::<[f64; 2]>(&[n])) }
+pub(super) fn pivoted_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Procedure {
+    Procedure { run: pivoted::<T>, workspace: room::<T>(&[m * n]).and(room::<[f64; 2]>(&[n])) }
 }
 
-fn pivoted<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn pivoted<T: Field>(
+    &Problem { m, n, .. }: &Problem,
+    member: &mut BatchMember,
+    stack: &mut MemStack,
+) {
     let (a, stack) = by_columns(member.operand::<T>(0), n, stack);
     let order = member.result::<i32>(1);
     (1..).zip(order.iter_mut()).for_each(|(number, entry)| *entry = number);
@@ -107,12 +118,16 @@ fn shorten<T: Field>([left, measured]: &mut [f64; 2], column: &[T]) {
     }
 }
 
-pub(super) fn product_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Method {
+pub(super) fn product_method<T: Field>(&Problem { m, n, .. }: &Problem) -> Procedure {
     let workspace = room::<T>(&[m * n, m * n]).and(Reflectors::<T>::workspace(m, n));
-    Method { run: product::<T>, workspace }
+    Procedure { run: product::<T>, workspace }
 }
 
-fn product<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn product<T: Field>(
+    &Problem { m, n, .. }: &Problem,
+    member: &mut BatchMember,
+    stack: &mut MemStack,
+) {
     let (columns, stack) = by_columns(member.operand::<T>(0), n, stack);
     let (q, stack) = zeros(stack, m * n);
     let reflectors = Reflectors { columns, height: m, first_row: 0, scales: member.operand(1) };
@@ -120,13 +135,13 @@ fn product<T: Field>(&Problem { m, n, .. }: &Problem, member: &mut Member, stack
     transpose(q, m, member.result(0), |entry| entry);
 }
 
-pub(super) fn multiply_method<T: Field>(&Problem { m, n, last, .. }: &Problem) -> Method {
+pub(super) fn multiply_method<T: Field>(&Problem { m, n, last, .. }: &Problem) -> Procedure {
     let elements = last[0] * last[1];
     let applying = Reflectors::<T>::workspace(m, elements / m.max(1));
-    Method { run: multiply::<T>, workspace: room::<T>(&[m * n, elements]).and(applying) }
+    Procedure { run: multiply::<T>, workspace: room::<T>(&[m * n, elements]).and(applying) }
 }
 
-fn multiply<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn multiply<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let &Problem { op: Linalg::HouseholderMultiply { left, adjoint }, m, n, last } = problem else {
         unreachable!("chosen for this op")
     };

@@ -11,24 +11,24 @@ use num_complex::Complex64;
 use super::blocks::transpose;
 use super::field::{Field, all_finite, unit_scale};
 use super::reflectors::{self, Reflectors};
-use super::{Member, Method, Problem, fill_nan, hessenberg, is_cancelled, room, zeros};
+use super::{BatchMember, Problem, Procedure, fill_nan, hessenberg, is_cancelled, room, zeros};
 
 /// After so many sweeps without a new eigenvalue, one sweep has an arbitrary shift.
 const PATIENCE: usize = 10;
 const MOST_SWEEPS: usize = 30 * PATIENCE;
 
-pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
-    let workspace = room::<T::Wide>(&[n * n, n * n]).and(Form::<T::Wide>::workspace(n));
-    Method { run: schur::<T>, workspace }
+pub(super) fn method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
+    let workspace = room::<T::Wide>(&[n * n, n * n]).and(SchurFactors::<T::Wide>::workspace(n));
+    Procedure { run: schur::<T>, workspace }
 }
 
-fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let given = member.operand::<T>(0);
     let factor = unit_scale(given);
     let (t, stack) = zeros::<T::Wide>(stack, n * n);
     let (z, stack) = zeros(stack, n * n);
     transpose(given, n, t, |entry| entry.cast::<T::Wide>().scaled(factor));
-    let form = all_finite(given).then(|| Form::find(t, z, n, stack)).flatten();
+    let form = all_finite(given).then(|| SchurFactors::find(t, z, n, stack)).flatten();
 
     let [triangle, vectors] = [0, 1].map(|position| member.result::<T>(position));
     let values = member.result::<T::Part>(2);
@@ -46,13 +46,13 @@ fn schur<T: Field>(&Problem { n, .. }: &Problem, member: &mut Member, stack: &mu
 }
 
 /// T and Z, column-major.
-pub(super) struct Form<'a, T> {
+pub(super) struct SchurFactors<'a, T> {
     t: &'a mut [T],
     z: &'a mut [T],
     n: usize,
 }
 
-impl<'a, T: Field> Form<'a, T> {
+impl<'a, T: Field> SchurFactors<'a, T> {
     pub(super) fn workspace(n: usize) -> StackReq {
         room::<T>(&[n, n]).and(Reflectors::<T>::workspace(n, n))
     }

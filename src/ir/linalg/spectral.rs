@@ -11,7 +11,7 @@ use faer::{ColMut, MatMut, MatRef, Par};
 
 use super::blocks::transpose;
 use super::field::{Field, all_finite, unit_scale};
-use super::{Member, Method, Problem, fill_nan, room, zeros};
+use super::{BatchMember, Problem, Procedure, fill_nan, room, zeros};
 use crate::ir::Linalg;
 
 pub(super) fn diagonal<T>(values: &mut [T]) -> DiagMut<'_, T> {
@@ -29,13 +29,17 @@ fn store_values<W: Field, T: Field>(values: &[W], factor: f64, result: &mut [T])
     result.iter_mut().zip(values).for_each(|(to, from)| *to = T::of_real(from.re() / factor));
 }
 
-pub(super) fn eigh_method<T: Field>(&Problem { n, .. }: &Problem) -> Method {
+pub(super) fn eigh_method<T: Field>(&Problem { n, .. }: &Problem) -> Procedure {
     let vectors = ComputeEigenvectors::Yes;
     let inner = self_adjoint_evd_scratch::<T::Wide>(n, vectors, Par::Seq, Default::default());
-    Method { run: eigh::<T>, workspace: room::<T::Wide>(&[n * n, n * n, n]).and(inner) }
+    Procedure { run: eigh::<T>, workspace: room::<T::Wide>(&[n * n, n * n, n]).and(inner) }
 }
 
-fn eigh<T: Field>(&Problem { op, n, .. }: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn eigh<T: Field>(
+    &Problem { op, n, .. }: &Problem,
+    member: &mut BatchMember,
+    stack: &mut MemStack,
+) {
     let given = member.operand::<T>(0);
     let lower = op == Linalg::Eigh { lower: true };
     let (a, stack) = zeros::<T::Wide>(stack, n * n);
@@ -77,15 +81,15 @@ fn wanted_vectors(&Problem { op, m, n, .. }: &Problem) -> (ComputeSvdVectors, [u
     }
 }
 
-pub(super) fn svd_method<T: Field>(problem: &Problem) -> Method {
+pub(super) fn svd_method<T: Field>(problem: &Problem) -> Procedure {
     let &Problem { m, n, .. } = problem;
     let (mode, [left, right]) = wanted_vectors(problem);
     let inner = svd::svd_scratch::<T::Wide>(m, n, mode, mode, Par::Seq, Default::default());
     let workspace = room::<T::Wide>(&[m * n, m.min(n), m * left, n * right]).and(inner);
-    Method { run: singular_values::<T>, workspace }
+    Procedure { run: singular_values::<T>, workspace }
 }
 
-fn singular_values<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn singular_values<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let &Problem { m, n, .. } = problem;
     let (mode, [left, right]) = wanted_vectors(problem);
     let (a, stack) = zeros::<T::Wide>(stack, m * n);

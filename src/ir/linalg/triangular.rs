@@ -6,7 +6,7 @@ use faer::{Conj, MatMut, MatRef};
 
 use super::blocks::{copy, solve_lower};
 use super::field::Field;
-use super::{Member, Method, Problem, fixed_or, unrolled};
+use super::{BatchMember, Problem, Procedure, fixed_or, unrolled};
 use crate::ir::{Linalg, Transposition};
 
 /// Up to this size, and this many multiplications, plain loops are faster than a call of `faer`.
@@ -43,14 +43,14 @@ impl Reading {
     }
 }
 
-pub(super) fn method<T: Field>(problem: &Problem) -> Method {
+pub(super) fn method<T: Field>(problem: &Problem) -> Procedure {
     let n = problem.n;
     let is_small = n <= SMALL && Reading::of(problem).systems.saturating_mul(n * n) <= SMALL_STEPS;
     let run = if is_small { unrolled!(small::<T>, n) } else { large::<T> };
-    Method { run, workspace: StackReq::EMPTY }
+    Procedure { run, workspace: StackReq::EMPTY }
 }
 
-fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+fn small<T: Field, const N: usize>(problem: &Problem, member: &mut BatchMember, _: &mut MemStack) {
     let n = fixed_or::<N>(problem.n);
     let reading = Reading::of(problem);
     let a = &member.operand::<T>(0)[..n * n];
@@ -76,7 +76,7 @@ fn small<T: Field, const N: usize>(problem: &Problem, member: &mut Member, _: &m
     }
 }
 
-fn large<T: Field>(problem: &Problem, member: &mut Member, _: &mut MemStack) {
+fn large<T: Field>(problem: &Problem, member: &mut BatchMember, _: &mut MemStack) {
     let reading = Reading::of(problem);
     let solutions = member.result::<T>(0);
     copy(member.operand(1), solutions);

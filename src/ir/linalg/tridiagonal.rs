@@ -3,14 +3,14 @@
 use faer::dyn_stack::MemStack;
 
 use super::field::{Field, add_scaled};
-use super::{Member, Method, Problem, fill_nan, room, zeros};
+use super::{BatchMember, Problem, Procedure, fill_nan, room, zeros};
 use crate::ir::Linalg;
 
-pub(super) fn method<T: Field>(problem: &Problem) -> Method {
-    Method { run: solve::<T>, workspace: room::<[T; 3]>(&[problem.m]) }
+pub(super) fn method<T: Field>(problem: &Problem) -> Procedure {
+    Procedure { run: solve::<T>, workspace: room::<[T; 3]>(&[problem.m]) }
 }
 
-fn solve<T: Field>(problem: &Problem, member: &mut Member, stack: &mut MemStack) {
+fn solve<T: Field>(problem: &Problem, member: &mut BatchMember, stack: &mut MemStack) {
     let &Problem { op, m, n, .. } = problem;
     let [lower, main, upper] = [0, 1, 2].map(|position| member.operand::<T>(position));
     let x = member.result::<T>(0);

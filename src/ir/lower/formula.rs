@@ -17,7 +17,7 @@ struct Formula {
 
 /// A value inside [`GraphBuilder::formula`].
 #[derive(Clone, Copy)]
-pub(crate) struct Term<'f> {
+pub(crate) struct FormulaTerm<'f> {
     formula: &'f RefCell<Formula>,
     value: ValueId,
 }
@@ -27,12 +27,12 @@ impl GraphBuilder {
     pub(crate) fn formula<const N: usize, const M: usize>(
         &mut self,
         operands: [ValueId; N],
-        write: impl for<'f> FnOnce([Term<'f>; N]) -> [Term<'f>; M],
+        write: impl for<'f> FnOnce([FormulaTerm<'f>; N]) -> [FormulaTerm<'f>; M],
     ) -> Result<[ValueId; M]> {
         let formula =
             RefCell::new(Formula { graph: std::mem::replace(self, Self::new()), error: None });
-        let results =
-            write(operands.map(|value| Term { formula: &formula, value })).map(|term| term.value);
+        let results = write(operands.map(|value| FormulaTerm { formula: &formula, value }))
+            .map(|term| term.value);
         let Formula { graph, error } = formula.into_inner();
         *self = graph;
         error.map_or(Ok(results), Err)
@@ -40,29 +40,29 @@ impl GraphBuilder {
 }
 
 /// A term, or a number that takes the type of the term it meets.
-pub(crate) trait Operand<'f> {
-    fn beside(self, other: Term<'f>) -> Term<'f>;
+pub(crate) trait TermOrNumber<'f> {
+    fn beside(self, other: FormulaTerm<'f>) -> FormulaTerm<'f>;
 }
 
-impl<'f> Operand<'f> for Term<'f> {
-    fn beside(self, _: Term<'f>) -> Term<'f> {
+impl<'f> TermOrNumber<'f> for FormulaTerm<'f> {
+    fn beside(self, _: FormulaTerm<'f>) -> FormulaTerm<'f> {
         self
     }
 }
 
-impl<'f> Operand<'f> for f64 {
-    fn beside(self, other: Term<'f>) -> Term<'f> {
+impl<'f> TermOrNumber<'f> for f64 {
+    fn beside(self, other: FormulaTerm<'f>) -> FormulaTerm<'f> {
         other.scalar(Scalar::Float(self))
     }
 }
 
-impl<'f> Operand<'f> for u64 {
-    fn beside(self, other: Term<'f>) -> Term<'f> {
+impl<'f> TermOrNumber<'f> for u64 {
+    fn beside(self, other: FormulaTerm<'f>) -> FormulaTerm<'f> {
         other.scalar(Scalar::Int(self.cast_signed()))
     }
 }
 
-impl<'f> Term<'f> {
+impl<'f> FormulaTerm<'f> {
     /// The result of any other way to build on this term.
     pub(crate) fn with(
         self,
@@ -87,7 +87,7 @@ impl<'f> Term<'f> {
     }
 
     /// `number` as a scalar of this term's type.
-    pub(crate) fn like(self, number: impl Operand<'f>) -> Self {
+    pub(crate) fn like(self, number: impl TermOrNumber<'f>) -> Self {
         number.beside(self)
     }
 
@@ -106,11 +106,11 @@ impl<'f> Term<'f> {
         self.apply(Op::Unary(op), &[self])
     }
 
-    pub(crate) fn binary(self, op: BinaryOp, other: impl Operand<'f>) -> Self {
+    pub(crate) fn binary(self, op: BinaryOp, other: impl TermOrNumber<'f>) -> Self {
         self.apply(Op::Binary(op), &[self, other.beside(self)])
     }
 
-    pub(crate) fn is(self, direction: Direction, other: impl Operand<'f>) -> Self {
+    pub(crate) fn is(self, direction: Direction, other: impl TermOrNumber<'f>) -> Self {
         self.apply(Op::Compare { direction, total_order: false }, &[self, other.beside(self)])
     }
 
@@ -130,7 +130,7 @@ impl<'f> Term<'f> {
 
 macro_rules! operators {
     ($($trait:ident $method:ident $op:ident),+) => {$(
-        impl<'f, T: Operand<'f>> std::ops::$trait<T> for Term<'f> {
+        impl<'f, T: TermOrNumber<'f>> std::ops::$trait<T> for FormulaTerm<'f> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
@@ -146,7 +146,7 @@ operators!(
     Shr shr ShiftRightLogical
 );
 
-impl std::ops::Neg for Term<'_> {
+impl std::ops::Neg for FormulaTerm<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {

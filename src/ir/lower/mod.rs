@@ -6,7 +6,7 @@ pub(crate) mod math;
 mod product;
 pub(crate) mod random;
 
-pub(crate) use formula::Term;
+pub(crate) use formula::FormulaTerm;
 
 use super::eval::Scalar;
 use super::{BinaryOp, Computation, GraphBuilder, Op, ValueId};

@@ -1,7 +1,7 @@
 //! Counter-based random bits, the same as XLA's. The ciphers are from Salmon and others,
 //! "Parallel Random Numbers: As Easy as 1, 2, 3".
 
-use super::Term;
+use super::FormulaTerm;
 use super::bits::unsigned;
 use crate::error::{Result, ensure};
 use crate::ir::{Direction, GraphBuilder, Op, ValueId};
@@ -15,16 +15,19 @@ pub(crate) enum Algorithm {
 }
 
 /// The low and the high half of a `u64`.
-pub(crate) fn halves(x: Term<'_>) -> [Term<'_>; 2] {
+pub(crate) fn halves(x: FormulaTerm<'_>) -> [FormulaTerm<'_>; 2] {
     [x.convert(U32), (x >> 32).convert(U32)]
 }
 
-pub(crate) fn join<'f>(low: Term<'f>, high: Term<'f>) -> Term<'f> {
+pub(crate) fn join<'f>(low: FormulaTerm<'f>, high: FormulaTerm<'f>) -> FormulaTerm<'f> {
     low.convert(U64) | (high.convert(U64) << 32)
 }
 
 /// Threefry-2x32 with 20 rounds.
-pub(crate) fn threefry<'f>(key: [Term<'f>; 2], counter: [Term<'f>; 2]) -> [Term<'f>; 2] {
+pub(crate) fn threefry<'f>(
+    key: [FormulaTerm<'f>; 2],
+    counter: [FormulaTerm<'f>; 2],
+) -> [FormulaTerm<'f>; 2] {
     const ROTATIONS: [[u64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda];
     let [mut a, mut b] = [counter[0] + keys[0], counter[1] + keys[1]];
@@ -39,7 +42,7 @@ pub(crate) fn threefry<'f>(key: [Term<'f>; 2], counter: [Term<'f>; 2]) -> [Term<
 }
 
 /// Philox-4x32 with 10 rounds.
-fn philox<'f>(mut key: [Term<'f>; 2], mut x: [Term<'f>; 4]) -> [Term<'f>; 4] {
+fn philox<'f>(mut key: [FormulaTerm<'f>; 2], mut x: [FormulaTerm<'f>; 4]) -> [FormulaTerm<'f>; 4] {
     for _ in 0..10 {
         let [low_0, high_0] = halves(x[0].convert(U64) * 0xd251_1f53);
         let [low_2, high_2] = halves(x[2].convert(U64) * 0xcd9e_8d57);
@@ -50,7 +53,10 @@ fn philox<'f>(mut key: [Term<'f>; 2], mut x: [Term<'f>; 4]) -> [Term<'f>; 4] {
 }
 
 /// Adds a `u64` to a counter of two.
-fn add_wide<'f>([low, high]: [Term<'f>; 2], amount: Term<'f>) -> [Term<'f>; 2] {
+fn add_wide<'f>(
+    [low, high]: [FormulaTerm<'f>; 2],
+    amount: FormulaTerm<'f>,
+) -> [FormulaTerm<'f>; 2] {
     let sum = low + amount;
     [sum, high + sum.is(Direction::Lt, low).convert(U64)]
 }

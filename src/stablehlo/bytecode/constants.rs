@@ -11,7 +11,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::Reader;
 use super::cursor::Cursor;
 use crate::error::Result;
-use crate::stablehlo::attribute::{Attribute, Contents, Tensor};
+use crate::stablehlo::attribute::{AttributeValue, TensorAttribute, TensorContents};
 use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{ElementType, Literal, Shape};
 
@@ -24,15 +24,15 @@ const ALIGNMENT: usize = 16;
 
 impl Reader<'_> {
     /// A type, and its elements.
-    pub(super) fn dense(&mut self, data: &mut Cursor) -> Result<Attribute> {
+    pub(super) fn dense(&mut self, data: &mut Cursor) -> Result<AttributeValue> {
         self.tensor_attribute(data, |reader, shape, data| reader.contents(shape, data.blob()?))
     }
 
     /// A type, and the index of the resource that has its elements.
-    pub(super) fn dense_resource(&mut self, data: &mut Cursor) -> Result<Attribute> {
+    pub(super) fn dense_resource(&mut self, data: &mut Cursor) -> Result<AttributeValue> {
         self.tensor_attribute(data, |reader, _, data| {
             let resource = data.pick(&reader.container.resources, "resource")?;
-            Ok(Contents::Resource(match resource.data {
+            Ok(TensorContents::Resource(match resource.data {
                 Some(bytes) => reader.large_constants.add(bytes.range()),
                 None => resource.name.clone(),
             }))
@@ -42,19 +42,19 @@ impl Reader<'_> {
     fn tensor_attribute(
         &mut self,
         data: &mut Cursor,
-        contents: impl FnOnce(&mut Self, &Shape, &mut Cursor) -> Result<Contents>,
-    ) -> Result<Attribute> {
+        contents: impl FnOnce(&mut Self, &Shape, &mut Cursor) -> Result<TensorContents>,
+    ) -> Result<AttributeValue> {
         match self.value_type(data)? {
             Type::Tensor(shape) if !shape.dims().contains(&SYMBOLIC) => {
                 let contents = contents(self, &shape, data)?;
-                Ok(Attribute::Tensor(Tensor { shape, contents }.into()))
+                Ok(AttributeValue::Tensor(TensorAttribute { shape, contents }.into()))
             }
-            Type::Unsupported(_) => Ok(Attribute::Opaque),
+            Type::Unsupported(_) => Ok(AttributeValue::Opaque),
             _ => Err(data.corrupt("a constant needs a tensor type of known size")),
         }
     }
 
-    fn contents(&mut self, shape: &Shape, blob: Cursor) -> Result<Contents> {
+    fn contents(&mut self, shape: &Shape, blob: Cursor) -> Result<TensorContents> {
         let element = shape.element_type();
         let bytes = blob.rest();
         let count = shape.element_count();
@@ -64,17 +64,17 @@ impl Reader<'_> {
             && !matches!(bytes, [0x00 | 0xff])
             && count > 1;
         if is_packed {
-            Contents::of_bits(shape, bytes)
+            TensorContents::of_bits(shape, bytes)
         } else if bytes.len() == element.size_bytes() {
-            copy(Shape::scalar(element), bytes).map(Contents::Splat)
+            copy(Shape::scalar(element), bytes).map(TensorContents::Splat)
         } else if bytes.len() != shape.size_bytes() {
             let needed = shape.size_bytes();
             let found = bytes.len();
             Err(blob.corrupt(format_args!("{shape} takes {needed} bytes, but has {found}")))
         } else if bytes.len() <= MOST_COPIED_BYTES || element.bits() < 8 {
-            copy(shape.clone(), bytes).map(Contents::Elements)
+            copy(shape.clone(), bytes).map(TensorContents::Elements)
         } else {
-            Ok(Contents::Resource(self.large_constants.add(blob.range())))
+            Ok(TensorContents::Resource(self.large_constants.add(blob.range())))
         }
     }
 }
@@ -135,7 +135,7 @@ impl LargeConstants {
             let whole = Arc::new(file);
             for (name, range) in moved {
                 let shape = bytes_shape(&range);
-                let part = Arc::new(Part { whole: whole.clone(), range });
+                let part = Arc::new(FileRange { whole: whole.clone(), range });
                 resources.insert(name, Literal::from_owner(shape, part)?);
             }
         }
@@ -147,12 +147,12 @@ fn bytes_shape(range: &Range<usize>) -> Shape {
     Shape::new(ElementType::U8, [range.len()])
 }
 
-struct Part {
+struct FileRange {
     whole: Arc<Vec<u8>>,
     range: Range<usize>,
 }
 
-impl AsRef<[u8]> for Part {
+impl AsRef<[u8]> for FileRange {
     fn as_ref(&self) -> &[u8] {
         &self.whole[self.range.clone()]
     }

@@ -44,7 +44,7 @@ pub(super) enum Dialect {
 
 /// An attribute or a type, not yet decoded.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'b> {
+pub(super) struct EncodedEntry<'b> {
     pub dialect: Dialect,
     /// Whether it is stored as MLIR's text, in place of its dialect's encoding.
     pub is_text: bool,
@@ -75,8 +75,8 @@ pub(super) struct Container<'b> {
     pub version: u64,
     pub strings: Vec<Text>,
     pub op_names: Vec<OpName>,
-    pub attributes: Vec<Entry<'b>>,
-    pub types: Vec<Entry<'b>>,
+    pub attributes: Vec<EncodedEntry<'b>>,
+    pub types: Vec<EncodedEntry<'b>>,
     pub properties: Vec<Cursor<'b>>,
     pub resources: Vec<Resource<'b>>,
     pub ops: Cursor<'b>,
@@ -239,7 +239,7 @@ impl Tables {
         mut sizes: Cursor,
         mut data: Cursor<'b>,
         dialects: &[SmolStr],
-    ) -> Result<[Vec<Entry<'b>>; 2]> {
+    ) -> Result<[Vec<EncodedEntry<'b>>; 2]> {
         let counts = [sizes.index()?, sizes.index()?];
         let mut tables = [Vec::new(), Vec::new()];
         for (table, count) in tables.iter_mut().zip(counts) {
@@ -252,7 +252,11 @@ impl Tables {
                 };
                 for _ in 0..self.count(&mut sizes, table.len())? {
                     let (size, is_encoded) = sizes.flagged()?;
-                    table.push(Entry { dialect, is_text: !is_encoded, data: data.part(size)? });
+                    table.push(EncodedEntry {
+                        dialect,
+                        is_text: !is_encoded,
+                        data: data.part(size)?,
+                    });
                 }
             }
         }

@@ -2,9 +2,9 @@
 
 use super::Reader;
 use super::cursor::Cursor;
-use super::operations::Head;
+use super::operations::EncodedHead;
 use crate::error::{Result, ensure, err};
-use crate::stablehlo::attribute::Attribute;
+use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::{Function, Operation, Region};
 
 impl Reader<'_> {
@@ -25,7 +25,12 @@ impl Reader<'_> {
         }
     }
 
-    fn module(&mut self, cursor: &mut Cursor, op: &mut Operation, head: &Head) -> Result<()> {
+    fn module(
+        &mut self,
+        cursor: &mut Cursor,
+        op: &mut Operation,
+        head: &EncodedHead,
+    ) -> Result<()> {
         self.regions(cursor, head, &mut Self::module_body)?;
         self.syntax.name = op.attributes.text("sym_name").cloned().unwrap_or_default();
         self.syntax.attributes.0.append(&mut op.attributes.0);
@@ -45,7 +50,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn function(&mut self, cursor: &mut Cursor, op: &Operation, head: &Head) -> Result<()> {
+    fn function(&mut self, cursor: &mut Cursor, op: &Operation, head: &EncodedHead) -> Result<()> {
         ensure!(head.region_count == 1, InvalidProgram, "a function needs one region");
         self.values.slot_count = 0;
         let mut body = None;
@@ -62,7 +67,7 @@ impl Reader<'_> {
 
     fn mesh_declaration(&mut self, op: &Operation) -> Result<()> {
         let mesh = op.attributes.read("mesh", "a mesh", |found| match found {
-            Attribute::Mesh(mesh) => Some((**mesh).clone()),
+            AttributeValue::Mesh(mesh) => Some((**mesh).clone()),
             _ => None,
         })?;
         self.syntax.meshes.insert(op.attributes.text("sym_name")?.clone(), mesh);

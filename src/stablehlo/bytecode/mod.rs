@@ -21,7 +21,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::attribute::Attribute;
+use super::attribute::AttributeValue;
 use super::syntax::{Position, SPARE_DEPTH, Syntax};
 use crate::config::Limits;
 use crate::error::{Result, ensure};
@@ -76,7 +76,7 @@ struct Reader<'b> {
     container: &'b Container<'b>,
     limits: &'b Limits,
     syntax: Syntax,
-    attributes: Memo<Attribute>,
+    attributes: Memo<AttributeValue>,
     types: Memo<AnyType>,
     large_constants: LargeConstants,
     values: Numbering,

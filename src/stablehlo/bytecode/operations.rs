@@ -11,9 +11,9 @@ use super::cursor::Cursor;
 use super::values::Numbered;
 use super::{Reader, vhlo};
 use crate::error::{Result, ensure, err};
-use crate::stablehlo::attribute::{Attribute, Attributes};
+use crate::stablehlo::attribute::{AttributeValue, Attributes};
 use crate::stablehlo::import::is_known;
-use crate::stablehlo::syntax::{Operation, Parameter, Position, Region};
+use crate::stablehlo::syntax::{DeclaredParameter, Operation, Position, Region};
 
 // The bits that say which parts an op has.
 const HAS_ATTRIBUTES: u8 = 0x01;
@@ -28,7 +28,7 @@ const HAS_PROPERTIES: u8 = 0x40;
 const CAST: &str = "builtin.unrealized_conversion_cast";
 
 /// What comes before an op's regions, and is not kept in the [`Operation`].
-pub(super) struct Head {
+pub(super) struct EncodedHead {
     result_types: SmallVec<[usize; 1]>,
     operands: SmallVec<[Numbered; 3]>,
     pub region_count: usize,
@@ -37,7 +37,7 @@ pub(super) struct Head {
 
 impl<'b> Reader<'b> {
     /// Reads an op up to its regions.
-    pub(super) fn head(&mut self, cursor: &mut Cursor, op: &mut Operation) -> Result<Head> {
+    pub(super) fn head(&mut self, cursor: &mut Cursor, op: &mut Operation) -> Result<EncodedHead> {
         self.begin_op()?;
         op.position = self.position;
         let name = cursor.pick(&self.container.op_names, "op name")?;
@@ -52,7 +52,7 @@ impl<'b> Reader<'b> {
             self.add_properties(cursor, name, &mut op.attributes)?;
         }
 
-        let mut head = Head {
+        let mut head = EncodedHead {
             result_types: SmallVec::new(),
             operands: SmallVec::new(),
             region_count: 0,
@@ -128,7 +128,7 @@ impl<'b> Reader<'b> {
     pub(super) fn regions(
         &mut self,
         cursor: &mut Cursor,
-        head: &Head,
+        head: &EncodedHead,
         read: &mut dyn FnMut(&mut Self, &mut Cursor) -> Result<()>,
     ) -> Result<()> {
         if head.region_count == 0 {
@@ -181,12 +181,12 @@ impl<'b> Reader<'b> {
         Ok(Some(op_count))
     }
 
-    fn parameter(&mut self, cursor: &mut Cursor) -> Result<Parameter> {
+    fn parameter(&mut self, cursor: &mut Cursor) -> Result<DeclaredParameter> {
         let (type_index, has_location) = match self.container.version >= since::OPTIONAL_LOCATIONS {
             true => cursor.flagged()?,
             false => (cursor.index()?, true),
         };
-        let mut parameter = Parameter::of(self.value_type_at(cursor, type_index)?);
+        let mut parameter = DeclaredParameter::of(self.value_type_at(cursor, type_index)?);
         if has_location {
             parameter.label = self.label(cursor)?;
         }
@@ -212,7 +212,7 @@ impl<'b> Reader<'b> {
         self.finish(cursor, op, &head)
     }
 
-    fn finish(&mut self, cursor: &Cursor, op: &mut Operation, head: &Head) -> Result<bool> {
+    fn finish(&mut self, cursor: &Cursor, op: &mut Operation, head: &EncodedHead) -> Result<bool> {
         if op.name == CAST && head.operands.len() == head.result_types.len() {
             head.operands.iter().for_each(|&operand| self.values.alias(operand));
             return Ok(false);
@@ -226,7 +226,7 @@ impl<'b> Reader<'b> {
         // A tuple's structure is not kept anywhere else.
         if let ("get_tuple_element", [tuple]) = (op.name.as_str(), &head.operands[..]) {
             let declared = self.value_type_at(cursor, tuple.type_index)?;
-            op.attributes.set("tuple", Attribute::Types(Box::new([declared].into())));
+            op.attributes.set("tuple", AttributeValue::Types(Box::new([declared].into())));
         }
         let named = vhlo::restore_attributes(op).and_then(|()| op.unwrap_call(is_known));
         named.map(|()| true).map_err(|error| error.at(&op.name))

@@ -3,10 +3,10 @@
 use smol_str::SmolStr;
 
 use super::Reader;
-use super::container::{Dialect, Entry};
+use super::container::{Dialect, EncodedEntry};
 use super::cursor::Cursor;
 use crate::error::{Result, ensure, err};
-use crate::stablehlo::attribute::{Attribute, Mesh, MeshRef, Sharding};
+use crate::stablehlo::attribute::{AttributeValue, Mesh, MeshRef, Sharding};
 
 const MANUAL_AXES: u64 = 0;
 const MESH_AXIS: u64 = 1;
@@ -23,7 +23,7 @@ impl<'b> Reader<'b> {
     fn shardy_data(&mut self, cursor: &mut Cursor, expected: u64) -> Result<Cursor<'b>> {
         self.count_nodes(1)?;
         let entry = *cursor.pick(&self.container.attributes, "attribute")?;
-        let Entry { dialect: Dialect::Shardy, is_text: false, mut data } = entry else {
+        let EncodedEntry { dialect: Dialect::Shardy, is_text: false, mut data } = entry else {
             return Err(err!(Unsupported, "this encoding of shardings is not supported"));
         };
         match data.unsigned()? {
@@ -44,14 +44,14 @@ impl<'b> Reader<'b> {
         Ok(Mesh { axes, partitions })
     }
 
-    pub(super) fn manual_axes(&mut self, cursor: &mut Cursor) -> Result<Attribute> {
+    pub(super) fn manual_axes(&mut self, cursor: &mut Cursor) -> Result<AttributeValue> {
         let mut data = self.shardy_data(cursor, MANUAL_AXES)?;
-        data.list(|data| self.name(data).map(Attribute::Text)).map(Attribute::List)
+        data.list(|data| self.name(data).map(AttributeValue::Text)).map(AttributeValue::List)
     }
 
-    pub(super) fn shardings(&mut self, cursor: &mut Cursor) -> Result<Attribute> {
+    pub(super) fn shardings(&mut self, cursor: &mut Cursor) -> Result<AttributeValue> {
         let mut data = self.shardy_data(cursor, SHARDINGS)?;
-        data.list(|data| self.sharding(data)).map(Attribute::Shardings)
+        data.list(|data| self.sharding(data)).map(AttributeValue::Shardings)
     }
 
     fn sharding(&mut self, cursor: &mut Cursor) -> Result<Sharding> {

@@ -27,7 +27,7 @@ pub(super) enum AnyType {
 }
 
 /// What a type's code says about the data that follows it.
-enum Encoding {
+enum TypeEncoding {
     /// Nothing follows. This is the type's name in text.
     Named(&'static str),
     Integer,
@@ -42,17 +42,17 @@ enum Encoding {
     },
 }
 
-fn vhlo_encoding(code: u64) -> Option<Encoding> {
-    Some(Encoding::Named(match code {
-        1 => return Some(Encoding::Complex),
-        8 => return Some(Encoding::Function),
-        20 => return Some(Encoding::Tensor),
-        21 => return Some(Encoding::EncodedTensor),
-        22 => return Some(Encoding::Token),
+fn vhlo_encoding(code: u64) -> Option<TypeEncoding> {
+    Some(TypeEncoding::Named(match code {
+        1 => return Some(TypeEncoding::Complex),
+        8 => return Some(TypeEncoding::Function),
+        20 => return Some(TypeEncoding::Tensor),
+        21 => return Some(TypeEncoding::EncodedTensor),
+        22 => return Some(TypeEncoding::Token),
         // A future is, like a tuple, the values that it will give.
-        23 | 42 => return Some(Encoding::Tuple),
-        24 => return Some(Encoding::Quantised { by_axis: false }),
-        30 => return Some(Encoding::Quantised { by_axis: true }),
+        23 | 42 => return Some(TypeEncoding::Tuple),
+        24 => return Some(TypeEncoding::Quantised { by_axis: false }),
+        30 => return Some(TypeEncoding::Quantised { by_axis: true }),
         0 => "i1",
         2 => "bf16",
         3 => "f16",
@@ -92,22 +92,22 @@ fn vhlo_encoding(code: u64) -> Option<Encoding> {
     }))
 }
 
-fn builtin_encoding(code: u64) -> Option<Encoding> {
+fn builtin_encoding(code: u64) -> Option<TypeEncoding> {
     Some(match code {
-        0 => Encoding::Integer,
-        1 => Encoding::Named("index"),
-        2 => Encoding::Function,
-        3 => Encoding::Named("bf16"),
-        4 => Encoding::Named("f16"),
-        5 => Encoding::Named("f32"),
-        6 => Encoding::Named("f64"),
-        9 => Encoding::Complex,
-        13 => Encoding::Tensor,
-        14 => Encoding::EncodedTensor,
-        15 => Encoding::Tuple,
-        18 => Encoding::Named("tensor<*>"),
-        22 => Encoding::Named("f8E5M2"),
-        24 => Encoding::Named("f8E4M3FN"),
+        0 => TypeEncoding::Integer,
+        1 => TypeEncoding::Named("index"),
+        2 => TypeEncoding::Function,
+        3 => TypeEncoding::Named("bf16"),
+        4 => TypeEncoding::Named("f16"),
+        5 => TypeEncoding::Named("f32"),
+        6 => TypeEncoding::Named("f64"),
+        9 => TypeEncoding::Complex,
+        13 => TypeEncoding::Tensor,
+        14 => TypeEncoding::EncodedTensor,
+        15 => TypeEncoding::Tuple,
+        18 => TypeEncoding::Named("tensor<*>"),
+        22 => TypeEncoding::Named("f8E5M2"),
+        24 => TypeEncoding::Named("f8E4M3FN"),
         _ => return None,
     })
 }
@@ -169,16 +169,16 @@ impl<'b> Reader<'b> {
         };
         match encoding {
             None => Ok(AnyType::named(&format!("with the code {code}"))),
-            Some(Encoding::Named(name)) => Ok(AnyType::named(name)),
-            Some(Encoding::Integer) => integer_type(data),
-            Some(Encoding::Complex) => self.complex_type(data),
-            Some(Encoding::Function) => self.function_type(data),
-            Some(Encoding::Tensor) => self.tensor_type(data),
+            Some(TypeEncoding::Named(name)) => Ok(AnyType::named(name)),
+            Some(TypeEncoding::Integer) => integer_type(data),
+            Some(TypeEncoding::Complex) => self.complex_type(data),
+            Some(TypeEncoding::Function) => self.function_type(data),
+            Some(TypeEncoding::Tensor) => self.tensor_type(data),
             // The encoding only gives bounds for symbolic sizes.
-            Some(Encoding::EncodedTensor) => data.index().and_then(|_| self.tensor_type(data)),
-            Some(Encoding::Token) => Ok(AnyType::Value(Type::Tuple(Vec::new()))),
-            Some(Encoding::Tuple) => self.tuple_type(data),
-            Some(Encoding::Quantised { by_axis }) => self.quantised_type(data, by_axis),
+            Some(TypeEncoding::EncodedTensor) => data.index().and_then(|_| self.tensor_type(data)),
+            Some(TypeEncoding::Token) => Ok(AnyType::Value(Type::Tuple(Vec::new()))),
+            Some(TypeEncoding::Tuple) => self.tuple_type(data),
+            Some(TypeEncoding::Quantised { by_axis }) => self.quantised_type(data, by_axis),
         }
     }
 

@@ -3,11 +3,11 @@
 //! A region reserves numbers for all its own values when it opens, and regions within it number on
 //! from there. Numbering starts again inside an op that is isolated from what is above it.
 
-use crate::stablehlo::syntax::Slot;
+use crate::stablehlo::syntax::ValueSlot;
 
 #[derive(Clone, Copy)]
 pub(super) struct Numbered {
-    pub slot: Slot,
+    pub slot: ValueSlot,
     pub type_index: usize,
 }
 

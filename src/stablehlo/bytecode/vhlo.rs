@@ -6,7 +6,7 @@
 use smol_str::SmolStr;
 
 use crate::error::{Result, ensure, err};
-use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
+use crate::stablehlo::attribute::{AttributeValue, Attributes, Integers};
 use crate::stablehlo::syntax::Operation;
 
 /// The major and minor version whose ops and types are all listed here. A patch adds none.
@@ -204,7 +204,7 @@ pub(super) fn restore_attributes(op: &mut Operation) -> Result<()> {
         // For a collective, 0 stands for no channel at all.
         let channel = attributes.integer("channel_id")?;
         if channel != 0 || matches!(op.name.as_str(), "send" | "recv") {
-            attributes.set("handle", Attribute::Integer(channel));
+            attributes.set("handle", AttributeValue::Integer(channel));
         }
     }
     if matches!(op.name.as_str(), "convolution" | "dynamic_conv") {
@@ -225,14 +225,14 @@ pub(super) fn restore_attributes(op: &mut Operation) -> Result<()> {
 }
 
 /// The axes that these attributes give, one after another.
-fn layout(attributes: &Attributes, names: [&str; 3]) -> Result<Attribute> {
+fn layout(attributes: &Attributes, names: [&str; 3]) -> Result<AttributeValue> {
     // Far above any rank, and low enough that a splat cannot stand for much memory.
     const MOST_AXES: usize = 256;
     let mut axes = Integers::new();
     for name in names {
         match attributes.get(name) {
-            Some(Attribute::Integer(axis)) => axes.push(*axis),
-            Some(Attribute::Tensor(list)) if list.shape.element_count() <= MOST_AXES => {
+            Some(AttributeValue::Integer(axis)) => axes.push(*axis),
+            Some(AttributeValue::Tensor(list)) if list.shape.element_count() <= MOST_AXES => {
                 axes.extend(attributes.integers(name)?);
             }
             _ => return Err(err!(InvalidProgram, "`{name}` must be an axis or a list of axes")),
@@ -243,5 +243,5 @@ fn layout(attributes: &Attributes, names: [&str; 3]) -> Result<Attribute> {
         InvalidProgram,
         "the dimension numbers do not name each dimension once"
     );
-    Ok(Attribute::Integers(axes))
+    Ok(AttributeValue::Integers(axes))
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// A table. Its methods give `None` where the file is too short, or an offset leads out of it.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'b> {
+pub(super) struct FlatTable<'b> {
     file: &'b [u8],
     start: usize,
     /// Where each field is, counted from `start`; 0 for one that is absent.
@@ -33,7 +33,7 @@ fn vector_at(file: &[u8], place: usize, item_bytes: usize) -> Option<Range<usize
     (end <= file.len()).then_some(start..end)
 }
 
-impl<'b> Table<'b> {
+impl<'b> FlatTable<'b> {
     pub(super) fn root(file: &'b [u8]) -> Option<Self> {
         Self::at(file, 0)
     }

@@ -12,15 +12,17 @@ use std::ops::Range;
 use smallvec::smallvec;
 use smol_str::SmolStr;
 
-use super::attribute::{Attribute, Contents, Tensor};
-use super::syntax::{Function, Label, Operation, Parameter, Region, Slots, Syntax};
+use super::attribute::{AttributeValue, TensorAttribute, TensorContents};
+use super::syntax::{
+    DeclaredParameter, Function, LocationName, Operation, Region, Syntax, ValueSlots,
+};
 use super::types::Type;
 use super::{Leaf, bytecode, signature};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::eval::Scalar;
 use crate::tensor::{ElementType, Shape};
-use flatbuffer::Table;
+use flatbuffer::FlatTable;
 
 // The fields of the root table.
 const ARGUMENT_TREE: usize = 2;
@@ -51,7 +53,7 @@ pub(super) fn is_export(bytes: &[u8]) -> bool {
     let &[first, ref rest @ ..] = bytes else { return false };
     let starts_with_offset = first != 0 && first % 4 == 0 && rest.iter().take(3).all(|&b| b == 0);
     let is_cut = starts_with_offset && bytes.len() < usize::from(first) + 4;
-    let is_whole = || Table::root(bytes).is_some_and(|root| root.has(MODULE));
+    let is_whole = || FlatTable::root(bytes).is_some_and(|root| root.has(MODULE));
     is_cut && !rest.is_empty() || matches!(bytes, [_, _, 0, 0, ..]) && is_whole()
 }
 
@@ -85,7 +87,7 @@ struct Export {
 
 impl Export {
     fn read(bytes: &[u8]) -> Option<Self> {
-        let root = Table::root(bytes)?;
+        let root = FlatTable::root(bytes)?;
         let module = root.vector(MODULE, 1)?;
         if !bytes[module.clone()].starts_with(bytecode::MAGIC) {
             return None;
@@ -117,9 +119,11 @@ impl Export {
     fn wrap_main(&self, syntax: &mut Syntax) -> Result<()> {
         let inner = syntax.functions.remove("main").ok_or_else(corrupt)?;
         let names = signature::names(syntax, &inner);
-        let mut declared = inner.body.parameters.iter().zip(names).map(|(parameter, name)| {
-            Parameter { label: name.map(|name| Label::Name(name.into())), ..parameter.clone() }
-        });
+        let mut declared =
+            inner.body.parameters.iter().zip(names).map(|(parameter, name)| DeclaredParameter {
+                label: name.map(|name| LocationName::Name(name.into())),
+                ..parameter.clone()
+            });
         let platform_parameter = self.platform.and_then(|_| declared.next());
         let kept_count = self.leaves.iter().filter(|leaf| !leaf.is_ignored).count();
         let token_count = declared.len().checked_sub(kept_count).ok_or_else(corrupt)?;
@@ -131,15 +135,15 @@ impl Export {
             "`main` takes arguments that version {} of JAX's calling convention does not explain",
             self.calling_convention
         );
-        let mut operands = Slots::from_iter(0..token_count);
+        let mut operands = ValueSlots::from_iter(0..token_count);
         for &leaf in &self.leaves {
             let parameter = if leaf.is_ignored {
-                Parameter::of(Type::Tensor(Shape::new(ElementType::Bool, [0])))
+                DeclaredParameter::of(Type::Tensor(Shape::new(ElementType::Bool, [0])))
             } else {
                 operands.push(parameters.len());
                 declared.next().ok_or_else(corrupt)?
             };
-            parameters.push(Parameter { leaf: Some(leaf), ..parameter });
+            parameters.push(DeclaredParameter { leaf: Some(leaf), ..parameter });
         }
 
         let mut body = Region { parameters, return_position: inner.position, ..Region::default() };
@@ -153,7 +157,7 @@ impl Export {
             results: inner.results.clone(),
             ..Operation::default()
         };
-        call.attributes.set("callee", Attribute::Text(SmolStr::new_static(INNER_MAIN)));
+        call.attributes.set("callee", AttributeValue::Text(SmolStr::new_static(INNER_MAIN)));
         let results = append(&mut body, call);
         body.returned = results.clone().collect();
 
@@ -171,7 +175,7 @@ impl Export {
 }
 
 /// The arrays of a tree of positional and keyword arguments, all marked as ignored.
-fn leaves(tree: Table) -> Option<Vec<Leaf>> {
+fn leaves(tree: FlatTable) -> Option<Vec<Leaf>> {
     const LEAF: [u8; 1] = [0];
     let [positional, keywords] = tree.tables(CHILDREN)?[..] else { return None };
     let arguments = [positional.tables(CHILDREN)?, keywords.tables(CHILDREN)?].concat();
@@ -198,14 +202,15 @@ fn integer_constant(value: usize, declared: Type) -> Result<Operation> {
     if shape.rank() > 0 || !shape.element_type().is_integer() {
         return Err(corrupt());
     }
-    let contents = Contents::Splat(Scalar::Int(value as i64).to_literal(shape.element_type()));
-    let tensor = Tensor { shape: shape.clone(), contents };
+    let contents =
+        TensorContents::Splat(Scalar::Int(value as i64).to_literal(shape.element_type()));
+    let tensor = TensorAttribute { shape: shape.clone(), contents };
     let mut constant = Operation {
         name: SmolStr::new_static("constant"),
         results: smallvec![declared],
         ..Operation::default()
     };
-    constant.attributes.set("value", Attribute::Tensor(tensor.into()));
+    constant.attributes.set("value", AttributeValue::Tensor(tensor.into()));
     Ok(constant)
 }
 

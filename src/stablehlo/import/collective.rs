@@ -4,7 +4,7 @@
 use super::{Devices, Importer, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Collective, Op, ValueId, Values};
-use crate::stablehlo::attribute::Attribute;
+use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::Operation;
 
 /// What the numbers in an op's groups are, as the specification's process groups.
@@ -66,7 +66,7 @@ fn rows(devices: Devices, op: &Operation, name: &str, mode: Mode) -> Result<Vec<
         "`{name}` has too many entries for {count} participants"
     );
     let width = match op.attributes.get(name) {
-        Some(Attribute::Tensor(table)) => table.shape.dims().last().copied().unwrap_or(1),
+        Some(AttributeValue::Tensor(table)) => table.shape.dims().last().copied().unwrap_or(1),
         _ => ids.len(),
     };
     let mut all = Vec::new();

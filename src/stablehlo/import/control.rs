@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::{Importer, exactly, random, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Block, Direction, Op, ValueId, Values};
-use crate::stablehlo::attribute::Attribute;
+use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::{Operation, Region};
 use crate::stablehlo::types::Type;
 use crate::tensor::{Dims, ElementType, Shape};
@@ -35,7 +35,7 @@ pub(super) fn get_tuple_element(
     let tensor_count =
         |types: &[Type]| types.iter().map(|member| member.tensors().len()).sum::<usize>();
     match op.attributes.get("tuple") {
-        Some(Attribute::Types(types))
+        Some(AttributeValue::Types(types))
             if let [Type::Tuple(members)] = &types[..]
                 && index < members.len()
                 && tensor_count(members) == operands.len() =>

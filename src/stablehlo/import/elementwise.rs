@@ -2,7 +2,7 @@
 
 use super::{Importer, declared, exactly, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::lower::{Term, math};
+use crate::ir::lower::{FormulaTerm, math};
 use crate::ir::{BinaryOp, Direction, Graph, Op, Special, UnaryOp, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{ElementType, Shape};
@@ -54,7 +54,7 @@ pub(super) fn compare(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
 }
 
 /// Narrower floats go through `f64`, so that a power of two gives its exponent exactly.
-pub(super) fn log2(x: Term) -> Term {
+pub(super) fn log2(x: FormulaTerm) -> FormulaTerm {
     let wide = if x.element().is_complex() { ElementType::C128 } else { ElementType::F64 };
     (x.convert(wide).unary(UnaryOp::Log) / std::f64::consts::LN_2).convert(x.element())
 }

@@ -5,7 +5,7 @@
 use super::{Importer, known};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Node, Op, ValueId, Values, eval};
-use crate::stablehlo::attribute::{Attribute, Integers, integers_of, natural};
+use crate::stablehlo::attribute::{AttributeValue, Integers, integers_of, natural};
 use crate::stablehlo::syntax::Operation;
 use crate::stablehlo::types::Type;
 use crate::tensor::{Dims, Literal, Shape};
@@ -93,7 +93,11 @@ pub(super) fn make_static<'v>(
         let is_scalar = cx.shape(operand).rank() == 0;
         op.attributes.set(
             name,
-            if is_scalar { Attribute::Integer(values[0]) } else { Attribute::Integers(values) },
+            if is_scalar {
+                AttributeValue::Integer(values[0])
+            } else {
+                AttributeValue::Integers(values)
+            },
         );
     }
     Ok((op, &operands[..count]))

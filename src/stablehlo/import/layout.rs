@@ -6,22 +6,22 @@ use super::folding::call_signature;
 use super::{Importer, exactly, result_shape};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Op, Padding, ValueId};
-use crate::stablehlo::attribute::{Attribute, Contents};
+use crate::stablehlo::attribute::{AttributeValue, TensorContents};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{ElementType, Literal, Shape};
 
 pub(super) fn constant(cx: &mut Importer, op: &Operation, _: &[ValueId]) -> Result<ValueId> {
     let tensor = op.attributes.read("value", "a dense tensor", |found| match found {
-        Attribute::Tensor(tensor) => Some(tensor),
+        AttributeValue::Tensor(tensor) => Some(tensor),
         _ => None,
     })?;
     match &tensor.contents {
-        Contents::Elements(literal) => cx.constant(literal.clone()),
-        Contents::Splat(literal) => {
+        TensorContents::Elements(literal) => cx.constant(literal.clone()),
+        TensorContents::Splat(literal) => {
             let scalar = cx.constant(literal.clone())?;
             cx.spread(scalar, tensor.shape.dims())
         }
-        Contents::Resource(name) => resource(cx, name, &tensor.shape),
+        TensorContents::Resource(name) => resource(cx, name, &tensor.shape),
     }
 }
 

@@ -39,7 +39,7 @@ fn push(cx: &mut Importer, op: Linalg, operands: &[ValueId]) -> Result<Values> {
 
 /// LAPACK's name for a custom call's routine, without the type's letter.
 #[derive(Clone, Copy)]
-pub(super) enum Routine {
+pub(super) enum LapackRoutine {
     Potrf,
     Trsm,
     Getrf,
@@ -57,7 +57,7 @@ pub(super) enum Routine {
     PerturbedGtsv,
 }
 
-impl Routine {
+impl LapackRoutine {
     pub(super) fn of(target: &str) -> Option<Self> {
         let name = match target {
             "tridiagonal_solve_perturbed_ffi" => return Some(Self::PerturbedGtsv),
@@ -131,25 +131,25 @@ impl Routine {
 }
 
 pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
-    let routine = Routine::of(&op.name[1..]).expect("the rule matched");
+    let routine = LapackRoutine::of(&op.name[1..]).expect("the rule matched");
     let (mut operands, shapes) = call_signature(cx, op, operands)?;
     // Older versions of JAX pass a scale for the right-hand side.
-    if let (Routine::Trsm, &[_, b, scale]) = (routine, &operands[..]) {
+    if let (LapackRoutine::Trsm, &[_, b, scale]) = (routine, &operands[..]) {
         operands[1] = cx.formula([b, scale], |[b, scale]| [b * scale])?[0];
         operands.pop();
     }
     let mut results = push(cx, routine.core(op)?, &operands)?;
     match routine {
-        Routine::Gesdd => results.insert(0, operands[0]),
-        Routine::Gtsv => results.insert_many(0, operands[..3].iter().copied()),
-        Routine::Geev | Routine::Gees if !cx.element(operands[0]).is_complex() => {
-            let at = if matches!(routine, Routine::Gees) { 2 } else { 0 };
+        LapackRoutine::Gesdd => results.insert(0, operands[0]),
+        LapackRoutine::Gtsv => results.insert_many(0, operands[..3].iter().copied()),
+        LapackRoutine::Geev | LapackRoutine::Gees if !cx.element(operands[0]).is_complex() => {
+            let at = if matches!(routine, LapackRoutine::Gees) { 2 } else { 0 };
             let [re, im] =
                 cx.formula([results[at]], |[w]| [w.unary(UnaryOp::Real), w.unary(UnaryOp::Imag)])?;
             results[at] = im;
             results.insert(at, re);
         }
-        Routine::Gehrd => {
+        LapackRoutine::Gehrd => {
             let rows = [op.attributes.integer("low")?, op.attributes.integer("high")?];
             let size = cx.shape(operands[0]).dims().last().map_or(0, |&size| size as i64);
             ensure!(rows == [1, size], Unsupported, "only a whole matrix can be reduced");

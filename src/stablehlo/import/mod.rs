@@ -35,11 +35,11 @@ use smol_str::SmolStr;
 use super::Source;
 use super::configuration::Configurations;
 use super::scheme::Scheme;
-use super::syntax::{Function, Operation, Position, Region, Slot};
+use super::syntax::{Function, Operation, Position, Region, ValueSlot};
 use super::types::{Pattern, SYMBOLIC, Type};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
-use crate::ir::lower::Term;
+use crate::ir::lower::FormulaTerm;
 use crate::ir::{Graph, GraphBuilder, Op, ValueId, Values};
 use crate::tensor::{Literal, Shape};
 
@@ -61,7 +61,7 @@ enum Rule {
     Plain(Op),
     /// A core op, given its attributes.
     Direct(fn(&Operation) -> Result<Op>),
-    Formula(fn(Term) -> Term),
+    Formula(fn(FormulaTerm) -> FormulaTerm),
     /// The static op of this name, whose attributes of these names are the last operands.
     Dynamic(&'static str, &'static [&'static str]),
     One(Lowering<ValueId>),
@@ -80,7 +80,7 @@ pub(super) fn import(
         source,
         limits,
         devices,
-        scope: Scope::new(source),
+        scope: GraphScope::new(source),
         frame: Vec::new(),
         schemes: FxHashMap::default(),
         current: (SmolStr::new_static("func"), entry.position),
@@ -99,11 +99,11 @@ struct Importer<'s> {
     source: &'s Source,
     limits: &'s Limits,
     devices: Devices,
-    scope: Scope,
+    scope: GraphScope,
     /// The value in each slot of the function that is being inlined.
     frame: Vec<Values>,
     /// Those of its slots that are quantised.
-    schemes: FxHashMap<Slot, Arc<Scheme>>,
+    schemes: FxHashMap<ValueSlot, Arc<Scheme>>,
     /// The innermost op that has begun and not finished, which is the one at fault on an error.
     current: (SmolStr, Position),
     /// Whether every partition is computing the same thing, outside any manual computation.
@@ -115,7 +115,7 @@ struct Importer<'s> {
 }
 
 /// The graph that is being built: the program's own, or a computation's.
-struct Scope {
+struct GraphScope {
     graph: GraphBuilder,
     /// The values that have been needed at compile time.
     folded: FxHashMap<ValueId, Literal>,
@@ -123,7 +123,7 @@ struct Scope {
     entropy: Option<ValueId>,
 }
 
-impl Scope {
+impl GraphScope {
     fn new(source: &Source) -> Self {
         let mut graph = GraphBuilder::new();
         graph.origin.file = source.file.clone();
@@ -220,7 +220,7 @@ impl<'s> Importer<'s> {
         self.current = op;
     }
 
-    fn read(&self, slots: &[Slot]) -> Values {
+    fn read(&self, slots: &[ValueSlot]) -> Values {
         slots.iter().flat_map(|&slot| &self.frame[slot]).copied().collect()
     }
 
@@ -228,7 +228,7 @@ impl<'s> Importer<'s> {
     fn bind<'t>(
         &mut self,
         what: &str,
-        first: Slot,
+        first: ValueSlot,
         types: impl Iterator<Item = &'t Type> + Clone,
         mut values: &[ValueId],
     ) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::ir::{BinaryOp, ValueId, Values, other_axes, pick};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::Dims;
 
-struct Batch {
+struct NormAxes {
     dims: Dims,
     feature_axis: usize,
     summed_axes: Dims,
@@ -19,7 +19,7 @@ struct Batch {
     epsilon: f64,
 }
 
-impl Batch {
+impl NormAxes {
     fn of(cx: &Importer, op: &Operation, operand: ValueId) -> Result<Self> {
         let dims = cx.dims(operand);
         let feature_axis = op.attributes.index("feature_index")?;
@@ -74,7 +74,7 @@ pub(super) fn gradient(cx: &mut Importer, op: &Operation, operands: &[ValueId]) 
 
 fn normalise(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueId> {
     let [x, scale, offset, mean, variance] = exactly(operands)?;
-    let batch = Batch::of(cx, op, x)?;
+    let batch = NormAxes::of(cx, op, x)?;
     let [standard, _] = batch.standardise(cx, [x, mean, variance])?;
     let operands = [standard, batch.spread(cx, scale)?, batch.spread(cx, offset)?];
     Ok(cx.formula(operands, |[standard, scale, offset]| [standard * scale + offset])?[0])
@@ -86,7 +86,7 @@ fn measure_and_normalise(
     operands: &[ValueId],
 ) -> Result<Values> {
     let [x, scale, offset] = exactly(operands)?;
-    let batch = Batch::of(cx, op, x)?;
+    let batch = NormAxes::of(cx, op, x)?;
     let mean = batch.mean(cx, x)?;
     let operands = [x, batch.spread(cx, mean)?];
     let [squares] = cx.formula(operands, |[x, mean]| [(x - mean) * (x - mean)])?;
@@ -96,7 +96,7 @@ fn measure_and_normalise(
 
 fn differentiate(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
     let [x, scale, mean, variance, upstream] = exactly(operands)?;
-    let batch = Batch::of(cx, op, x)?;
+    let batch = NormAxes::of(cx, op, x)?;
     let [standard, gain] = batch.standardise(cx, [x, mean, variance])?;
     let [weighted] =
         cx.formula([upstream, standard], |[upstream, standard]| [upstream * standard])?;

@@ -8,9 +8,9 @@ use smol_str::SmolStr;
 use super::{Importer, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Collective, Op, ValueId, Values};
-use crate::stablehlo::attribute::{Attribute, Mesh, MeshRef, Sharding};
+use crate::stablehlo::attribute::{AttributeValue, Mesh, MeshRef, Sharding};
 use crate::stablehlo::import::Needs;
-use crate::stablehlo::syntax::{Operation, Slot, Syntax};
+use crate::stablehlo::syntax::{Operation, Syntax, ValueSlot};
 use crate::tensor::ElementType;
 
 /// Every collective has a table with an entry for each device.
@@ -141,11 +141,11 @@ impl Split {
 /// The dimensions of each of `count` values that the shardings called `name` split manually.
 fn splits(cx: &Importer, op: &Operation, name: &str, count: usize) -> Result<Vec<Vec<Split>>> {
     let manual = op.attributes.read("manual_axes", "a set of axes", |found| match found {
-        Attribute::List(axes) => Some(axes),
+        AttributeValue::List(axes) => Some(axes),
         _ => None,
     })?;
     let shardings = op.attributes.read(name, "a sharding for each value", |found| match found {
-        Attribute::Shardings(shardings) => Some(shardings).filter(|all| all.len() == count),
+        AttributeValue::Shardings(shardings) => Some(shardings).filter(|all| all.len() == count),
         _ => None,
     })?;
     let split = |Sharding { mesh, dims }: &Sharding| {
@@ -221,7 +221,7 @@ fn take_shard(cx: &mut Importer, whole: ValueId, splits: &[Split]) -> Result<Val
     cx.value(Op::DynamicSlice { sizes }, &operands)
 }
 
-fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[Slot]) -> Result<Values> {
+fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[ValueSlot]) -> Result<Values> {
     let mut wholes = Values::new();
     for (&slot, splits) in slots.iter().zip(splits(cx, op, "out_shardings", slots.len())?) {
         for mut value in cx.read(&[slot]) {

@@ -5,7 +5,7 @@ use super::{Importer, declared, exactly};
 use crate::error::{Result, ensure, err};
 use crate::ir::lower::combiner;
 use crate::ir::{BinaryOp, Convolution, Direction, DotAxes, Op, ValueId, Window, other_axes};
-use crate::stablehlo::attribute::Attribute;
+use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{Dims, ElementType, Shape};
 
@@ -156,8 +156,8 @@ pub(super) fn convolution(
 }
 
 fn asks_for_highest_precision(op: &Operation) -> bool {
-    let is_highest = |each: &Attribute| each.as_text().is_some_and(|name| name == "HIGHEST");
-    matches!(op.attributes.get("precision_config"), Some(Attribute::List(all)) if all.iter().any(is_highest))
+    let is_highest = |each: &AttributeValue| each.as_text().is_some_and(|name| name == "HIGHEST");
+    matches!(op.attributes.get("precision_config"), Some(AttributeValue::List(all)) if all.iter().any(is_highest))
 }
 
 /// Turns groups of the batch into groups of the features.

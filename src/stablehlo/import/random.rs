@@ -7,7 +7,7 @@
 use super::{Importer, declared, exactly, result_shape};
 use crate::error::{Result, ensure, err};
 use crate::ir::UnaryOp::{Cos, Log, Sqrt};
-use crate::ir::lower::Term;
+use crate::ir::lower::FormulaTerm;
 use crate::ir::lower::random::{self, Algorithm};
 use crate::ir::{Direction, Op, ValueId, Values};
 use crate::stablehlo::syntax::Operation;
@@ -53,7 +53,7 @@ pub(super) fn fork(cx: &mut Importer) -> Result<Option<ValueId>> {
 }
 
 /// Random bits as an `f64` in `[0, 1)`.
-fn fraction(bits: Term) -> Term {
+fn fraction(bits: FormulaTerm) -> FormulaTerm {
     (bits >> 11).convert(ElementType::F64) * 0.5f64.powi(53)
 }
 

@@ -1,21 +1,21 @@
 //! Computations, and the ops that combine or order elements with them.
 
-use super::{Importer, Scope, exactly, known, regions};
+use super::{GraphScope, Importer, exactly, known, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Computation, Graph, Op, ValueId, Values, Window};
 use crate::stablehlo::attribute::{Attributes, natural};
-use crate::stablehlo::syntax::{Operation, Region, Slot};
+use crate::stablehlo::syntax::{Operation, Region, ValueSlot};
 use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{ElementType, Literal};
 
 /// What importing a computation sets aside: the graph around it, and the slots that it captures.
 struct Suspended {
-    scope: Scope,
-    slots: Vec<(Slot, Values)>,
+    scope: GraphScope,
+    slots: Vec<(ValueSlot, Values)>,
 }
 
 /// Adds the slots before `first` that `region` uses.
-fn add_captures(region: &Region, first: Slot, captures: &mut Vec<Slot>) {
+fn add_captures(region: &Region, first: ValueSlot, captures: &mut Vec<ValueSlot>) {
     let operands = region.operations.iter().flat_map(|op| &op.operands);
     captures.extend(operands.chain(&region.returned).filter(|&&slot| slot < first));
     for inner in region.operations.iter().flat_map(|op| &op.regions) {
@@ -47,7 +47,7 @@ impl Importer<'_> {
         add_captures(region, region.first_slot, &mut captures);
         captures.sort_unstable();
         captures.dedup();
-        let mut inner = Scope::new(self.source);
+        let mut inner = GraphScope::new(self.source);
         inner.graph.origin = self.origin.clone();
         let mut parameters = Values::new();
         for shape in region.parameters.iter().flat_map(|parameter| parameter.declared.tensors()) {

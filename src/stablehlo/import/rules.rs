@@ -160,7 +160,7 @@ fn custom_call_rule(target: &str) -> Option<Rule> {
         "stablehlo.dynamic_rng_bit_generator" => Dynamic("rng_bit_generator", &["shape"]),
         "cu_threefry2x32_ffi" | "hip_threefry2x32_ffi" => Many(random::threefry),
         _ if effects::is_jax_callback(target) => Many(effects::jax_callback),
-        _ => linalg::Routine::of(target).map(|_| Many(linalg::routine))?,
+        _ => linalg::LapackRoutine::of(target).map(|_| Many(linalg::routine))?,
     })
 }
 

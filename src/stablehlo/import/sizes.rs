@@ -10,7 +10,7 @@ use super::{Importer, control, declared, elementwise, exactly, known, layout};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, Direction, Op, UnaryOp, ValueId, Values};
-use crate::stablehlo::attribute::{Attribute, natural};
+use crate::stablehlo::attribute::{AttributeValue, natural};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
@@ -65,11 +65,11 @@ fn constant(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<V
     let element = declared(op)?.element_type();
     let value = match op.attributes.get("value") {
         // A float that has no decimal form is written as its bits.
-        Some(&Attribute::Integer(bits)) if element.is_float() => {
+        Some(&AttributeValue::Integer(bits)) if element.is_float() => {
             Scalar::from_bits(element, bits.cast_unsigned())
         }
-        Some(&Attribute::Integer(value)) => Scalar::Int(value),
-        Some(&Attribute::Float(value)) => Scalar::Float(value),
+        Some(&AttributeValue::Integer(value)) => Scalar::Int(value),
+        Some(&AttributeValue::Float(value)) => Scalar::Float(value),
         _ => return layout::constant(cx, op, operands),
     };
     cx.constant(value.to_literal(element))
@@ -151,8 +151,8 @@ fn compare(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Va
     ];
     let &(name, direction) =
         op.attributes.read("predicate", "a comparison", |found| match found {
-            Attribute::Integer(position) => PREDICATES.get(usize::try_from(*position).ok()?),
-            Attribute::Text(text) => PREDICATES.iter().find(|(name, _)| text == name),
+            AttributeValue::Integer(position) => PREDICATES.get(usize::try_from(*position).ok()?),
+            AttributeValue::Text(text) => PREDICATES.iter().find(|(name, _)| text == name),
             _ => None,
         })?;
     let compare = Op::Compare { direction, total_order: false };

@@ -6,7 +6,7 @@ use super::Parser;
 use super::tensors::{parse_element, parse_integer};
 use crate::error::Result;
 use crate::ir::eval::Scalar;
-use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
+use crate::stablehlo::attribute::{AttributeValue, Attributes, Integers};
 use crate::stablehlo::types::element_type;
 use crate::tensor::ElementType;
 
@@ -35,7 +35,7 @@ impl Parser<'_> {
             let name = parser.lexer.name()?;
             let value = match parser.lexer.eat("=") {
                 true => parser.named_attribute(&name)?,
-                false => Attribute::Integer(1),
+                false => AttributeValue::Integer(1),
             };
             attributes.add(name.into(), value);
             Ok(())
@@ -43,62 +43,70 @@ impl Parser<'_> {
     }
 
     /// Shardings are read only where they are more than hints.
-    pub(super) fn named_attribute(&mut self, name: &str) -> Result<Attribute> {
+    pub(super) fn named_attribute(&mut self, name: &str) -> Result<AttributeValue> {
         match name {
             "in_shardings" | "out_shardings" => self.shardings(),
             "manual_axes" => self.manual_axes(),
-            "mesh" if self.lexer.keyword("#sdy.mesh") => Ok(Attribute::Mesh(self.mesh()?.into())),
+            "mesh" if self.lexer.keyword("#sdy.mesh") => {
+                Ok(AttributeValue::Mesh(self.mesh()?.into()))
+            }
             _ => self.attribute(),
         }
     }
 
-    pub(super) fn attribute(&mut self) -> Result<Attribute> {
+    pub(super) fn attribute(&mut self) -> Result<AttributeValue> {
         self.nested(|parser| match parser.lexer.peek() {
             b'[' => parser.attribute_list("[", "]"),
             b'{' => parser.dictionary("{", "}"),
             b'#' => parser.dialect_attribute(),
-            b'(' => Ok(Attribute::Types(parser.function_type()?.1.into())),
+            b'(' => Ok(AttributeValue::Types(parser.function_type()?.1.into())),
             _ => parser.simple_attribute(),
         })
     }
 
-    fn dictionary(&mut self, open: &str, close: &str) -> Result<Attribute> {
+    fn dictionary(&mut self, open: &str, close: &str) -> Result<AttributeValue> {
         let mut fields = Attributes::default();
         self.entries(open, close, &mut fields)?;
-        Ok(Attribute::Dictionary(fields))
+        Ok(AttributeValue::Dictionary(fields))
     }
 
-    fn attribute_list(&mut self, open: &str, close: &str) -> Result<Attribute> {
+    fn attribute_list(&mut self, open: &str, close: &str) -> Result<AttributeValue> {
         let mut integers = Integers::new();
         let mut mixed = Vec::new();
         self.list(open, close, |parser| {
             match parser.attribute()? {
-                Attribute::Integer(value) if mixed.is_empty() => integers.push(value),
-                other => mixed.extend(integers.drain(..).map(Attribute::Integer).chain([other])),
+                AttributeValue::Integer(value) if mixed.is_empty() => integers.push(value),
+                other => {
+                    mixed.extend(integers.drain(..).map(AttributeValue::Integer).chain([other]))
+                }
             }
             Ok(())
         })?;
-        Ok(if mixed.is_empty() { Attribute::Integers(integers) } else { Attribute::List(mixed) })
+        Ok(if mixed.is_empty() {
+            AttributeValue::Integers(integers)
+        } else {
+            AttributeValue::List(mixed)
+        })
     }
 
-    fn simple_attribute(&mut self) -> Result<Attribute> {
+    fn simple_attribute(&mut self) -> Result<AttributeValue> {
         match self.lexer.peek() {
             b'-' | b'0'..=b'9' => return self.number(),
             b'"' => {
                 let bytes = self.lexer.string_bytes()?;
                 return Ok(match str::from_utf8(&bytes) {
-                    Ok(text) => Attribute::Text(text.into()),
-                    Err(_) => Attribute::Bytes(bytes.into()),
+                    Ok(text) => AttributeValue::Text(text.into()),
+                    Err(_) => AttributeValue::Bytes(bytes.into()),
                 });
             }
-            b'@' => return Ok(Attribute::Text(self.lexer.symbol()?.into())),
-            b'<' => return self.lexer.skip().map(|()| Attribute::Opaque),
-            b'!' => return self.type_name().map(|_| Attribute::Opaque),
+            b'@' => return Ok(AttributeValue::Text(self.lexer.symbol()?.into())),
+            b'<' => return self.lexer.skip().map(|()| AttributeValue::Opaque),
+            b'!' => return self.type_name().map(|_| AttributeValue::Opaque),
             _ => {}
         }
         match self.lexer.word().map_err(|_| self.lexer.expected("an attribute"))? {
-            "true" | "unit" => Ok(Attribute::Integer(1)),
-            "false" => Ok(Attribute::Integer(0)),
+            "true" | "unit" => Ok(AttributeValue::Integer(1)),
+            "false" => Ok(AttributeValue::Integer(0)),
             "dense" => self.dense(),
             "dense_resource" => self.dense_resource(),
             "array" => {
@@ -112,16 +120,16 @@ impl Parser<'_> {
                         parser.typed_number(start, numeral, element).map(|item| items.push(item))
                     })?;
                 }
-                Ok(Attribute::list(items))
+                Ok(AttributeValue::list(items))
             }
             word if self.lexer.peek() == b'<' || word == "loc" => {
-                self.lexer.skip().map(|()| Attribute::Opaque)
+                self.lexer.skip().map(|()| AttributeValue::Opaque)
             }
-            word => Ok(Attribute::Text(word.into())),
+            word => Ok(AttributeValue::Text(word.into())),
         }
     }
 
-    fn number(&mut self) -> Result<Attribute> {
+    fn number(&mut self) -> Result<AttributeValue> {
         let start = self.lexer.offset;
         let numeral = self.lexer.numeral()?;
         // In a pretty form, a colon may instead begin the op's own type.
@@ -144,22 +152,22 @@ impl Parser<'_> {
         start: usize,
         numeral: &str,
         element: Option<ElementType>,
-    ) -> Result<Attribute> {
+    ) -> Result<AttributeValue> {
         let exact = element.filter(|&element| element.is_float() || element == ElementType::Bool);
         if let Some(element) = exact
             && let Some(value) = parse_element(numeral, element)
         {
             let rounded = Scalar::load(element, value.to_literal(element).as_bytes(), 0);
-            return Ok(Attribute::number(rounded));
+            return Ok(AttributeValue::number(rounded));
         }
         parse_integer(numeral)
             .filter(|&value| i64::try_from(value).is_ok() || u64::try_from(value).is_ok())
-            .map(|value| Attribute::Integer(value as i64))
-            .or_else(|| numeral.parse().ok().map(Attribute::Float))
+            .map(|value| AttributeValue::Integer(value as i64))
+            .or_else(|| numeral.parse().ok().map(AttributeValue::Float))
             .ok_or_else(|| self.lexer.invalid(start, "this is not a number"))
     }
 
-    fn dialect_attribute(&mut self) -> Result<Attribute> {
+    fn dialect_attribute(&mut self) -> Result<AttributeValue> {
         match self.lexer.sigil_name("#")? {
             "stablehlo.dot"
             | "stablehlo.gather"
@@ -169,13 +177,13 @@ impl Parser<'_> {
             name @ ("stablehlo" | "chlo" | "stablehlo.conv") => {
                 self.lexer.expect("<")?;
                 let value = match name {
-                    "stablehlo.conv" => Attribute::Dictionary(self.convolution_layout()?),
+                    "stablehlo.conv" => AttributeValue::Dictionary(self.convolution_layout()?),
                     _ => self.lexer.word().and_then(|_| self.attribute())?,
                 };
                 self.lexer.expect(">").map(|()| value)
             }
-            _ if self.lexer.peek() == b'<' => self.lexer.skip().map(|()| Attribute::Opaque),
-            _ => Ok(Attribute::Opaque),
+            _ if self.lexer.peek() == b'<' => self.lexer.skip().map(|()| AttributeValue::Opaque),
+            _ => Ok(AttributeValue::Opaque),
         }
     }
 
@@ -191,7 +199,7 @@ impl Parser<'_> {
         Ok(fields)
     }
 
-    fn layout(&mut self, before: &[&str], after: &[&str]) -> Result<Attribute> {
+    fn layout(&mut self, before: &[&str], after: &[&str]) -> Result<AttributeValue> {
         let start = self.lexer.offset;
         let mut labels = Vec::new();
         self.list("[", "]", |parser| parser.lexer.word().map(|label| labels.push(label)))?;
@@ -202,7 +210,7 @@ impl Parser<'_> {
         wanted
             .map(|label| labels.iter().position(|found| *found == label).map(|axis| axis as i64))
             .collect::<Option<_>>()
-            .map(Attribute::Integers)
+            .map(AttributeValue::Integers)
             .ok_or_else(|| {
                 self.lexer.invalid(start, "this layout does not name each dimension once")
             })

@@ -14,8 +14,10 @@ mod types;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::attribute::{Attribute, Attributes};
-use super::syntax::{Function, Label, Parameter, Region, SPARE_DEPTH, Slot, Syntax};
+use super::attribute::{AttributeValue, Attributes};
+use super::syntax::{
+    DeclaredParameter, Function, LocationName, Region, SPARE_DEPTH, Syntax, ValueSlot,
+};
 use super::types::Types;
 use crate::config::Limits;
 use crate::error::{Error, Result, err};
@@ -56,7 +58,7 @@ struct Parser<'t> {
     syntax: Syntax,
     depth: usize,
     /// The first slot and the number of slots of each visible name.
-    values: FxHashMap<&'t str, (Slot, usize)>,
+    values: FxHashMap<&'t str, (ValueSlot, usize)>,
     /// The visible names, in order of definition.
     in_scope: Vec<&'t str>,
     slot_count: usize,
@@ -143,7 +145,7 @@ impl<'t> Parser<'t> {
             attributes = self.generic_declaration(Self::module_body)?;
         } else {
             if self.lexer.peek() == b'@' {
-                attributes.set("sym_name", Attribute::Text(self.lexer.symbol()?.into()));
+                attributes.set("sym_name", AttributeValue::Text(self.lexer.symbol()?.into()));
             }
             self.keyword_attributes(&mut attributes)?;
             self.module_body()?;
@@ -183,17 +185,17 @@ impl<'t> Parser<'t> {
             self.lexer.word()?;
         }
         let mut attributes = Attributes::default();
-        attributes.set("sym_name", Attribute::Text(self.lexer.symbol()?.into()));
+        attributes.set("sym_name", AttributeValue::Text(self.lexer.symbol()?.into()));
         let parameters = self.parameters()?;
         let mut of_results = Vec::new();
         let results = match self.lexer.eat("->") {
             true => {
-                self.annotated_result_types(|own| of_results.push(Attribute::Dictionary(own)))?
+                self.annotated_result_types(|own| of_results.push(AttributeValue::Dictionary(own)))?
             }
             false => Types::new(),
         };
-        attributes.set("function_type", Attribute::Types(results.into()));
-        attributes.set("res_attrs", Attribute::List(of_results));
+        attributes.set("function_type", AttributeValue::Types(results.into()));
+        attributes.set("res_attrs", AttributeValue::List(of_results));
         self.keyword_attributes(&mut Attributes::default())?;
         let body = (self.lexer.peek() == b'{').then(|| self.region(parameters)).transpose()?;
         Ok((attributes, body))
@@ -209,7 +211,7 @@ impl<'t> Parser<'t> {
     }
 
     /// `(%name: type {attributes} loc(..), ..)`
-    fn parameters(&mut self) -> Result<Vec<(&'t str, Parameter)>> {
+    fn parameters(&mut self) -> Result<Vec<(&'t str, DeclaredParameter)>> {
         let mut parameters = Vec::new();
         self.list("(", ")", |parser| {
             let mut name = "";
@@ -217,7 +219,7 @@ impl<'t> Parser<'t> {
                 name = parser.lexer.sigil_name("%")?;
                 parser.lexer.expect(":")?;
             }
-            let mut parameter = Parameter::of(parser.value_type()?);
+            let mut parameter = DeclaredParameter::of(parser.value_type()?);
             parser.optional_attributes(&mut parameter.attributes)?;
             parameter.label = parser.location()?;
             parameters.push((name, parameter));
@@ -227,15 +229,15 @@ impl<'t> Parser<'t> {
     }
 
     /// Passes a location, if one is next, and gives it if it may be a name.
-    fn location(&mut self) -> Result<Option<Label>> {
+    fn location(&mut self) -> Result<Option<LocationName>> {
         if !self.lexer.keyword("loc") {
             return Ok(None);
         }
         let start = self.lexer.offset;
         self.lexer.expect("(")?;
         let label = match self.lexer.peek() {
-            b'#' => Some(Label::Alias(self.lexer.sigil_name("#")?.into())),
-            b'"' => Some(Label::Name(self.lexer.string()?.into())),
+            b'#' => Some(LocationName::Alias(self.lexer.sigil_name("#")?.into())),
+            b'"' => Some(LocationName::Name(self.lexer.string()?.into())),
             _ => None,
         };
         if self.lexer.eat(")") {
@@ -250,7 +252,7 @@ impl<'t> Parser<'t> {
         self.lexer.expect("=")?;
         if self.lexer.peek_word() != "loc" {
             self.attribute()?;
-        } else if let Some(Label::Name(name)) = self.location()? {
+        } else if let Some(LocationName::Name(name)) = self.location()? {
             self.syntax.labels.insert(alias.into(), name);
         }
         Ok(())

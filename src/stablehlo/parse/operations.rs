@@ -8,11 +8,11 @@ use smol_str::SmolStr;
 
 use super::Parser;
 use crate::error::Result;
-use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::syntax::{Operation, Parameter, Region, Slot, Slots};
+use crate::stablehlo::attribute::AttributeValue;
+use crate::stablehlo::syntax::{DeclaredParameter, Operation, Region, ValueSlot, ValueSlots};
 
 /// What comes before an op's operands.
-struct Head<'t> {
+struct TextHead<'t> {
     start: usize,
     /// Each name that the op defines, and how many results it stands for.
     names: SmallVec<[(&'t str, usize); 2]>,
@@ -33,7 +33,10 @@ pub(super) fn short_name(name: &str) -> SmolStr {
 
 impl<'t> Parser<'t> {
     /// A region of one block, whose parameters came before it or are in its header.
-    pub(super) fn region(&mut self, parameters: Vec<(&'t str, Parameter)>) -> Result<Region> {
+    pub(super) fn region(
+        &mut self,
+        parameters: Vec<(&'t str, DeclaredParameter)>,
+    ) -> Result<Region> {
         let outer_names = self.in_scope.len();
         let mut region = self.open_region(parameters)?;
         self.nested(|parser| {
@@ -45,7 +48,7 @@ impl<'t> Parser<'t> {
         self.close_region(&mut region, outer_names).map(|()| region)
     }
 
-    fn open_region(&mut self, mut parameters: Vec<(&'t str, Parameter)>) -> Result<Region> {
+    fn open_region(&mut self, mut parameters: Vec<(&'t str, DeclaredParameter)>) -> Result<Region> {
         let start = self.lexer.offset;
         self.lexer.expect("{")?;
         if self.lexer.peek() == b'^' {
@@ -85,7 +88,7 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
-    pub(super) fn operand(&mut self) -> Result<Slot> {
+    pub(super) fn operand(&mut self) -> Result<ValueSlot> {
         let start = self.lexer.offset;
         let name = self.lexer.sigil_name("%")?;
         let index = if self.lexer.eat("#") { self.lexer.integer()? } else { 0 };
@@ -99,7 +102,7 @@ impl<'t> Parser<'t> {
     }
 
     /// `(%a, %b)`
-    pub(super) fn operand_list(&mut self, operands: &mut Slots) -> Result<()> {
+    pub(super) fn operand_list(&mut self, operands: &mut ValueSlots) -> Result<()> {
         self.list("(", ")", |parser| parser.operand().map(|slot| operands.push(slot)))
     }
 
@@ -114,7 +117,7 @@ impl<'t> Parser<'t> {
         self.finish(op, &head)
     }
 
-    fn head(&mut self, op: &mut Operation) -> Result<Head<'t>> {
+    fn head(&mut self, op: &mut Operation) -> Result<TextHead<'t>> {
         op.position = self.lexer.position();
         let start = self.lexer.offset;
         let mut names = SmallVec::new();
@@ -133,7 +136,7 @@ impl<'t> Parser<'t> {
         }
         op.name = short_name(&self.lexer.name()?);
         let result_count = names.iter().map(|(_, count)| count).sum();
-        Ok(Head { start, names, result_count, generic })
+        Ok(TextHead { start, names, result_count, generic })
     }
 
     pub(super) fn generic_form(&mut self, op: &mut Operation) -> Result<()> {
@@ -149,7 +152,7 @@ impl<'t> Parser<'t> {
     pub(super) fn add_region(
         &mut self,
         op: &mut Operation,
-        parameters: Vec<(&'t str, Parameter)>,
+        parameters: Vec<(&'t str, DeclaredParameter)>,
     ) -> Result<()> {
         self.region(parameters).map(|region| op.regions.push(region))
     }
@@ -161,12 +164,13 @@ impl<'t> Parser<'t> {
         op.results = results;
         // A tuple's structure is not kept anywhere else.
         if op.name == "get_tuple_element" {
-            op.attributes.set("tuple", Attribute::Types(Box::new(operand.into_iter().collect())));
+            op.attributes
+                .set("tuple", AttributeValue::Types(Box::new(operand.into_iter().collect())));
         }
         Ok(())
     }
 
-    fn finish(&mut self, op: &mut Operation, head: &Head<'t>) -> Result<()> {
+    fn finish(&mut self, op: &mut Operation, head: &TextHead<'t>) -> Result<()> {
         self.location()?;
         let named = head.result_count;
         let typed = op.results.len();

@@ -7,8 +7,8 @@ use super::Parser;
 use super::operations::short_name;
 use super::sizes::is_size_op;
 use crate::error::Result;
-use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-use crate::stablehlo::syntax::{Operation, Parameter, Region, Slots};
+use crate::stablehlo::attribute::{AttributeValue, Attributes, Integers};
+use crate::stablehlo::syntax::{DeclaredParameter, Operation, Region, ValueSlots};
 use crate::stablehlo::types::Type;
 use crate::tensor::Shape;
 
@@ -125,9 +125,9 @@ impl<'t> Parser<'t> {
             }
             "format" => {
                 self.lexer.expect("e")?;
-                attributes.set("exponent_bits", Attribute::Integer(self.lexer.integer()?));
+                attributes.set("exponent_bits", AttributeValue::Integer(self.lexer.integer()?));
                 self.lexer.expect("m")?;
-                attributes.set("mantissa_bits", Attribute::Integer(self.lexer.integer()?));
+                attributes.set("mantissa_bits", AttributeValue::Integer(self.lexer.integer()?));
                 Ok(())
             }
             _ => {
@@ -160,9 +160,9 @@ impl<'t> Parser<'t> {
             strides.push(if lexer.eat(":") { lexer.integer()? } else { 1 });
             Ok(())
         })?;
-        attributes.set("start_indices", Attribute::Integers(starts));
-        attributes.set("limit_indices", Attribute::Integers(limits));
-        attributes.set("strides", Attribute::Integers(strides));
+        attributes.set("start_indices", AttributeValue::Integers(starts));
+        attributes.set("limit_indices", AttributeValue::Integers(limits));
+        attributes.set("strides", AttributeValue::Integers(strides));
         Ok(())
     }
 
@@ -180,8 +180,8 @@ impl<'t> Parser<'t> {
         let start = self.lexer.offset;
         let value = self.attribute()?;
         match &value {
-            Attribute::Tensor(tensor) => op.results.push(Type::Tensor(tensor.shape.clone())),
-            Attribute::Types(types) => op.results = (**types).clone(),
+            AttributeValue::Tensor(tensor) => op.results.push(Type::Tensor(tensor.shape.clone())),
+            AttributeValue::Types(types) => op.results = (**types).clone(),
             _ => return Err(self.lexer.invalid(start, "expected a dense tensor")),
         }
         op.attributes.set("value", value);
@@ -197,7 +197,7 @@ impl<'t> Parser<'t> {
     }
 
     /// `(%parameter = %operand, ..) : types attributes {..}`
-    fn loop_header(&mut self, op: &mut Operation) -> Result<Vec<(&'t str, Parameter)>> {
+    fn loop_header(&mut self, op: &mut Operation) -> Result<Vec<(&'t str, DeclaredParameter)>> {
         let mut names = Vec::new();
         self.list("(", ")", |parser| {
             names.push(parser.lexer.sigil_name("%")?);
@@ -208,7 +208,7 @@ impl<'t> Parser<'t> {
             op.results = self.types()?;
         }
         self.keyword_attributes(&mut op.attributes)?;
-        Ok(names.into_iter().zip(op.results.iter().cloned().map(Parameter::of)).collect())
+        Ok(names.into_iter().zip(op.results.iter().cloned().map(DeclaredParameter::of)).collect())
     }
 
     fn reduce(&mut self, op: &mut Operation) -> Result<()> {
@@ -222,7 +222,7 @@ impl<'t> Parser<'t> {
 
     /// `(%a init: %b), .. applies op across dimensions = [..] : type`. Gives the op, if any.
     fn reduce_header(&mut self, op: &mut Operation) -> Result<Option<&'t str>> {
-        let mut initial = Slots::new();
+        let mut initial = ValueSlots::new();
         while self.lexer.eat("(") {
             op.operands.push(self.operand()?);
             self.lexer.expect("init")?;
@@ -240,7 +240,7 @@ impl<'t> Parser<'t> {
     }
 
     /// `reducer(%a: t, %b: t) (%c: u, %d: u)`, in the block's order: a, c, b, d.
-    fn reducer_parameters(&mut self) -> Result<Vec<(&'t str, Parameter)>> {
+    fn reducer_parameters(&mut self) -> Result<Vec<(&'t str, DeclaredParameter)>> {
         self.lexer.expect("reducer")?;
         let mut first = Vec::new();
         let mut second = Vec::new();
@@ -279,7 +279,7 @@ impl<'t> Parser<'t> {
         };
         op.regions.push(Region {
             first_slot,
-            parameters: vec![Parameter::of(scalar); 2],
+            parameters: vec![DeclaredParameter::of(scalar); 2],
             returned: smallvec![applied.first_result],
             return_position: op.position,
             operations: vec![applied],
@@ -290,7 +290,7 @@ impl<'t> Parser<'t> {
     fn scan(&mut self, op: &mut Operation) -> Result<()> {
         self.operand_list(&mut op.operands)?;
         let inputs = op.operands.len() as i64;
-        op.attributes.set("operandSegmentSizes", Attribute::Integers(smallvec![inputs]));
+        op.attributes.set("operandSegmentSizes", AttributeValue::Integers(smallvec![inputs]));
         self.lexer.expect("inits")?;
         self.operand_list(&mut op.operands)?;
         self.keyword_item(op)?;

@@ -4,7 +4,7 @@ use smol_str::SmolStr;
 
 use super::Parser;
 use crate::error::{Result, err};
-use crate::stablehlo::attribute::{Attribute, Attributes, Mesh, MeshRef, Sharding};
+use crate::stablehlo::attribute::{AttributeValue, Attributes, Mesh, MeshRef, Sharding};
 
 impl Parser<'_> {
     pub(super) fn mesh_declaration(&mut self, generic: bool) -> Result<()> {
@@ -12,7 +12,7 @@ impl Parser<'_> {
             let start = self.lexer.offset;
             let attributes = self.generic_declaration(|_| Ok(()))?;
             match (attributes.get("sym_name"), attributes.get("mesh")) {
-                (Some(Attribute::Text(name)), Some(Attribute::Mesh(mesh))) => {
+                (Some(AttributeValue::Text(name)), Some(AttributeValue::Mesh(mesh))) => {
                     (name.clone(), (**mesh).clone())
                 }
                 _ => return Err(self.lexer.invalid(start, "a mesh needs `sym_name` and `mesh`")),
@@ -47,14 +47,14 @@ impl Parser<'_> {
         self.lexer.expect(">").map(|()| mesh)
     }
 
-    pub(super) fn shardings(&mut self) -> Result<Attribute> {
+    pub(super) fn shardings(&mut self) -> Result<AttributeValue> {
         let wrapped = self.lexer.eat("#sdy.sharding_per_value<");
         let mut shardings = Vec::new();
         self.list("[", "]", |parser| parser.sharding().map(|sharding| shardings.push(sharding)))?;
         if wrapped {
             self.lexer.expect(">")?;
         }
-        Ok(Attribute::Shardings(shardings))
+        Ok(AttributeValue::Shardings(shardings))
     }
 
     /// `<@mesh, [{"x"}, {}], replicated={..}>`
@@ -82,13 +82,13 @@ impl Parser<'_> {
         self.lexer.expect(">").map(|()| Sharding { mesh, dims })
     }
 
-    pub(super) fn manual_axes(&mut self) -> Result<Attribute> {
+    pub(super) fn manual_axes(&mut self) -> Result<AttributeValue> {
         let wrapped = self.lexer.eat("#sdy<manual_axes");
         let names = self.axis_names()?;
         if wrapped {
             self.lexer.expect(">")?;
         }
-        Ok(Attribute::List(names.into_iter().map(Attribute::Text).collect()))
+        Ok(AttributeValue::List(names.into_iter().map(AttributeValue::Text).collect()))
     }
 
     /// `{"x", "y", ?}`

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::Parser;
 use crate::error::Result;
-use crate::stablehlo::attribute::Attribute;
+use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::Operation;
 use crate::stablehlo::types::{Type, Types};
 use crate::tensor::{ElementType, Shape};
@@ -53,7 +53,9 @@ impl Parser<'_> {
                 smallvec![Type::Tensor(shape.with_element(ElementType::Bool))]
             }
             ("arith.constant", None) => match op.attributes.get("value") {
-                Some(Attribute::Tensor(tensor)) => smallvec![Type::Tensor(tensor.shape.clone())],
+                Some(AttributeValue::Tensor(tensor)) => {
+                    smallvec![Type::Tensor(tensor.shape.clone())]
+                }
                 _ => smallvec![scalar(ElementType::Bool)],
             },
             (_, Some(last)) => smallvec![last],
@@ -73,7 +75,7 @@ impl Parser<'_> {
                 return self.attribute().map(|x| op.attributes.set("passing", x));
             }
             "arith.cmpi" => {
-                op.attributes.set("predicate", Attribute::Text(self.lexer.word()?.into()));
+                op.attributes.set("predicate", AttributeValue::Text(self.lexer.word()?.into()));
                 self.lexer.expect(",")?;
             }
             _ => {}
@@ -99,7 +101,7 @@ impl Parser<'_> {
     }
 
     /// A constant's value. The type of a number is left to be read as the op's.
-    fn scalar_or_tensor(&mut self) -> Result<Attribute> {
+    fn scalar_or_tensor(&mut self) -> Result<AttributeValue> {
         let is_number = matches!(self.lexer.peek(), b'-' | b'0'..=b'9');
         let start = self.lexer.offset;
         let value = self.attribute()?;

@@ -5,7 +5,7 @@ use num_complex::Complex64;
 use super::Parser;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::eval::Scalar;
-use crate::stablehlo::attribute::{Attribute, Contents, Tensor};
+use crate::stablehlo::attribute::{AttributeValue, TensorAttribute, TensorContents};
 use crate::stablehlo::types::{SYMBOLIC, Type};
 use crate::tensor::{Dims, ElementType, Literal, Shape};
 
@@ -14,7 +14,7 @@ const ALIGNMENT_DIGITS: usize = 8;
 
 impl<'t> Parser<'t> {
     /// `<elements> : type`. The elements can be read only once the type is known.
-    pub(super) fn dense(&mut self) -> Result<Attribute> {
+    pub(super) fn dense(&mut self) -> Result<AttributeValue> {
         self.lexer.expect("<")?;
         let start = self.lexer.offset;
         let length = self.pass_elements()?;
@@ -41,31 +41,31 @@ impl<'t> Parser<'t> {
     }
 
     /// `<name> : type`
-    pub(super) fn dense_resource(&mut self) -> Result<Attribute> {
+    pub(super) fn dense_resource(&mut self) -> Result<AttributeValue> {
         self.lexer.expect("<")?;
         let name = self.lexer.name()?;
         self.lexer.expect(">")?;
-        self.tensor_attribute(|_, _| Ok(Contents::Resource(name.into())))
+        self.tensor_attribute(|_, _| Ok(TensorContents::Resource(name.into())))
     }
 
     fn tensor_attribute(
         &mut self,
-        contents: impl FnOnce(&mut Self, &Shape) -> Result<Contents>,
-    ) -> Result<Attribute> {
+        contents: impl FnOnce(&mut Self, &Shape) -> Result<TensorContents>,
+    ) -> Result<AttributeValue> {
         self.lexer.expect(":")?;
         let start = self.lexer.offset;
         match self.value_type()? {
-            Type::Tensor(shape) if !shape.dims().contains(&SYMBOLIC) => {
-                Ok(Attribute::Tensor(Tensor { contents: contents(self, &shape)?, shape }.into()))
-            }
+            Type::Tensor(shape) if !shape.dims().contains(&SYMBOLIC) => Ok(AttributeValue::Tensor(
+                TensorAttribute { contents: contents(self, &shape)?, shape }.into(),
+            )),
             unsupported @ Type::Unsupported(_) => {
-                Ok(Attribute::Types(Box::new([unsupported].into())))
+                Ok(AttributeValue::Types(Box::new([unsupported].into())))
             }
             _ => Err(self.lexer.invalid(start, "a constant needs a tensor type of known size")),
         }
     }
 
-    fn contents(&mut self, shape: &Shape, text_length: usize) -> Result<Contents> {
+    fn contents(&mut self, shape: &Shape, text_length: usize) -> Result<TensorContents> {
         let start = self.lexer.offset;
         let element = shape.element_type();
         match self.lexer.peek() {
@@ -75,11 +75,11 @@ impl<'t> Parser<'t> {
             }
             b'>' | b'[' if shape.element_count() > text_length => Err(self.misshapen(start, shape)),
             b'>' if shape.element_count() == 0 => {
-                Literal::from_bytes(shape.clone(), &[]).map(Contents::Elements)
+                Literal::from_bytes(shape.clone(), &[]).map(TensorContents::Elements)
             }
             b'[' => Literal::build(shape.clone(), |bytes| self.elements(shape, bytes))
-                .map(Contents::Elements),
-            _ => Ok(Contents::Splat(self.element(element)?.to_literal(element))),
+                .map(TensorContents::Elements),
+            _ => Ok(TensorContents::Splat(self.element(element)?.to_literal(element))),
         }
     }
 
@@ -177,17 +177,17 @@ pub(super) fn parse_element(numeral: &str, element: ElementType) -> Option<Scala
     (least..1 << element.bits()).contains(&bits).then(|| Scalar::from_bits(element, bits as u64))
 }
 
-fn from_hex(shape: &Shape, digits: &[u8]) -> Result<Contents> {
+fn from_hex(shape: &Shape, digits: &[u8]) -> Result<TensorContents> {
     let element = shape.element_type();
     let count = shape.element_count();
     let length = digits.len() / 2;
     if length == shape.size_bytes() {
-        return decode_hex(shape.clone(), digits).map(Contents::Elements);
+        return decode_hex(shape.clone(), digits).map(TensorContents::Elements);
     }
     // Older versions of MLIR pack booleans eight to a byte.
     if element == ElementType::Bool && length == count.div_ceil(8) && digits != b"01" {
         let packed = decode_hex(Shape::new(ElementType::U8, [length]), digits)?;
-        return Contents::of_bits(shape, packed.as_bytes());
+        return TensorContents::of_bits(shape, packed.as_bytes());
     }
     ensure!(
         length == element.size_bytes(),
@@ -195,7 +195,7 @@ fn from_hex(shape: &Shape, digits: &[u8]) -> Result<Contents> {
         "{shape} takes {} bytes, but its hex data has {length}",
         shape.size_bytes()
     );
-    decode_hex(Shape::scalar(element), digits).map(Contents::Splat)
+    decode_hex(Shape::scalar(element), digits).map(TensorContents::Splat)
 }
 
 fn decode_hex(shape: Shape, digits: &[u8]) -> Result<Literal> {

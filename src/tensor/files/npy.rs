@@ -56,17 +56,17 @@ fn element_type(code: &str) -> Option<ElementType> {
 
 pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Vec<TensorEntry>> {
     let length = file_length(&file)?;
-    let Header { layout, data_offset } = Header::read(&mut file, length)?;
+    let NpyHeader { layout, data_offset } = NpyHeader::read(&mut file, length)?;
     let source = Source::File { file: Arc::new(Mutex::new(file)), offset: data_offset };
     Ok(vec![TensorEntry { path: path.into(), name: String::new(), layout, source }])
 }
 
-pub(super) struct Header {
+pub(super) struct NpyHeader {
     pub layout: Result<Layout>,
     pub data_offset: u64,
 }
 
-impl Header {
+impl NpyHeader {
     /// Reads the header of an array that is stored, with it, in `stored_bytes`.
     pub fn read(reader: &mut impl Read, stored_bytes: u64) -> Result<Self> {
         let mut start = [0; 8];

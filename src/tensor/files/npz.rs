@@ -31,7 +31,7 @@ pub(super) fn read_entries(path: &Path, file: File) -> Result<Vec<TensorEntry>> 
         let Some(name) = name.filter(|name| !is_from_finder(name)).map(str::to_owned) else {
             continue;
         };
-        let npy::Header { layout, data_offset } =
+        let npy::NpyHeader { layout, data_offset } =
             read_header(&mut archive, member, length).map_err(|error| in_tensor(error, &name))?;
         let source = Source::Archive { archive: shared.clone(), member, offset: data_offset };
         entries.push(TensorEntry { path: path.clone(), name, layout, source });
@@ -51,7 +51,7 @@ fn is_from_finder(name: &str) -> bool {
         || name.rsplit('/').next().is_some_and(|file| file.starts_with("._"))
 }
 
-fn read_header(archive: &mut Archive, member: usize, archive_bytes: u64) -> Result<npy::Header> {
+fn read_header(archive: &mut Archive, member: usize, archive_bytes: u64) -> Result<npy::NpyHeader> {
     let mut member = archive.by_index(member).map_err(zip_error)?;
     let size = member.size();
     let expansion = match member.compression() {
@@ -63,7 +63,7 @@ fn read_header(archive: &mut Archive, member: usize, archive_bytes: u64) -> Resu
         InvalidData,
         "the file is corrupt: it claims {size} bytes, more than it can hold"
     );
-    npy::Header::read(&mut member, size)
+    npy::NpyHeader::read(&mut member, size)
 }
 
 /// Gives `decode` a member's bytes from `offset` on, then checks the member's checksum.

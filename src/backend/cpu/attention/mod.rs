@@ -10,16 +10,16 @@ mod tile;
 use std::ops::Range;
 
 use super::address::Address;
-use super::context::{Context, Routine, Scratch, pieces, share};
+use super::context::{KernelContext, Routine, Scratch, pieces, share};
 use super::copy::Grid;
 use super::isa::Level;
-use super::matrix::Matrix;
+use super::matrix::MatrixView;
 use crate::compile::kernel::Attending;
 use crate::compile::view::{Layout, View};
 use crate::error::Result;
 use crate::ir::Attention;
 use softmax::Masks;
-use tile::Tile;
+use tile::QueryTile;
 
 /// Each tile packs the keys again, which then takes about a tenth of its time.
 const MOST_TILE_ROWS: usize = 96;
@@ -70,7 +70,7 @@ impl Attender {
 }
 
 impl Routine for Attender {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let operands = Operands {
             of: self,
             origins: self.views.each_ref().map(|view| context.address(view.place)),
@@ -89,7 +89,7 @@ impl Routine for Attender {
             let first = batch + tile % tiles * height;
             first..(first + height).min(batch + self.queries)
         };
-        let tile_bytes = Tile::size_bytes(self, height);
+        let tile_bytes = QueryTile::size_bytes(self, height);
         let failure = parking_lot::Mutex::new(Ok(()));
         let record = |outcome: Result<()>| {
             if outcome.is_err() {
@@ -103,7 +103,7 @@ impl Routine for Attender {
             let mut scratch = Scratch::try_new(count * parts * tile_bytes)?;
             let memory = scratch.address();
             let tile = |piece: usize| {
-                Tile::new(self, memory.at(piece as isize, tile_bytes), rows_of(piece / parts))
+                QueryTile::new(self, memory.at(piece as isize, tile_bytes), rows_of(piece / parts))
             };
             // SAFETY: as above; each piece has its own memory, and all end before the merging.
             unsafe {
@@ -121,7 +121,7 @@ impl Routine for Attender {
         let attend = |piece: usize| {
             let mut scratch = Scratch::try_new(tile_bytes)?;
             for index in share(count, pieces, piece) {
-                let tile = Tile::new(self, scratch.address(), rows_of(index));
+                let tile = QueryTile::new(self, scratch.address(), rows_of(index));
                 // SAFETY: as above, and each tile has its own rows of the result.
                 unsafe {
                     tile.attend(&operands, 0, 1)?;
@@ -154,13 +154,13 @@ impl Operands<'_> {
     }
 
     /// One row of the queries or of the result.
-    fn vector(&self, view: usize, row: usize, length: usize) -> Matrix {
+    fn vector(&self, view: usize, row: usize, length: usize) -> MatrixView {
         let grid = Grid { address: self.address(view, row), strides: [0, self.stride(view, 0)] };
-        Matrix { grid, element: self.of.views[view].element, dims: [1, length] }
+        MatrixView { grid, element: self.of.views[view].element, dims: [1, length] }
     }
 
     /// The keys or the values of a row's batch.
-    fn table(&self, view: usize, row: usize, length: usize) -> Matrix {
+    fn table(&self, view: usize, row: usize, length: usize) -> MatrixView {
         let mut table = self.vector(view, row, length);
         table.grid.strides[0] = self.stride(view, 1);
         table.dims[0] = self.of.positions;

@@ -13,7 +13,7 @@ pub(super) struct Masks {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Running {
+pub(super) struct RunningSoftmax {
     greatest: f32,
     /// Of all the weights so far.
     pub sum: f32,
@@ -21,7 +21,7 @@ pub(super) struct Running {
     pub shrinking: f32,
 }
 
-impl Running {
+impl RunningSoftmax {
     pub(super) const START: Self = Self { greatest: f32::NEG_INFINITY, sum: 0.0, shrinking: 0.0 };
 
     /// Takes in the weights of other positions, and gives what its own and those are multiplied by.

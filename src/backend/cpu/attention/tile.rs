@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::softmax::Running;
+use super::softmax::RunningSoftmax;
 use super::{Attender, Operands};
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::{chunks, share};
 use crate::backend::cpu::isa::{LINE_BYTES, prefetch, with_isa};
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::backend::cpu::product::multiply;
 use crate::error::Result;
 use crate::ir::Attention;
@@ -20,13 +20,13 @@ const WIDEST_VECTOR: usize = 16;
 /// An odd number of cache lines apart, the rows of scores do not compete for the same sets.
 const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
 
-pub(super) struct Tile {
+pub(super) struct QueryTile {
     rows: Range<usize>,
-    scores: Matrix,
-    queries: Matrix,
+    scores: MatrixView,
+    queries: MatrixView,
     /// What this stretch adds to the result, and what the earlier ones gave.
-    part: Matrix,
-    total: Matrix,
+    part: MatrixView,
+    total: MatrixView,
     running: Address,
 }
 
@@ -34,13 +34,13 @@ pub(super) struct Tile {
 ///
 /// # Safety
 /// The row must have that many floats, which nothing else borrows meanwhile.
-unsafe fn floats<'a>(matrix: Matrix, row: usize, length: usize) -> &'a mut [f32] {
+unsafe fn floats<'a>(matrix: MatrixView, row: usize, length: usize) -> &'a mut [f32] {
     // SAFETY: a tile's memory is aligned and has been written.
     unsafe { std::slice::from_raw_parts_mut(matrix.grid.at(row, 0, 4).address.get(), length) }
 }
 
 /// Asks for a matrix's rows one after another.
-fn fetch_in_order(matrix: Matrix) {
+fn fetch_in_order(matrix: MatrixView) {
     let size = matrix.element.size_bytes();
     if matrix.grid.strides[1] != 1 {
         return;
@@ -52,24 +52,25 @@ fn fetch_in_order(matrix: Matrix) {
     }
 }
 
-impl Tile {
+impl QueryTile {
     pub(super) fn size_bytes(of: &Attender, height: usize) -> usize {
         let floats = SCORES_STRIDE + of.depth + 2 * of.width;
-        (height * (floats * size_of::<f32>() + size_of::<Running>())).next_multiple_of(LINE_BYTES)
+        (height * (floats * size_of::<f32>() + size_of::<RunningSoftmax>()))
+            .next_multiple_of(LINE_BYTES)
     }
 
     pub(super) fn new(of: &Attender, mut memory: Address, rows: Range<usize>) -> Self {
         let [scores, queries, part, total] =
             [SCORES_STRIDE, of.depth, of.width, of.width].map(|length| {
-                let matrix = Matrix::rows(memory, [rows.len(), length], length);
+                let matrix = MatrixView::rows(memory, [rows.len(), length], length);
                 memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
                 matrix
             });
         Self { rows, scores, queries, part, total, running: memory }
     }
 
-    fn running(&self, row: usize) -> *mut Running {
-        self.running.get::<Running>().wrapping_add(row)
+    fn running(&self, row: usize) -> *mut RunningSoftmax {
+        self.running.get::<RunningSoftmax>().wrapping_add(row)
     }
 
     /// Weighs the values at one of `parts` parts of the positions that matter to any of the rows.
@@ -99,7 +100,7 @@ impl Tile {
                 let query = operands.vector(Attention::QUERY, row, depth);
                 query.copy_to(level, self.queries.part(at..at + 1, 0..depth));
                 floats(self.total, at, width).fill(0.0);
-                self.running(at).write(Running::START);
+                self.running(at).write(RunningSoftmax::START);
             }
         }
         // Whole vectors of positions are faster, and more of them change nothing.
@@ -146,7 +147,7 @@ impl Tile {
     ///
     /// # Safety
     /// `other` must be another tile's total or this one's part, and have the row.
-    unsafe fn add_row(&self, at: usize, other: Matrix, [own_weight, weight]: [f32; 2]) {
+    unsafe fn add_row(&self, at: usize, other: MatrixView, [own_weight, weight]: [f32; 2]) {
         // SAFETY: the two are different matrices of one width.
         let [total, other] =
             [self.total, other].map(|each| unsafe { floats(each, at, each.dims[1]) });

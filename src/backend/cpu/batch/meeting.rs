@@ -29,17 +29,17 @@ pub(super) struct Meeting<W> {
     pub present: AtomicUsize,
     /// Expected executions that are in a kernel, and so do not lack a thread.
     pub computing: AtomicUsize,
-    /// Whether [`State::crowded_until`] is set.
+    /// Whether [`MeetingState::crowded_until`] is set.
     is_crowded: AtomicBool,
-    pub state: Mutex<State<W>>,
+    pub state: Mutex<MeetingState<W>>,
 }
 
-pub(super) struct State<W> {
+pub(super) struct MeetingState<W> {
     pub next_id: u64,
     /// Executions on their way to a product.
     pub expected: FxHashSet<u64>,
     /// Oldest first.
-    groups: Vec<Group<W>>,
+    groups: Vec<ProductGroup<W>>,
     is_running: bool,
     /// The execution that has the turn, and for how many more products.
     favoured: Option<(u64, usize)>,
@@ -54,17 +54,17 @@ pub(super) struct State<W> {
 
 /// What the members of a group have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::backend::cpu) struct Key {
+pub(in crate::backend::cpu) struct GroupKey {
     pub step: usize,
     pub weights_address: usize,
 }
 
-struct Group<W> {
-    key: Key,
-    members: Vec<Member<W>>,
+struct ProductGroup<W> {
+    key: GroupKey,
+    members: Vec<GroupMember<W>>,
 }
 
-pub(in crate::backend::cpu) struct Member<W> {
+pub(in crate::backend::cpu) struct GroupMember<W> {
     pub work: W,
     pub(super) id: u64,
     pub(super) task: Option<Arc<dyn Task>>,
@@ -78,7 +78,7 @@ pub(super) enum Verdict {
     Dismissed,
 }
 
-impl<W> Default for State<W> {
+impl<W> Default for MeetingState<W> {
     fn default() -> Self {
         Self {
             next_id: 0,
@@ -95,13 +95,13 @@ impl<W> Default for State<W> {
     }
 }
 
-impl<W> State<W> {
-    pub(super) fn join(&mut self, key: Key, member: Member<W>) {
+impl<W> MeetingState<W> {
+    pub(super) fn join(&mut self, key: GroupKey, member: GroupMember<W>) {
         self.expected.remove(&member.id);
         self.progressed = Instant::now();
         match self.groups.iter_mut().find(|group| group.key == key) {
             Some(group) => group.members.push(member),
-            None => self.groups.push(Group { key, members: vec![member] }),
+            None => self.groups.push(ProductGroup { key, members: vec![member] }),
         }
     }
 
@@ -119,7 +119,8 @@ impl<W> State<W> {
             return None;
         }
         let (favoured, _) = self.favoured.filter(|&(_, left)| left > 0).unzip();
-        let has_turn = |group: &Group<W>| group.members.iter().any(|m| Some(m.id) == favoured);
+        let has_turn =
+            |group: &ProductGroup<W>| group.members.iter().any(|m| Some(m.id) == favoured);
         Some(self.groups.iter().position(has_turn).unwrap_or(0))
     }
 
@@ -129,7 +130,7 @@ impl<W> State<W> {
     }
 
     /// Ends the run of a group. Its members are expected at their next product from now on.
-    pub(super) fn finish(&mut self, members: &[Member<W>], outcome: Option<Result<()>>) {
+    pub(super) fn finish(&mut self, members: &[GroupMember<W>], outcome: Option<Result<()>>) {
         for member in members {
             let Some(verdict) = self.verdicts.get_mut(&member.id) else { continue };
             *verdict = outcome.clone().map_or(Verdict::Dismissed, Verdict::Done);
@@ -140,7 +141,7 @@ impl<W> State<W> {
     }
 
     /// Takes the `chosen` members out of their groups, to go on by themselves.
-    fn dismiss(&mut self, chosen: impl Fn(&Member<W>) -> bool) -> Vec<Waker> {
+    fn dismiss(&mut self, chosen: impl Fn(&GroupMember<W>) -> bool) -> Vec<Waker> {
         let mut wakers = Vec::new();
         for group in &mut self.groups {
             for member in group.members.extract_if(.., |member| chosen(member)) {
@@ -184,7 +185,7 @@ impl<W> Meeting<W> {
     }
 
     /// The members of the group that is due. The caller must run it, and then call `finish`.
-    pub(super) fn take_due(&self, state: &mut State<W>) -> Option<Vec<Member<W>>> {
+    pub(super) fn take_due(&self, state: &mut MeetingState<W>) -> Option<Vec<GroupMember<W>>> {
         let members = state.groups.remove(state.due()?).members;
         state.favoured = match state.favoured {
             Some((id, left @ 1..)) if members.iter().any(|member| member.id == id) => {
@@ -202,7 +203,7 @@ impl<W> Meeting<W> {
     /// so again, unless nobody waits any more.
     pub(super) fn review(&self, now: Instant) -> Option<Instant> {
         let mut state = self.state.lock();
-        let is_cancelled = |m: &Member<W>| m.task.as_ref().is_some_and(|t| t.check().is_err());
+        let is_cancelled = |m: &GroupMember<W>| m.task.as_ref().is_some_and(|t| t.check().is_err());
         let mut wakers = state.dismiss(is_cancelled);
 
         let deadline = state.progressed + PATIENCE;

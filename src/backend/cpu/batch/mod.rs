@@ -22,8 +22,8 @@ use std::time::{Duration, Instant};
 use crate::host::background;
 use crate::pool;
 use meeting::Meeting;
-pub(super) use meeting::{Key, Member};
-pub(super) use ticket::Ticket;
+pub(super) use meeting::{GroupKey, GroupMember};
+pub(super) use ticket::BatchTicket;
 
 /// Executions are not waited for once they have spent this long on other kernels, or once none has
 /// arrived for this long.
@@ -41,10 +41,10 @@ impl<W: Send + 'static> Batcher<W> {
     }
 
     /// A ticket for the execution that this thread is working for.
-    pub(super) fn enter(&self) -> Ticket<W> {
+    pub(super) fn enter(&self) -> BatchTicket<W> {
         let task = pool::current_task();
         let priority = task.as_ref().map_or(1, |task| task.priority());
-        Ticket::new(self.by_priority[priority].clone(), task)
+        BatchTicket::new(self.by_priority[priority].clone(), task)
     }
 }
 

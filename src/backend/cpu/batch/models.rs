@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::meeting::Meeting;
-use super::{Key, Member, Ticket};
+use super::{BatchTicket, GroupKey, GroupMember};
 use crate::error::{Result, ensure};
 use crate::host::model::{block_on, check, spawn};
 use crate::host::sync::{AtomicBool, AtomicUsize};
@@ -30,18 +30,18 @@ impl Task for Cancellable {
 }
 
 /// Two executions that are on their way, and a meeting that nothing reviews by itself.
-fn two_tickets(second: Option<Arc<dyn Task>>) -> (Arc<Meeting<Count>>, [Ticket<Count>; 2]) {
+fn two_tickets(second: Option<Arc<dyn Task>>) -> (Arc<Meeting<Count>>, [BatchTicket<Count>; 2]) {
     let meeting = Meeting::new(2, drop);
-    let mut tickets = [None, second].map(|task| Ticket::new(meeting.clone(), task));
-    tickets.iter_mut().for_each(Ticket::set_out);
+    let mut tickets = [None, second].map(|task| BatchTicket::new(meeting.clone(), task));
+    tickets.iter_mut().for_each(BatchTicket::set_out);
     (meeting, tickets)
 }
 
 /// Has the product at `step` done, and says how often that was.
-fn product(ticket: &mut Ticket<Count>, step: usize) -> usize {
+fn product(ticket: &mut BatchTicket<Count>, step: usize) -> usize {
     let count = Count::default();
-    let key = Key { step, weights_address: 0 };
-    let multiply = |_: &Arc<dyn Task>, members: &[Member<Count>]| {
+    let key = GroupKey { step, weights_address: 0 };
+    let multiply = |_: &Arc<dyn Task>, members: &[GroupMember<Count>]| {
         members.iter().for_each(|member| _ = member.work.fetch_add(1, SeqCst));
         Ok(())
     };

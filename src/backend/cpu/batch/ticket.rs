@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::PATIENCE;
-use super::meeting::{Key, Meeting, Member, Verdict};
+use super::meeting::{GroupKey, GroupMember, Meeting, Verdict};
 use crate::error::{Result, err};
 use crate::pool::Task;
 
@@ -22,14 +22,14 @@ enum Status {
     },
 }
 
-pub(in crate::backend::cpu) struct Ticket<W> {
+pub(in crate::backend::cpu) struct BatchTicket<W> {
     meeting: Arc<Meeting<W>>,
     id: u64,
     task: Option<Arc<dyn Task>>,
     status: Status,
 }
 
-impl<W> Ticket<W> {
+impl<W> BatchTicket<W> {
     pub(super) fn new(meeting: Arc<Meeting<W>>, task: Option<Arc<dyn Task>>) -> Self {
         meeting.present.fetch_add(1, Relaxed);
         let mut state = meeting.state.lock();
@@ -94,12 +94,16 @@ impl<W> Ticket<W> {
     pub(in crate::backend::cpu) fn poll_product(
         &mut self,
         waker: &Waker,
-        key: Key,
+        key: GroupKey,
         work: impl Fn() -> W,
-        mut multiply: impl FnMut(&Arc<dyn Task>, &[Member<W>]) -> Result<()>,
+        mut multiply: impl FnMut(&Arc<dyn Task>, &[GroupMember<W>]) -> Result<()>,
     ) -> Poll<Result<()>> {
-        let member =
-            || Member { work: work(), id: self.id, task: self.task.clone(), waker: waker.clone() };
+        let member = || GroupMember {
+            work: work(),
+            id: self.id,
+            task: self.task.clone(),
+            waker: waker.clone(),
+        };
         let mut state = self.meeting.state.lock();
         let since = match self.status {
             Status::Waiting { since } => since,
@@ -111,7 +115,7 @@ impl<W> Ticket<W> {
         self.status = Status::Waiting { since };
         if let Some(members) = self.meeting.take_due(&mut state) {
             drop(state);
-            Running { ticket: self, members, outcome: None }.run(&mut multiply);
+            RunningGroup { ticket: self, members, outcome: None }.run(&mut multiply);
             state = self.meeting.state.lock();
         }
 
@@ -135,13 +139,13 @@ impl<W> Ticket<W> {
         Poll::Ready(multiply(&self.together_with(&[]), &alone))
     }
 
-    fn together_with(&self, members: &[Member<W>]) -> Arc<dyn Task> {
+    fn together_with(&self, members: &[GroupMember<W>]) -> Arc<dyn Task> {
         let tasks = members.iter().map(|member| &member.task).chain([&self.task]);
         Arc::new(Everyone(tasks.flatten().cloned().collect()))
     }
 }
 
-impl<W> Drop for Ticket<W> {
+impl<W> Drop for BatchTicket<W> {
     fn drop(&mut self) {
         self.withdraw(Status::Away);
         self.meeting.present.fetch_sub(1, Relaxed);
@@ -149,22 +153,22 @@ impl<W> Drop for Ticket<W> {
 }
 
 /// A group being run. Dropping it, even in a panic, sends its members on.
-struct Running<'a, W> {
-    ticket: &'a Ticket<W>,
-    members: Vec<Member<W>>,
+struct RunningGroup<'a, W> {
+    ticket: &'a BatchTicket<W>,
+    members: Vec<GroupMember<W>>,
     /// `None` if it was cut short.
     outcome: Option<Result<()>>,
 }
 
-impl<W> Running<'_, W> {
-    fn run(mut self, multiply: &mut impl FnMut(&Arc<dyn Task>, &[Member<W>]) -> Result<()>) {
+impl<W> RunningGroup<'_, W> {
+    fn run(mut self, multiply: &mut impl FnMut(&Arc<dyn Task>, &[GroupMember<W>]) -> Result<()>) {
         let everyone = self.ticket.together_with(&self.members);
         let outcome = multiply(&everyone, &self.members);
         self.outcome = everyone.check().is_ok().then_some(outcome);
     }
 }
 
-impl<W> Drop for Running<'_, W> {
+impl<W> Drop for RunningGroup<'_, W> {
     fn drop(&mut self) {
         let panicked = || Err(err!(Internal, "a shared product panicked"));
         let outcome = self.outcome.take().or_else(|| std::thread::panicking().then(panicked));

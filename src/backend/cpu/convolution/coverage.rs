@@ -1,7 +1,7 @@
 //! Which inputs each result pixel is made from.
 //!
 //! The rows of the weights, one for each tap of the window and each input feature, are taken a
-//! [`Block`] at a time. Pixels whose windows find input under the same taps of a block form a
+//! [`WeightBlock`] at a time. Pixels whose windows find input under the same taps of a block form a
 //! [`Set`], and share one list of terms. So padding and the holes of a dilation cost nothing, and the
 //! input is read where it lies.
 
@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::tile::{Pixel, Term};
+use super::tile::{Pixel, WeightedInput};
 use crate::ir::Window;
 use crate::tensor::row_major_strides;
 
@@ -17,7 +17,7 @@ type PerAxis<T> = SmallVec<[T; 3]>;
 
 /// One spatial dimension.
 #[derive(Clone, Copy)]
-struct Axis {
+struct SpatialAxis {
     window: Window,
     /// The position of the last input, once the input is dilated.
     last_position: usize,
@@ -30,9 +30,9 @@ struct Axis {
     input_step: usize,
 }
 
-/// The taps along one axis that find input: `count` of them, [`Axis::tap_step`] apart.
+/// The taps along one axis that find input: `count` of them, [`SpatialAxis::tap_step`] apart.
 #[derive(Clone, Copy)]
-struct Reach {
+struct TapRange {
     /// Counted from the block's first tap.
     first: usize,
     count: usize,
@@ -40,9 +40,9 @@ struct Reach {
     input: usize,
 }
 
-impl Axis {
+impl SpatialAxis {
     #[inline]
-    fn reach(&self, index: usize, taps: &Range<usize>) -> Option<Reach> {
+    fn reach(&self, index: usize, taps: &Range<usize>) -> Option<TapRange> {
         let Window { stride, dilation, pad_low, base_dilation, .. } = self.window;
         let in_taps = |distance: usize| if dilation == 1 { distance } else { distance / dilation };
         let origin = index as i128 * stride as i128 + taps.start as i128 * dilation as i128
@@ -56,7 +56,7 @@ impl Axis {
             let position = position as usize;
             let further = in_taps(self.last_position - position).min(taps.len() - 1 - first);
             if base_dilation == 1 {
-                return Some(Reach {
+                return Some(TapRange {
                     first,
                     count: further + 1,
                     input: position * self.input_stride,
@@ -64,7 +64,7 @@ impl Axis {
             }
             if position.is_multiple_of(base_dilation) {
                 let input = position / base_dilation * self.input_stride;
-                return Some(Reach { first, count: further / self.tap_step + 1, input });
+                return Some(TapRange { first, count: further / self.tap_step + 1, input });
             }
             first += 1;
         }
@@ -72,7 +72,7 @@ impl Axis {
 
     /// For how many results, from one that has `reach`, the window only slides along the input.
     #[inline]
-    fn run_length(&self, reach: Reach, taps: &Range<usize>) -> usize {
+    fn run_length(&self, reach: TapRange, taps: &Range<usize>) -> usize {
         let Window { stride, dilation, base_dilation, .. } = self.window;
         if base_dilation != 1 || reach.count < taps.len() {
             return 1;
@@ -83,25 +83,25 @@ impl Axis {
 }
 
 /// Consecutive rows of the weights.
-pub(super) struct Block {
+pub(super) struct WeightBlock {
     taps: PerAxis<Range<usize>>,
     channels: Range<usize>,
     pub rows: Range<usize>,
 }
 
 /// Names the taps of a block that find input, as two digits for each axis.
-type Key = u32;
+type TapsKey = u32;
 
 /// The key of pixels that find no input in a block.
-const NO_TAPS: Key = Key::MAX;
+const NO_TAPS: TapsKey = TapsKey::MAX;
 
-fn extend_key(key: Key, reach: Reach, taps: &Range<usize>) -> Key {
-    ((key as usize * taps.len() + reach.first) * taps.len() + reach.count - 1) as Key
+fn extend_key(key: TapsKey, reach: TapRange, taps: &Range<usize>) -> TapsKey {
+    ((key as usize * taps.len() + reach.first) * taps.len() + reach.count - 1) as TapsKey
 }
 
-pub(super) struct Geometry {
+pub(super) struct WindowGeometry {
     /// At least one.
-    axes: PerAxis<Axis>,
+    axes: PerAxis<SpatialAxis>,
     image_stride: usize,
     /// The input features of one group.
     channels: usize,
@@ -111,7 +111,7 @@ pub(super) struct Geometry {
     cuts: PerAxis<[usize; 2]>,
 }
 
-impl Geometry {
+impl WindowGeometry {
     /// `input` and `result` are dimensions. A block will have at most `most_rows`.
     pub(super) fn new(
         windows: &[Window],
@@ -127,7 +127,7 @@ impl Geometry {
         let channels = input[input.len() - 1] / groups;
         let axis = |(at, &window): (usize, &Window)| {
             let common = greatest_common_divisor(window.dilation, window.base_dilation);
-            Axis {
+            SpatialAxis {
                 window,
                 last_position: (input[at + 1] - 1) * window.base_dilation,
                 input_stride: strides[at + 1],
@@ -162,7 +162,7 @@ impl Geometry {
         self.cuts.iter().map(|[size, taken]| size.div_ceil(*taken)).product()
     }
 
-    pub(super) fn block(&self, mut index: usize) -> Block {
+    pub(super) fn block(&self, mut index: usize) -> WeightBlock {
         let mut taps = PerAxis::new();
         for &[size, taken] in self.cuts.iter().rev() {
             let parts = size.div_ceil(taken);
@@ -176,7 +176,7 @@ impl Geometry {
             taps.iter().zip(&self.axes).map(|(taps, axis)| taps.start * axis.tap_rows).sum();
         let count: usize = taps.iter().map(Range::len).product();
         let start = start + channels.start;
-        Block { rows: start..start + count * channels.len(), taps, channels }
+        WeightBlock { rows: start..start + count * channels.len(), taps, channels }
     }
 }
 
@@ -184,15 +184,15 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-/// Pixels that have the same terms, as ranges of a [`Coverage`]'s lists.
+/// Pixels that have the same terms, as ranges of a [`PixelCoverage`]'s lists.
 pub(super) struct Set {
-    key: Key,
+    key: TapsKey,
     pub pixels: Range<usize>,
     pub terms: Range<usize>,
 }
 
 /// Neighbouring pixels of one set.
-struct Run {
+struct PixelRun {
     set: usize,
     first: Pixel,
     count: usize,
@@ -200,20 +200,20 @@ struct Run {
 
 /// What some pixels take from one block. It is reused from block to block.
 #[derive(Default)]
-pub(super) struct Coverage {
+pub(super) struct PixelCoverage {
     pub sets: Vec<Set>,
     pub pixels: Vec<Pixel>,
-    pub terms: Vec<Term>,
-    runs: Vec<Run>,
+    pub terms: Vec<WeightedInput>,
+    runs: Vec<PixelRun>,
 }
 
-impl Coverage {
+impl PixelCoverage {
     /// Sorts the result's `pixels` into sets, for weights whose rows are `row_length` apart. Pixels
     /// without terms are left out, except from the first block, which must write every pixel.
     pub(super) fn find(
         &mut self,
-        geometry: &Geometry,
-        block: &Block,
+        geometry: &WindowGeometry,
+        block: &WeightBlock,
         pixels: Range<usize>,
         row_length: usize,
     ) {
@@ -236,7 +236,7 @@ impl Coverage {
         let last = geometry.axes[geometry.axes.len() - 1];
         // This can wrap only for pixels without terms, whose input is never read.
         let input_step = last.window.stride.wrapping_mul(last.input_stride);
-        for &Run { set, first, count } in &self.runs {
+        for &PixelRun { set, first, count } in &self.runs {
             let filled = &mut self.sets[set].pixels.end;
             for (at, pixel) in self.pixels[*filled..][..count].iter_mut().enumerate() {
                 pixel.input = first.input.wrapping_add(at.wrapping_mul(input_step));
@@ -246,7 +246,7 @@ impl Coverage {
         }
     }
 
-    fn find_runs(&mut self, geometry: &Geometry, block: &Block, pixels: Range<usize>) {
+    fn find_runs(&mut self, geometry: &WindowGeometry, block: &WeightBlock, pixels: Range<usize>) {
         let (last, outer) = geometry.axes.split_last().expect("there is an axis");
         let last_taps = &block.taps[outer.len()];
         let mut next = pixels.start;
@@ -276,19 +276,23 @@ impl Coverage {
     }
 
     #[inline]
-    fn add_run(&mut self, key: Key, first: Pixel, count: usize) {
+    fn add_run(&mut self, key: TapsKey, first: Pixel, count: usize) {
         let set = self.sets.iter().position(|set| set.key == key).unwrap_or_else(|| {
             self.sets.push(Set { key, pixels: 0..0, terms: 0..0 });
             self.sets.len() - 1
         });
         self.sets[set].pixels.end += count;
-        self.runs.push(Run { set, first, count });
+        self.runs.push(PixelRun { set, first, count });
     }
 }
 
 /// The key and the input's offset along all axes but the last, for one line of result pixels.
 #[inline]
-fn line_reach(geometry: &Geometry, block: &Block, line: usize) -> Option<(Key, usize)> {
+fn line_reach(
+    geometry: &WindowGeometry,
+    block: &WeightBlock,
+    line: usize,
+) -> Option<(TapsKey, usize)> {
     let mut key = 0;
     let mut input = block.channels.start;
     let mut rest = line;
@@ -303,10 +307,10 @@ fn line_reach(geometry: &Geometry, block: &Block, line: usize) -> Option<(Key, u
 
 /// Adds the terms of the set that has `key`.
 fn add_terms(
-    terms: &mut Vec<Term>,
-    geometry: &Geometry,
-    block: &Block,
-    key: Key,
+    terms: &mut Vec<WeightedInput>,
+    geometry: &WindowGeometry,
+    block: &WeightBlock,
+    key: TapsKey,
     row_length: usize,
 ) {
     if key == NO_TAPS {
@@ -325,7 +329,7 @@ fn add_terms(
     }
 
     let start = terms.len();
-    let channel = |at| Term { input: at, weights: (first_row + at) * row_length };
+    let channel = |at| WeightedInput { input: at, weights: (first_row + at) * row_length };
     terms.extend((0..block.channels.len()).map(channel));
     for (axis, &count) in geometry.axes.iter().zip(&counts).rev() {
         let inner = start..terms.len();

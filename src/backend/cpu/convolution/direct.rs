@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::coverage::{Coverage, Geometry};
+use super::coverage::{PixelCoverage, WindowGeometry};
 use super::tile::{self, Strip, TILE_PIXELS};
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::{MOST_PIECE_NS, chunks, pieces, share};
@@ -31,7 +31,7 @@ pub(super) struct Features {
 
 pub(super) struct Direct {
     level: Level,
-    geometry: Geometry,
+    geometry: WindowGeometry,
     pixels: usize,
     /// The rows of the weights.
     depth: usize,
@@ -49,7 +49,7 @@ impl Direct {
     pub(super) fn new(spec: &Convolution, input: &[usize], result: &[usize], level: Level) -> Self {
         let (&features, places) = result.split_last().expect("the result has features");
         let geometry =
-            Geometry::new(&spec.window, [input, result], spec.feature_groups, BLOCK_ROWS);
+            WindowGeometry::new(&spec.window, [input, result], spec.feature_groups, BLOCK_ROWS);
         let lanes = with_isa!(level, I => I::LANES);
         let depthwise = geometry.channels() == 1
             && spec.feature_groups == features
@@ -155,7 +155,7 @@ impl Direct {
         strips: Range<usize>,
         blocks: Range<usize>,
     ) {
-        let mut coverage = Coverage::default();
+        let mut coverage = PixelCoverage::default();
         for block in blocks.map(|index| self.geometry.block(index)) {
             coverage.find(&self.geometry, &block, pixels.clone(), self.width);
             for index in strips.clone() {

@@ -9,19 +9,19 @@ mod tile;
 mod weights;
 mod winograd;
 
-use super::context::{Context, Routine, Scratch};
+use super::context::{KernelContext, Routine, Scratch};
 use super::isa::Level;
 use crate::compile::kernel::Convolution;
 use crate::compile::plan::Place;
 use crate::config::CpuConfig;
 use crate::error::Result;
 use direct::Direct;
-use weights::{Packing, Weights};
+use weights::{FilterWeights, Packing};
 use winograd::Winograd;
 
 pub(super) struct Convolving {
     input: Place,
-    weights: Weights,
+    weights: FilterWeights,
     result: Place,
     direct: Direct,
     winograd: Option<Winograd>,
@@ -33,7 +33,7 @@ impl Convolving {
         let may_lose_accuracy = config.winograd && !spec.highest_precision;
         Self {
             input: input.place,
-            weights: Weights::new(weights.clone(), level),
+            weights: FilterWeights::new(weights.clone(), level),
             result: result.place,
             direct: Direct::new(spec, input.shape.dims(), result.shape.dims(), level),
             winograd: may_lose_accuracy.then(|| Winograd::new(convolution, level)).flatten(),
@@ -42,7 +42,7 @@ impl Convolving {
 }
 
 impl Routine for Convolving {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let pool = context.pool;
         let input = context.address(self.input);
         let result = context.address(self.result);

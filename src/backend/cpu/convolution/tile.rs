@@ -17,7 +17,7 @@ pub(super) struct Pixel {
 
 /// An input, counted from a pixel's first, and the weights that it is multiplied by.
 #[derive(Clone, Copy)]
-pub(super) struct Term {
+pub(super) struct WeightedInput {
     pub input: usize,
     pub weights: usize,
 }
@@ -39,11 +39,11 @@ pub(super) struct Strip {
 /// # Safety
 /// The processor must have the instructions that it was selected for. Every term of every pixel must
 /// lie within the input, with whole vectors of weights, and every pixel within the result.
-pub(super) type Kernel = unsafe fn(&mut Strip, &[Pixel], &[Term]);
+pub(super) type StripKernel = unsafe fn(&mut Strip, &[Pixel], &[WeightedInput]);
 
 /// The kernel for so many features. If `depthwise`, each has an input of its own, and they must fill
 /// whole vectors. Otherwise they all share one.
-pub(super) fn kernel<I: Isa>(features: usize, depthwise: bool) -> Kernel {
+pub(super) fn kernel<I: Isa>(features: usize, depthwise: bool) -> StripKernel {
     macro_rules! of_width {
         ($vectors:literal) => {
             if depthwise { sum_tiles::<I, $vectors, true> } else { sum_tiles::<I, $vectors, false> }
@@ -58,11 +58,11 @@ pub(super) fn kernel<I: Isa>(features: usize, depthwise: bool) -> Kernel {
 }
 
 /// # Safety
-/// That of a [`Kernel`] for `I`, with features that take `VECTORS` vectors.
+/// That of a [`StripKernel`] for `I`, with features that take `VECTORS` vectors.
 unsafe fn sum_tiles<I: Isa, const VECTORS: usize, const DEPTHWISE: bool>(
     strip: &mut Strip,
     mut pixels: &[Pixel],
-    terms: &[Term],
+    terms: &[WeightedInput],
 ) {
     // SAFETY: each tile takes no more pixels than are left, with the same terms and instructions.
     unsafe {
@@ -97,7 +97,7 @@ unsafe fn sum_tiles<I: Isa, const VECTORS: usize, const DEPTHWISE: bool>(
 unsafe fn sum_tile<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PIXELS: usize>(
     strip: &mut Strip,
     pixels: &[Pixel],
-    terms: &[Term],
+    terms: &[WeightedInput],
 ) {
     let pixels = &pixels[..PIXELS];
     let mut inputs = [strip.input; PIXELS];
@@ -137,7 +137,7 @@ unsafe fn add_term<I: Isa, const VECTORS: usize, const DEPTHWISE: bool, const PI
     sums: &mut [[I::f32s; VECTORS]; PIXELS],
     inputs: &[*const f32; PIXELS],
     weights: *const f32,
-    term: Term,
+    term: WeightedInput,
 ) {
     // SAFETY: a term has `VECTORS` whole vectors of weights, and for each pixel one input, or as
     // many vectors if `DEPTHWISE`.
@@ -195,7 +195,7 @@ unsafe fn store<I: Isa, const VECTORS: usize, const PIXELS: usize>(
 /// Stores features that do not fill their vectors.
 ///
 /// # Safety
-/// As for [`Kernel`], and `sums` must hold `width` elements for each pixel.
+/// As for [`StripKernel`], and `sums` must hold `width` elements for each pixel.
 #[inline(always)]
 unsafe fn store_ragged(strip: &Strip, pixels: &[Pixel], sums: *const f32, width: usize) {
     for feature in 0..strip.features {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::direct::Direct;
 use super::winograd::Winograd;
 use crate::backend::cpu::address::Address;
-use crate::backend::cpu::context::{Context, Scratch, split};
+use crate::backend::cpu::context::{KernelContext, Scratch, split};
 use crate::backend::cpu::copy::Grid;
 use crate::backend::cpu::isa::Level;
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::compile::plan::Base;
 use crate::compile::view::{Axis, Layout, View};
 use crate::error::Result;
@@ -42,13 +42,13 @@ pub(super) struct Packed {
     _scratch: Option<Scratch>,
 }
 
-pub(super) struct Weights {
+pub(super) struct FilterWeights {
     /// `[spatial.., input, output]`
     view: View,
     level: Level,
 }
 
-impl Weights {
+impl FilterWeights {
     pub(super) fn new(view: View, level: Level) -> Self {
         Self { view, level }
     }
@@ -62,7 +62,11 @@ impl Weights {
     /// # Safety
     /// As for [`Routine::run`](crate::backend::cpu::context::Routine::run), and the packing must be
     /// for these weights' convolution.
-    pub(super) unsafe fn packed(&self, context: &Context, packing: Packing) -> Result<Packed> {
+    pub(super) unsafe fn packed(
+        &self,
+        context: &KernelContext,
+        packing: Packing,
+    ) -> Result<Packed> {
         // SAFETY: the frame holds the weights, and each call below has room for the packing.
         let pack = |to: Address| unsafe {
             let origin = context.origin(&self.view);
@@ -100,16 +104,16 @@ impl Weights {
     }
 
     /// The weights for one position in the window, as inputs by all result features.
-    fn tap(&self, origin: Address, tap: usize) -> Matrix {
+    fn tap(&self, origin: Address, tap: usize) -> MatrixView {
         let Layout { start, axes } = &self.view.layout;
         let (window, &[inputs, outputs]) = axes.split_last_chunk().expect("there are feature axes");
         let position = Layout { start: *start, axes: window.into() }.position(tap);
         self.matrix(origin, [inputs, outputs]).moved(position)
     }
 
-    fn matrix(&self, origin: Address, axes: [Axis; 2]) -> Matrix {
+    fn matrix(&self, origin: Address, axes: [Axis; 2]) -> MatrixView {
         let grid = Grid { address: origin, strides: axes.map(|axis| axis.stride) };
-        Matrix { grid, element: self.view.element, dims: axes.map(|axis| axis.size) }
+        MatrixView { grid, element: self.view.element, dims: axes.map(|axis| axis.size) }
     }
 
     /// # Safety
@@ -142,7 +146,7 @@ impl Weights {
                     self.matrix(origin, [source_axis, outputs]).moved(sources.position(line));
                 let first_row = direct.packed_row(to, strip, targets.position(line) as usize);
                 let target =
-                    Matrix::rows(first_row, [source_axis.size, direct.width()], target_stride);
+                    MatrixView::rows(first_row, [source_axis.size, direct.width()], target_stride);
                 // SAFETY: these rows of this strip lie within both, and no other copy has them.
                 unsafe {
                     // Spare lanes are computed too, and would be slow if they held subnormal numbers.

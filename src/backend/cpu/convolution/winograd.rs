@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::{Scratch, chunks, share, split};
 use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::backend::cpu::product::{Panels, depth_block, multiply_rows};
 use crate::compile::kernel::Convolution;
 use crate::ir::Window;
@@ -79,12 +79,12 @@ impl Winograd {
     ///
     /// # Safety
     /// The matrices must be valid, and `packed` writable for [`Self::packed_bytes`].
-    pub(super) unsafe fn pack(&self, pool: &Pool, taps: [Matrix; 9], packed: Address) {
+    pub(super) unsafe fn pack(&self, pool: &Pool, taps: [MatrixView; 9], packed: Address) {
         let inputs = self.input[3];
         let features = self.result[3];
         split(pool, inputs, inputs * features * POINTS, |some| {
             let mut scratch = Scratch::new((9 + POINTS) * features * 4);
-            let rows = Matrix::rows(scratch.address(), [9 + POINTS, features], features);
+            let rows = MatrixView::rows(scratch.address(), [9 + POINTS, features], features);
             let row = |index: usize| rows.part(index..index + 1, 0..features);
             let cell =
                 |index: usize, feature: usize| rows.grid.at(index, feature, 4).address.get::<f32>();
@@ -169,12 +169,12 @@ impl Winograd {
             });
             split(pool, POINTS, count * inputs * features, |points| {
                 for point in points {
-                    let a = Matrix::rows(
+                    let a = MatrixView::rows(
                         patches.at((point * strides[0]) as isize, 4),
                         [count, inputs],
                         inputs,
                     );
-                    let c = Matrix::rows(
+                    let c = MatrixView::rows(
                         sums.at((point * strides[1]) as isize, 4),
                         [count, features],
                         features,

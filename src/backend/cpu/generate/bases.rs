@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::scalar::kind_of;
 use crate::backend::Frame;
-use crate::backend::cpu::machine::{Builder, Lanes, Memory, Storage};
+use crate::backend::cpu::machine::{FunctionBuilder, Lanes, Memory, Storage};
 use crate::compile::plan::{Base, Place, Plan};
 use crate::memory::Allocation;
 use crate::tensor::ElementType;
@@ -42,7 +42,12 @@ impl Bases {
     }
 
     /// The same element in every lane.
-    pub(super) fn memory(self, builder: &Builder, place: Place, element: ElementType) -> Memory {
+    pub(super) fn memory(
+        self,
+        builder: &FunctionBuilder,
+        place: Place,
+        element: ElementType,
+    ) -> Memory {
         Memory {
             base: builder.base(self.index(place.base)),
             index: None,
@@ -56,7 +61,7 @@ impl Bases {
     /// The integer or boolean at a place, as it is stored.
     pub(super) fn load_integer(
         self,
-        builder: &Builder,
+        builder: &FunctionBuilder,
         place: Place,
         element: ElementType,
     ) -> Lanes<'_> {

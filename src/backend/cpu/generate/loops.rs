@@ -1,10 +1,12 @@
 //! The loops over a nest's parallel and ordered axes.
 
 use super::bases::Bases;
-use super::point::{Coordinate, Generator, Point};
-use super::schedule::{Blocks, Scheduled};
+use super::point::{Coordinate, NestGenerator, Point};
+use super::schedule::{Blocking, Scheduled};
 use crate::backend::cpu::context::MOST_PIECE_NS;
-use crate::backend::cpu::machine::{Builder, Entry, Linker, Parameter, Value};
+use crate::backend::cpu::machine::{
+    EntryPoint, FunctionBuilder, Linker, MachineValue, RunParameter,
+};
 use crate::compile::nest::Role;
 
 /// Adds a function with one entry, whose code `body` writes.
@@ -12,28 +14,28 @@ fn add_function(
     linker: &mut Linker,
     bases: Bases,
     Scheduled { nest, schedule }: &Scheduled,
-    body: impl FnOnce(&Generator),
-) -> Entry {
-    let builder = Builder::new(linker.target);
+    body: impl FnOnce(&NestGenerator),
+) -> EntryPoint {
+    let builder = FunctionBuilder::new(linker.target);
     let entry = builder.label();
     builder.place(entry);
-    body(&Generator { builder: &builder, bases, nest, schedule });
+    body(&NestGenerator { builder: &builder, bases, nest, schedule });
     builder.leave(0);
     linker.add(builder.finish(), vec![entry])[0]
 }
 
-/// Adds a function that does the nest's blocks from [`Parameter::Start`] to [`Parameter::End`].
+/// Adds a function that does the nest's blocks from [`RunParameter::Start`] to [`RunParameter::End`].
 pub(in crate::backend::cpu) fn function_of(
     linker: &mut Linker,
     bases: Bases,
     scheduled: &Scheduled,
-) -> Entry {
+) -> EntryPoint {
     add_function(linker, bases, scheduled, |generator| {
-        let Generator { builder, nest, schedule, .. } = generator;
+        let NestGenerator { builder, nest, schedule, .. } = generator;
         match schedule.blocks(nest) {
             Some(blocks) => {
                 let range =
-                    [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
+                    [RunParameter::Start, RunParameter::End].map(|which| builder.parameter(which));
                 builder.repeat(range, 1, |block| generator.block(blocks, block));
             }
             None => generator.whole(),
@@ -42,18 +44,18 @@ pub(in crate::backend::cpu) fn function_of(
 }
 
 /// Adds a function that does part of some rows of a nest from [`Scheduled::by_rows`]: the rows from
-/// [`Parameter::Start`] to [`Parameter::End`], and [`Parameter::FirstColumn`] to
-/// [`Parameter::EndColumn`] of each.
+/// [`RunParameter::Start`] to [`RunParameter::End`], and [`RunParameter::FirstColumn`] to
+/// [`RunParameter::EndColumn`] of each.
 pub(in crate::backend::cpu) fn function_of_rows(
     linker: &mut Linker,
     bases: Bases,
     scheduled: &Scheduled,
-) -> Entry {
+) -> EntryPoint {
     add_function(linker, bases, scheduled, |generator| {
-        let Generator { builder, nest, .. } = generator;
-        let rows = [Parameter::Start, Parameter::End].map(|which| builder.parameter(which));
-        let range =
-            [Parameter::FirstColumn, Parameter::EndColumn].map(|which| builder.parameter(which));
+        let NestGenerator { builder, nest, .. } = generator;
+        let rows = [RunParameter::Start, RunParameter::End].map(|which| builder.parameter(which));
+        let range = [RunParameter::FirstColumn, RunParameter::EndColumn]
+            .map(|which| builder.parameter(which));
         let axis = nest.axes.len() - 1;
         builder.repeat(rows, 1, |row| {
             let mut point = generator.origin();
@@ -73,16 +75,16 @@ pub(in crate::backend::cpu) fn function_of_rows(
 #[derive(Clone, Copy)]
 struct Chunk {
     axis: usize,
-    range: [Value; 2],
+    range: [MachineValue; 2],
 }
 
-impl<'a> Generator<'a> {
+impl<'a> NestGenerator<'a> {
     pub(super) fn whole(&self) {
         self.builder.begin_kernel();
         self.walk(&self.schedule.outer, None, vec![self.origin()]);
     }
 
-    fn block(&self, Blocks { position, chunk, chunks, .. }: Blocks, block: Value) {
+    fn block(&self, Blocking { position, chunk, chunks, .. }: Blocking, block: MachineValue) {
         let builder = self.builder;
         let axes = &self.schedule.outer;
         let (mut rest, number) = builder.divide(block, chunks);
@@ -140,9 +142,9 @@ impl<'a> Generator<'a> {
     pub(super) fn repeat(
         &self,
         (axis, length): (usize, usize),
-        range: [Value; 2],
+        range: [MachineValue; 2],
         step: usize,
-        turn: impl FnOnce(Value),
+        turn: impl FnOnce(MachineValue),
     ) {
         let builder = self.builder;
         let unbroken = MOST_PIECE_NS as f64 / self.schedule.index_ns(self.nest, axis);
@@ -173,7 +175,7 @@ impl<'a> Generator<'a> {
         let size = self.nest.axes[axis].size;
         let step = self.step(axis);
         let even_end = self.even_end(axis);
-        let turn = |counter: Option<Value>, offset: usize| {
+        let turn = |counter: Option<MachineValue>, offset: usize| {
             let count = step.min(size - offset);
             self.walk(
                 inner,

@@ -1,8 +1,8 @@
 //! A nest's loads and stores.
 
-use super::point::{Generator, Point, Sum};
+use super::point::{NestGenerator, Point, Sum};
 use super::scalar::{Number, decode, encode, kind_of};
-use crate::backend::cpu::machine::{Extent, Kind, Lanes, Memory, Storage};
+use crate::backend::cpu::machine::{LaneKind, Lanes, Memory, Storage, StoreExtent};
 use crate::compile::nest::{Access, Offset, Output};
 use crate::tensor::ElementType;
 
@@ -11,7 +11,7 @@ fn second_part(memory: Memory) -> Memory {
     Memory { offset: memory.offset + memory.storage.size_bytes() as i64, ..memory }
 }
 
-impl<'a> Generator<'a> {
+impl<'a> NestGenerator<'a> {
     fn clamped(&self, Offset { term, most }: Offset, point: &Point<'a>) -> Lanes<'a> {
         point.value(term).real.int_min(most as i64, false)
     }
@@ -66,7 +66,7 @@ impl<'a> Generator<'a> {
             let mut indices = self.clamped(offset, point).narrow();
             if let stride @ (..=-1 | 1..) = self.lane_stride(&access.position) {
                 // The lanes that do not matter must stay in bounds too.
-                let lanes = builder.ramp(Kind::I32, 1).int_min(point.active as i64 - 1, true);
+                let lanes = builder.ramp(LaneKind::I32, 1).int_min(point.active as i64 - 1, true);
                 indices = indices + lanes * stride;
             }
             let scale = element.size_bytes().min(8);
@@ -97,7 +97,7 @@ impl<'a> Generator<'a> {
 
     /// The same memory, if it has `f16`s that the transfer itself can convert.
     fn as_halves(&self, element: ElementType, memory: Memory) -> Option<Memory> {
-        let is_run = memory.stride == 2 && self.builder.is_full(Kind::F32);
+        let is_run = memory.stride == 2 && self.builder.is_full(LaneKind::F32);
         (element == ElementType::F16 && is_run)
             .then_some(Memory { storage: Storage::Half, ..memory })
     }
@@ -109,7 +109,7 @@ impl<'a> Generator<'a> {
             access.place.offset_bytes + position as usize * access.element.size_bytes()
         };
         let [first, last] = self.nest.reach(access);
-        let extent = Extent {
+        let extent = StoreExtent {
             base: self.bases.index(access.place.base),
             bytes: byte(first)..byte(last + 1),
         };

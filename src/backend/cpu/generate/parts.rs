@@ -2,7 +2,7 @@
 //! nest alone, so the thread count never changes a result.
 
 use super::schedule::Scheduled;
-use crate::backend::cpu::machine::Target;
+use crate::backend::cpu::machine::CodeTarget;
 use crate::compile::nest::Role;
 use crate::compile::plan::Place;
 
@@ -19,7 +19,7 @@ const MOST_PARTIAL_BYTES: usize = 4 << 20;
 pub(in crate::backend::cpu) fn in_parts(
     whole: Scheduled,
     partials: Place,
-    target: Target,
+    target: CodeTarget,
 ) -> (Vec<Scheduled>, usize) {
     let nest = &whole.nest;
     let outermost = nest.axes.iter().find(|axis| axis.role == Role::Reduced);

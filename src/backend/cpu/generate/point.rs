@@ -5,14 +5,14 @@ use smallvec::SmallVec;
 use super::bases::Bases;
 use super::scalar::{self, Number, kind_of};
 use super::schedule::Schedule;
-use crate::backend::cpu::machine::{Builder, Lanes, Value, Width};
+use crate::backend::cpu::machine::{FunctionBuilder, Lanes, MachineValue, Width};
 use crate::compile::nest::{Affine, Nest, Output, TermId, TermKind};
 use crate::tensor::ElementType;
 
 /// Generates the code of one nest.
 #[derive(Clone, Copy)]
-pub(super) struct Generator<'a> {
-    pub builder: &'a Builder,
+pub(super) struct NestGenerator<'a> {
+    pub builder: &'a FunctionBuilder,
     pub bases: Bases,
     pub nest: &'a Nest,
     pub schedule: &'a Schedule,
@@ -21,7 +21,7 @@ pub(super) struct Generator<'a> {
 /// The index along one axis: a loop's counter, if there is one, plus a number.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Coordinate {
-    pub counter: Option<Value>,
+    pub counter: Option<MachineValue>,
     pub offset: usize,
 }
 
@@ -44,10 +44,10 @@ impl<'a> Point<'a> {
 /// A number that is partly known only at run time: a constant, and addresses with their factors.
 pub(super) struct Sum {
     pub constant: i64,
-    pub parts: SmallVec<[(Value, i64); 6]>,
+    pub parts: SmallVec<[(MachineValue, i64); 6]>,
 }
 
-impl<'a> Generator<'a> {
+impl<'a> NestGenerator<'a> {
     pub(super) fn origin(&self) -> Point<'a> {
         Point {
             at: SmallVec::from_elem(Coordinate::default(), self.nest.axes.len()),
@@ -81,7 +81,11 @@ impl<'a> Generator<'a> {
     }
 
     /// Adds up parts, the slowest to change first, so that their sum leaves the inner loops.
-    pub(super) fn add_up(&self, start: Value, parts: &mut [(Value, i64)]) -> Value {
+    pub(super) fn add_up(
+        &self,
+        start: MachineValue,
+        parts: &mut [(MachineValue, i64)],
+    ) -> MachineValue {
         let builder = self.builder;
         parts.sort_by_key(|&(value, _)| builder.depth_of(value));
         parts

@@ -3,9 +3,9 @@
 //! Totals that need other totals, as a softmax's do, take a pass each. A float sum starts afresh
 //! in every loop, and no loop is long, so its error grows with the logarithm of its length.
 
-use super::point::{Coordinate, Generator, Point, Sum};
+use super::point::{Coordinate, NestGenerator, Point, Sum};
 use super::scalar::{self, Number, kind_of};
-use crate::backend::cpu::machine::{Extent, Kind, Lanes, Memory, Storage, Value};
+use crate::backend::cpu::machine::{LaneKind, Lanes, MachineValue, Memory, Storage, StoreExtent};
 use crate::compile::nest::{Affine, Output, TermId, TermKind};
 use crate::compile::patterns::identity;
 use crate::ir::{BinaryOp, Op};
@@ -29,9 +29,9 @@ struct Pass {
 
 /// The running value of each fold, in each of the ways that go side by side, of each point.
 /// `None` stands for a reduction's identity.
-type Totals<'a> = Vec<Vec<Vec<Option<Number<'a>>>>>;
+type FoldTotals<'a> = Vec<Vec<Vec<Option<Number<'a>>>>>;
 
-impl<'a> Generator<'a> {
+impl<'a> NestGenerator<'a> {
     /// Makes the totals known at some points, and does the stores of each step.
     pub(super) fn reduce(&self, points: &mut [Point<'a>]) {
         let ways: usize =
@@ -48,7 +48,7 @@ impl<'a> Generator<'a> {
                 };
                 vec![pass.folds.iter().map(of_fold).collect(); ways]
             };
-            let mut totals: Totals = points.iter_mut().map(initial).collect();
+            let mut totals: FoldTotals = points.iter_mut().map(initial).collect();
             self.steps(&pass, &self.schedule.reduced, points, &mut totals);
             for (point, ways) in points.iter_mut().zip(totals) {
                 self.focus(point);
@@ -181,7 +181,13 @@ impl<'a> Generator<'a> {
     }
 
     /// `points` has as many for each of `totals`: one for each way that is in use.
-    fn steps(&self, pass: &Pass, axes: &[usize], points: &[Point<'a>], totals: &mut Totals<'a>) {
+    fn steps(
+        &self,
+        pass: &Pass,
+        axes: &[usize],
+        points: &[Point<'a>],
+        totals: &mut FoldTotals<'a>,
+    ) {
         let Some((&axis, inner)) = axes.split_first() else {
             let ways = points.len() / totals.len();
             return self.builder.side_by_side(points.len(), |at| {
@@ -190,7 +196,7 @@ impl<'a> Generator<'a> {
         };
         let size = self.nest.axes[axis].size;
         let step = self.step(axis);
-        let turn = |counter: Option<Value>, offset: usize, totals: &mut Totals<'a>| {
+        let turn = |counter: Option<MachineValue>, offset: usize, totals: &mut FoldTotals<'a>| {
             let first = Coordinate { counter, offset };
             self.steps(
                 pass,
@@ -226,15 +232,15 @@ impl<'a> Generator<'a> {
         &self,
         pass: &Pass,
         (axis, length): (usize, usize),
-        range: [Value; 2],
+        range: [MachineValue; 2],
         [stride, step]: [usize; 2],
-        totals: &mut Totals<'a>,
-        turn: &dyn Fn(Value, &mut Totals<'a>),
+        totals: &mut FoldTotals<'a>,
+        turn: &dyn Fn(MachineValue, &mut FoldTotals<'a>),
     ) {
         let builder = self.builder;
         let stays_uniform = self.schedule.lane_axis.is_none();
         let map =
-            |totals: &Totals<'a>,
+            |totals: &FoldTotals<'a>,
              function: &dyn Fn(TermId, Option<Number<'a>>) -> Option<Number<'a>>| {
                 let of_way = |way: &Vec<_>| {
                     pass.folds
@@ -243,7 +249,7 @@ impl<'a> Generator<'a> {
                         .map(|(&fold, &total)| function(fold, total))
                         .collect()
                 };
-                totals.iter().map(|ways| ways.iter().map(of_way).collect()).collect::<Totals>()
+                totals.iter().map(|ways| ways.iter().map(of_way).collect()).collect::<FoldTotals>()
             };
         let variables = map(totals, &|fold, total| {
             let start = self.or_identity(fold, total.filter(|_| !self.is_float_sum(fold)));
@@ -278,7 +284,7 @@ impl<'a> Generator<'a> {
     }
 
     /// Where a point's value of a term is kept between passes.
-    fn buffer(&self, term: TermId, offset: usize, point: &Point<'a>) -> (Kind, Memory) {
+    fn buffer(&self, term: TermId, offset: usize, point: &Point<'a>) -> (LaneKind, Memory) {
         let kind = kind_of(self.nest.terms[term].element);
         let storage = if kind.is_wide() { Storage::Bits64 } else { Storage::Bits32 };
         let mut position =
@@ -330,7 +336,7 @@ impl<'a> Generator<'a> {
             *total = Some(next);
         }
         for &(term, offset) in &pass.kept {
-            let workspace = Extent { base: u32::MAX, bytes: 0..0 };
+            let workspace = StoreExtent { base: u32::MAX, bytes: 0..0 };
             point.value(term).real.store(self.buffer(term, offset, &point).1, None, &workspace);
         }
         if pass.stores {

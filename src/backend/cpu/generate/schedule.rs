@@ -3,13 +3,13 @@
 //! addresses, so neither changes a result.
 
 use super::scalar::{kind_of, weight};
-use crate::backend::cpu::machine::Target;
+use crate::backend::cpu::machine::CodeTarget;
 use crate::compile::nest::{Access, Nest, Output, Role, TermId, TermKind};
 use crate::ir::{BinaryOp, Op};
 use crate::tensor::ElementType;
 
 /// A set of axes, as bits.
-pub(super) type Axes = u128;
+pub(super) type AxisSet = u128;
 
 /// About so many instructions run in a nanosecond, and so many bytes come from the outer caches.
 const WEIGHT_PER_NS: f64 = 6.0;
@@ -28,7 +28,7 @@ pub(in crate::backend::cpu) struct Scheduled {
 }
 
 impl Scheduled {
-    pub(in crate::backend::cpu) fn new(nest: Nest, target: Target) -> Self {
+    pub(in crate::backend::cpu) fn new(nest: Nest, target: CodeTarget) -> Self {
         Self { schedule: Schedule::new(&nest, target), nest }
     }
 
@@ -37,7 +37,7 @@ impl Scheduled {
     pub(in crate::backend::cpu) fn by_rows(
         nest: Nest,
         width: usize,
-        target: Target,
+        target: CodeTarget,
     ) -> Option<Self> {
         let mut schedule = Schedule::new(&nest, target);
         let last = nest.axes.len() - 1;
@@ -75,9 +75,9 @@ pub(super) struct Schedule {
     pub(super) reduced: Vec<usize>,
     /// For each axis, how many of its indices or vectors are worked on side by side.
     pub(super) abreast: Vec<usize>,
-    pub(super) unrolled: Axes,
+    pub(super) unrolled: AxisSet,
     /// For each term, the axes that it varies along.
-    pub(super) varies: Vec<Axes>,
+    pub(super) varies: Vec<AxisSet>,
     pub(super) weights: Vec<usize>,
     /// The estimated time on one core.
     cost_ns: usize,
@@ -88,7 +88,7 @@ pub(super) struct Schedule {
 /// How a nest is cut: each block has a chunk of one axis, and one index of the parallel ones
 /// outside that.
 #[derive(Clone, Copy)]
-pub(super) struct Blocks {
+pub(super) struct Blocking {
     /// Among [`Schedule::outer`].
     pub position: usize,
     pub chunk: usize,
@@ -96,17 +96,17 @@ pub(super) struct Blocks {
     pub count: usize,
 }
 
-fn axes_of(strides: &[isize]) -> Axes {
-    strides.iter().enumerate().map(|(axis, &stride)| Axes::from(stride != 0) << axis).sum()
+fn axes_of(strides: &[isize]) -> AxisSet {
+    strides.iter().enumerate().map(|(axis, &stride)| AxisSet::from(stride != 0) << axis).sum()
 }
 
-fn variations(nest: &Nest, reduced: Axes) -> Vec<Axes> {
-    let mut varies: Vec<Axes> = Vec::with_capacity(nest.terms.len());
+fn variations(nest: &Nest, reduced: AxisSet) -> Vec<AxisSet> {
+    let mut varies: Vec<AxisSet> = Vec::with_capacity(nest.terms.len());
     for term in &nest.terms {
         let of_operands =
             || term.kind.operands().iter().fold(0, |all, &operand| all | varies[operand]);
         varies.push(match &term.kind {
-            TermKind::Carried { .. } => Axes::MAX,
+            TermKind::Carried { .. } => AxisSet::MAX,
             TermKind::Load(access) => axes_of(&access.position.strides) | of_operands(),
             TermKind::Position(position) => axes_of(&position.strides),
             total if total.is_total() => of_operands() & !reduced,
@@ -130,7 +130,7 @@ fn weight_of(nest: &Nest, term: TermId) -> usize {
 }
 
 impl Schedule {
-    fn new(nest: &Nest, target: Target) -> Self {
+    fn new(nest: &Nest, target: CodeTarget) -> Self {
         let (reduced, outer): (Vec<_>, Vec<_>) =
             (0..nest.axes.len()).partition(|&axis| nest.axes[axis].role == Role::Reduced);
         let mut schedule = Self {
@@ -152,7 +152,7 @@ impl Schedule {
         schedule
     }
 
-    pub(super) fn reduced_axes(&self) -> Axes {
+    pub(super) fn reduced_axes(&self) -> AxisSet {
         self.reduced.iter().map(|axis| 1 << axis).sum()
     }
 
@@ -175,7 +175,7 @@ impl Schedule {
     }
 
     /// Takes the axis that needs the fewest instructions, and gives their number.
-    fn choose_lanes(&mut self, nest: &Nest, target: Target) -> f64 {
+    fn choose_lanes(&mut self, nest: &Nest, target: CodeTarget) -> f64 {
         // Vectors of two registers are worth their pressure only if much of the work is narrow.
         let mut by_width = [0, 0];
         for (term, weight) in nest.terms.iter().zip(&self.weights) {
@@ -220,7 +220,7 @@ impl Schedule {
         };
         let reduced = self.reduced_axes();
         let is_skipped = |store: &Output| {
-            let lanes: Axes = lane_axis.map_or(0, |axis| 1 << axis);
+            let lanes: AxisSet = lane_axis.map_or(0, |axis| 1 << axis);
             store.rare_premise.is_some_and(|premise| self.varies[premise] & lanes == 0)
         };
         let stores = nest.stores.iter().filter(|store| !is_skipped(store));
@@ -354,7 +354,7 @@ impl Schedule {
     }
 
     /// `None` if the nest has no axis to cut.
-    pub(super) fn blocks(&self, nest: &Nest) -> Option<Blocks> {
+    pub(super) fn blocks(&self, nest: &Nest) -> Option<Blocking> {
         let is_parallel = |axis: usize| nest.axes[axis].role == Role::Parallel;
         let is_ordered = !self.outer.iter().all(|&axis| is_parallel(axis));
         // Every block of an ordered nest walks all its indices, and so should be wide.
@@ -382,12 +382,12 @@ impl Schedule {
         blocks.filter(|blocks| blocks.count > 1)
     }
 
-    fn cut(&self, nest: &Nest, position: usize, chunk: usize) -> Blocks {
+    fn cut(&self, nest: &Nest, position: usize, chunk: usize) -> Blocking {
         let axis = self.outer[position];
         let step = self.span(axis) * self.abreast[axis];
         let chunks = (nest.axes[axis].size / step * step).div_ceil(chunk);
         let outside = self.outer[..position].iter().map(|&axis| nest.axes[axis]);
         let outside = outside.filter(|axis| axis.role == Role::Parallel).map(|axis| axis.size);
-        Blocks { position, chunk, chunks, count: outside.product::<usize>() * chunks }
+        Blocking { position, chunk, chunks, count: outside.product::<usize>() * chunks }
     }
 }

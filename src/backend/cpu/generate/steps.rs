@@ -3,9 +3,9 @@
 //! next one once its budget is spent.
 
 use super::bases::Bases;
-use super::point::Generator;
+use super::point::NestGenerator;
 use super::schedule::Scheduled;
-use crate::backend::cpu::machine::{Builder, Condition, Entry, Label, Linker, Width};
+use crate::backend::cpu::machine::{Condition, EntryPoint, FunctionBuilder, Label, Linker, Width};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Plan, Step};
 use crate::error::Result;
@@ -22,12 +22,12 @@ pub(in crate::backend::cpu) fn function_of_steps(
     bases: Bases,
     plan: &Plan,
     small: &[Option<Scheduled>],
-) -> Result<Vec<(usize, Entry)>> {
+) -> Result<Vec<(usize, EntryPoint)>> {
     let steps = &plan.steps;
     let is_jump = |at: usize| !steps[at].targets().is_empty();
     let is_own = |at: usize| at < steps.len() && (is_jump(at) || small[at].is_some());
     let cost_ns = |at: usize| small[at].as_ref().map_or(0, Scheduled::cost_ns);
-    let builder = Builder::new(linker.target);
+    let builder = FunctionBuilder::new(linker.target);
 
     let mut labels: Vec<Option<Label>> = vec![None; steps.len() + 1];
     let mut mark = |at: usize| _ = labels[at].get_or_insert_with(|| builder.label());
@@ -89,7 +89,7 @@ pub(in crate::backend::cpu) fn function_of_steps(
             }
             _ => {
                 if let Some(Scheduled { nest, schedule }) = &small[at] {
-                    Generator { builder: &builder, bases, nest, schedule }.whole();
+                    NestGenerator { builder: &builder, bases, nest, schedule }.whole();
                 }
             }
         }

@@ -8,11 +8,11 @@ use std::sync::OnceLock;
 
 use faer::dyn_stack::MemStack;
 
-use super::context::{Context, Routine, Scratch, split};
+use super::context::{KernelContext, Routine, Scratch, split};
 use crate::compile::plan::{Place, Slot};
 use crate::error::Result;
 use crate::ir::Op;
-use crate::ir::linalg::{Member, Solver};
+use crate::ir::linalg::{BatchMember, Solver};
 use crate::pool::Pool;
 
 /// A member that takes longer than this is cut into pieces itself, so that it can be interrupted.
@@ -63,7 +63,7 @@ impl Solving {
     #[inline]
     unsafe fn solve(
         &self,
-        context: &Context,
+        context: &KernelContext,
         members: Range<usize>,
         pool: Option<&Pool>,
     ) -> Result<()> {
@@ -78,7 +78,7 @@ impl Solving {
             let start = |value: &Batched| {
                 context.address(value.place).at(index as isize, value.member_bytes).get::<u8>()
             };
-            let mut member = Member { pool, ..Member::default() };
+            let mut member = BatchMember { pool, ..BatchMember::default() };
             for (bytes, operand) in member.operands.iter_mut().zip(&self.operands) {
                 if operand.member_bytes > 0 {
                     // SAFETY: the member lies within its slot, which this kernel does not write.
@@ -99,7 +99,7 @@ impl Solving {
 }
 
 impl Routine for Solving {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         if self.members == 0 {
             return Ok(());
         }

@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::function::{Function, Instruction, Label, Op, Origin, Value};
-use super::lifetimes::{Lifetime, Loop, innermost, lifetimes, loops};
-use super::types::{Class, Type};
+use super::function::{Instruction, Label, MachineFunction, MachineOp, MachineValue, Provenance};
+use super::lifetimes::{Lifetime, LoopSpan, innermost, lifetimes, loops};
+use super::types::{Class, MachineType};
 
 /// Where an instruction finds an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub(super) enum Location {
     Register(u8),
     /// At this offset in the workspace.
     Spilled(u32),
-    Ambient(Origin, Class),
+    Ambient(Provenance, Class),
 }
 
 impl Location {
@@ -42,7 +42,7 @@ pub(super) trait Assembler {
 
     /// Those of its bank in which a value of this type is used at no extra cost. The rest of the
     /// free ones are a second choice.
-    fn suited(&self, ty: Type) -> u32 {
+    fn suited(&self, ty: MachineType) -> u32 {
         self.free()[bank(ty)]
     }
 
@@ -52,15 +52,15 @@ pub(super) trait Assembler {
     /// The result's register may be that of any argument. `busy` must survive the instruction.
     fn emit(&mut self, instruction: &Instruction, result: u8, from: [Location; 4], busy: Registers);
 
-    fn load(&mut self, ty: Type, register: u8, from: Location);
+    fn load(&mut self, ty: MachineType, register: u8, from: Location);
 
-    fn spill(&mut self, ty: Type, offset: u32, register: u8);
+    fn spill(&mut self, ty: MachineType, offset: u32, register: u8);
 }
 
 /// The most that one instruction needs.
 const WORKING_REGISTERS: u32 = 5;
 
-fn bank(ty: Type) -> usize {
+fn bank(ty: MachineType) -> usize {
     usize::from(ty.class != Class::Address)
 }
 
@@ -81,12 +81,12 @@ struct Whereabouts {
     next_use: u32,
 }
 
-struct Allocator<'a, A> {
-    function: &'a Function,
+struct RegisterAllocator<'a, A> {
+    function: &'a MachineFunction,
     assembler: &'a mut A,
     lifetimes: Vec<Lifetime>,
     values: Vec<Whereabouts>,
-    holders: [[Value; 32]; 2],
+    holders: [[MachineValue; 32]; 2],
     busy: Registers,
     pinned: Registers,
     free_offsets: Vec<u32>,
@@ -96,19 +96,19 @@ struct Allocator<'a, A> {
 
 /// Emits a function that spills from `first_offset` on, and gives the workspace that it needs.
 pub(super) fn allocate<A: Assembler>(
-    function: &Function,
+    function: &MachineFunction,
     entries: &[Label],
     assembler: &mut A,
     first_offset: usize,
     slot_bytes: usize,
 ) -> usize {
     let loops = loops(function);
-    let mut allocator = Allocator {
+    let mut allocator = RegisterAllocator {
         function,
         assembler,
         lifetimes: lifetimes(function, &loops),
         values: vec![Whereabouts::default(); function.values.len()],
-        holders: [[Value::NONE; 32]; 2],
+        holders: [[MachineValue::NONE; 32]; 2],
         busy: [0; 2],
         pinned: [0; 2],
         free_offsets: Vec::new(),
@@ -116,9 +116,9 @@ pub(super) fn allocate<A: Assembler>(
         workspace_bytes: first_offset,
     };
     let mut closed = closed_loops(function, entries, &loops).into_iter().peekable();
-    let mut ending: Vec<Vec<Value>> = Vec::new();
+    let mut ending: Vec<Vec<MachineValue>> = Vec::new();
     ending.resize_with(function.code.len(), Vec::new);
-    for (value, lifetime) in (0..).map(Value).zip(&allocator.lifetimes) {
+    for (value, lifetime) in (0..).map(MachineValue).zip(&allocator.lifetimes) {
         let is_silent = |last: &Instruction| last.target().is_some();
         if function.is_kept(value) && function.code.get(lifetime.last).is_some_and(is_silent) {
             ending[lifetime.last].push(value);
@@ -139,7 +139,11 @@ pub(super) fn allocate<A: Assembler>(
 }
 
 /// The innermost loops that are only entered from the instruction above them.
-fn closed_loops(function: &Function, entries: &[Label], loops: &[Loop]) -> Vec<Loop> {
+fn closed_loops(
+    function: &MachineFunction,
+    entries: &[Label],
+    loops: &[LoopSpan],
+) -> Vec<LoopSpan> {
     let mut sources = vec![(usize::MAX, 0); function.label_count];
     entries.iter().for_each(|label| sources[label.0 as usize] = (0, usize::MAX));
     for (at, instruction) in function.code.iter().enumerate() {
@@ -149,9 +153,9 @@ fn closed_loops(function: &Function, entries: &[Label], loops: &[Loop]) -> Vec<L
             *last = at.max(*last);
         }
     }
-    let is_closed = |each: &Loop| {
+    let is_closed = |each: &LoopSpan| {
         function.code[each.top..each.end].iter().all(|instruction| match instruction.op {
-            Op::Label(label) => {
+            MachineOp::Label(label) => {
                 let (first, last) = sources[label.0 as usize];
                 first > each.top && last <= each.end
             }
@@ -162,7 +166,7 @@ fn closed_loops(function: &Function, entries: &[Label], loops: &[Loop]) -> Vec<L
 }
 
 /// For each instruction, when its arguments and then its result are next read.
-fn next_uses(function: &Function) -> Vec<[u32; 5]> {
+fn next_uses(function: &MachineFunction) -> Vec<[u32; 5]> {
     let mut next = vec![u32::MAX; function.values.len()];
     let mut all = vec![[u32::MAX; 5]; function.code.len()];
     for (at, instruction) in function.code.iter().enumerate().rev() {
@@ -175,22 +179,22 @@ fn next_uses(function: &Function) -> Vec<[u32; 5]> {
     all
 }
 
-impl<A: Assembler> Allocator<'_, A> {
-    fn ty(&self, value: Value) -> Type {
+impl<A: Assembler> RegisterAllocator<'_, A> {
+    fn ty(&self, value: MachineValue) -> MachineType {
         self.function.values[value.index()].ty
     }
 
-    fn location(&self, value: Value) -> Location {
+    fn location(&self, value: MachineValue) -> Location {
         let Whereabouts { register, offset, .. } = self.values[value.index()];
         match (register, offset, self.function.origin(value)) {
             (Some(register), ..) => Location::Register(register),
             (_, Some(offset), _) => Location::Spilled(offset),
-            (.., Origin::Workspace) => Location::Register(A::WORKSPACE),
+            (.., Provenance::Workspace) => Location::Register(A::WORKSPACE),
             (.., origin) => Location::Ambient(origin, self.ty(value).class),
         }
     }
 
-    fn save(&mut self, value: Value) {
+    fn save(&mut self, value: MachineValue) {
         let Whereabouts { register: Some(register), is_unsaved: true, offset, .. } =
             self.values[value.index()]
         else {
@@ -205,24 +209,24 @@ impl<A: Assembler> Allocator<'_, A> {
         self.assembler.spill(self.ty(value), offset, register);
     }
 
-    fn vacate(&mut self, value: Value) {
+    fn vacate(&mut self, value: MachineValue) {
         if let Some(register) = self.values[value.index()].register.take() {
             self.busy[bank(self.ty(value))] &= !(1 << register);
         }
     }
 
-    fn release(&mut self, value: Value) {
+    fn release(&mut self, value: MachineValue) {
         self.vacate(value);
         self.free_offsets.extend(self.values[value.index()].offset.take());
     }
 
-    fn is_pinned(&self, value: Value) -> bool {
+    fn is_pinned(&self, value: MachineValue) -> bool {
         let register = self.values[value.index()].register;
         register.is_some_and(|register| self.pinned[bank(self.ty(value))] >> register & 1 == 1)
     }
 
     /// The values that some registers hold.
-    fn held_in(&self, registers: Registers) -> impl Iterator<Item = Value> + use<A> {
+    fn held_in(&self, registers: Registers) -> impl Iterator<Item = MachineValue> + use<A> {
         let holders = self.holders;
         let of_bank = move |bank: usize| {
             members(registers[bank]).map(move |register| holders[bank][usize::from(register)])
@@ -235,7 +239,12 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     /// Gives a value a register that is none of `locked`, and one of `preferred` if that is free.
-    fn take_register(&mut self, value: Value, locked: Registers, preferred: Option<u8>) -> u8 {
+    fn take_register(
+        &mut self,
+        value: MachineValue,
+        locked: Registers,
+        preferred: Option<u8>,
+    ) -> u8 {
         let bank = bank(self.ty(value));
         let free = self.assembler.free()[bank] & !self.busy[bank];
         let suited = free & self.assembler.suited(self.ty(value));
@@ -260,7 +269,7 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     /// The register of a value, which is loaded if need be.
-    fn fetch(&mut self, value: Value, locked: Registers) -> u8 {
+    fn fetch(&mut self, value: MachineValue, locked: Registers) -> u8 {
         let from = self.location(value);
         if let Location::Register(register) = from {
             return register;
@@ -270,10 +279,10 @@ impl<A: Assembler> Allocator<'_, A> {
         register
     }
 
-    fn instruction(&mut self, at: usize, next_uses: [u32; 5], around: Option<Loop>) {
+    fn instruction(&mut self, at: usize, next_uses: [u32; 5], around: Option<LoopSpan>) {
         let instruction = &self.function.code[at];
         let from = self.arguments(instruction);
-        if matches!(instruction.op, Op::Label(_)) || instruction.target().is_some() {
+        if matches!(instruction.op, MachineOp::Label(_)) || instruction.target().is_some() {
             self.save_for_fork(at, around);
         }
         for (&value, next_use) in instruction.arguments.iter().zip(next_uses) {
@@ -281,8 +290,8 @@ impl<A: Assembler> Allocator<'_, A> {
                 self.values[value.index()].next_use = next_use;
             }
         }
-        let is_last = |value: &Value| self.lifetimes[value.index()].last == at;
-        let dying: smallvec::SmallVec<[Value; 4]> = (instruction.reads().filter(is_last))
+        let is_last = |value: &MachineValue| self.lifetimes[value.index()].last == at;
+        let dying: smallvec::SmallVec<[MachineValue; 4]> = (instruction.reads().filter(is_last))
             .filter(|&value| value != instruction.result && !self.is_pinned(value))
             .collect();
         let mut preferred = None;
@@ -304,7 +313,9 @@ impl<A: Assembler> Allocator<'_, A> {
             survivors[bank(instruction.ty)] &= !(1 << register);
         }
         match instruction.op {
-            Op::Copy | Op::Assign => self.assembler.load(instruction.ty, register, from[0]),
+            MachineOp::Copy | MachineOp::Assign => {
+                self.assembler.load(instruction.ty, register, from[0])
+            }
             _ => self.assembler.emit(instruction, register, from, survivors),
         }
         // Only now, since making room for the result may spill another value.
@@ -327,13 +338,13 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     fn arguments(&mut self, instruction: &Instruction) -> [Location; 4] {
-        let moves = matches!(instruction.op, Op::Copy | Op::Assign);
+        let moves = matches!(instruction.op, MachineOp::Copy | MachineOp::Assign);
         for (position, &value) in instruction.arguments.iter().enumerate() {
             if value.is_some() && !moves && !A::takes_any(instruction, position) {
                 self.fetch(value, self.registers_of(instruction));
             }
         }
-        let location = |value: Value| match value.is_some() {
+        let location = |value: MachineValue| match value.is_some() {
             true => self.location(value),
             false => Location::None,
         };
@@ -341,12 +352,12 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     /// Saves what the code after a label, or at the end of a jump, may need.
-    fn save_for_fork(&mut self, at: usize, around: Option<Loop>) {
+    fn save_for_fork(&mut self, at: usize, around: Option<LoopSpan>) {
         let instruction = &self.function.code[at];
         for value in self.held_in(self.unpinned()) {
             let lifetime = self.lifetimes[value.index()];
             // A variable whose life a jump back ends is still needed at that jump's target.
-            if lifetime.last > at || self.function.origin(value) == Origin::Variable {
+            if lifetime.last > at || self.function.origin(value) == Provenance::Variable {
                 self.save(value);
             }
             if instruction.target().is_none() {
@@ -366,8 +377,8 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     /// Before a closed loop: chooses the values that keep their registers through it.
-    fn pin(&mut self, entered: Loop) {
-        let mut worth: FxHashMap<Value, usize> = FxHashMap::default();
+    fn pin(&mut self, entered: LoopSpan) {
+        let mut worth: FxHashMap<MachineValue, usize> = FxHashMap::default();
         let mut changes = vec![[0i32; 2]; entered.end - entered.top + 2];
         for at in entered.top..=entered.end {
             let instruction = &self.function.code[at];
@@ -384,7 +395,7 @@ impl<A: Assembler> Allocator<'_, A> {
                 changes[last - entered.top][bank(instruction.ty)] -= 1;
             }
         }
-        let mut chosen: Vec<(Value, usize)> =
+        let mut chosen: Vec<(MachineValue, usize)> =
             worth.into_iter().filter(|&(_, gain)| gain > 0).collect();
         chosen.sort_unstable_by_key(|&(value, gain)| (std::cmp::Reverse(gain), value.0));
         let pressure = [0, 1].map(|bank| {
@@ -396,7 +407,7 @@ impl<A: Assembler> Allocator<'_, A> {
         });
         for (value, _) in chosen {
             let bank = bank(self.ty(value));
-            let is_variable = self.function.origin(value) == Origin::Variable;
+            let is_variable = self.function.origin(value) == Provenance::Variable;
             let kept_free = if is_variable { 0 } else { pressure[bank] + 1 };
             let least_free = WORKING_REGISTERS - u32::from(bank == 0);
             let usable = match is_variable {
@@ -411,13 +422,17 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     /// What one use of a value in a loop gains from its being pinned.
-    fn gain(&self, value: Value, within: Loop, can_be_anywhere: bool) -> usize {
+    fn gain(&self, value: MachineValue, within: LoopSpan, can_be_anywhere: bool) -> usize {
         let is_from_outside = self.lifetimes[value.index()].first < within.top;
         match self.function.origin(value) {
-            Origin::Workspace => 0,
-            Origin::Variable if is_from_outside => 1000,
-            Origin::Variable | Origin::Computed if !is_from_outside => 0,
-            Origin::Constant(_) if can_be_anywhere && self.ty(value).class == Class::Address => 0,
+            Provenance::Workspace => 0,
+            Provenance::Variable if is_from_outside => 1000,
+            Provenance::Variable | Provenance::Computed if !is_from_outside => 0,
+            Provenance::Constant(_)
+                if can_be_anywhere && self.ty(value).class == Class::Address =>
+            {
+                0
+            }
             _ if can_be_anywhere => 1,
             _ => 3,
         }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Target;
+use super::CodeTarget;
 use super::callout::Callout;
 use super::function::{
-    Condition, Extent, Function, Instruction, Label, Op, Origin, Parameter, Storage, Transfer,
-    Value,
+    Condition, Instruction, Label, LaneTransfer, MachineFunction, MachineOp, MachineValue,
+    Provenance, RunParameter, Storage, StoreExtent,
 };
 use super::interleave::interleave;
-use super::types::{Class, Type};
+use super::types::{Class, MachineType};
 
 /// The workspace's first cache line holds the parameters.
 const PARAMETER_BYTES: usize = 64;
@@ -36,8 +36,8 @@ impl Width {
 /// The address `base + index * scale + offset`, and the bytes from one lane to the next.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Memory {
-    pub base: Value,
-    pub index: Option<(Value, i64)>,
+    pub base: MachineValue,
+    pub index: Option<(MachineValue, i64)>,
     pub offset: i64,
     pub stride: i64,
     pub storage: Storage,
@@ -45,22 +45,22 @@ pub(in crate::backend::cpu) struct Memory {
     pub is_changing: bool,
 }
 
-pub(in crate::backend::cpu) struct Builder {
-    pub(in crate::backend::cpu) target: Target,
+pub(in crate::backend::cpu) struct FunctionBuilder {
+    pub(in crate::backend::cpu) target: CodeTarget,
     width: Cell<Width>,
-    state: RefCell<State>,
+    state: RefCell<FunctionDraft>,
 }
 
 #[derive(Default)]
-struct State {
-    function: Function,
+struct FunctionDraft {
+    function: MachineFunction,
     facts: Vec<Facts>,
     /// The function's own code, and then that of each open loop or branch.
-    scopes: Vec<Scope>,
+    scopes: Vec<CodeScope>,
     /// The values that need no instruction.
-    ambient: FxHashMap<(Origin, Class), Value>,
+    ambient: FxHashMap<(Provenance, Class), MachineValue>,
     /// The results of instructions, each with the number of the kernel if it is a load.
-    known: FxHashMap<(Instruction, u32), Value>,
+    known: FxHashMap<(Instruction, u32), MachineValue>,
     callouts: FxHashMap<Arc<Callout>, u32>,
     kernel: u32,
     /// The outermost scope that instructions may move to.
@@ -79,18 +79,18 @@ struct Facts {
 }
 
 #[derive(Default)]
-struct Scope {
+struct CodeScope {
     code: Vec<Instruction>,
     /// Its entries in `known`.
     learned: Vec<(Instruction, u32)>,
 }
 
-impl State {
+impl FunctionDraft {
     fn depth(&self) -> usize {
         self.scopes.len() - 1
     }
 
-    fn define(&mut self, origin: Origin, ty: Type, facts: Facts) -> Value {
+    fn define(&mut self, origin: Provenance, ty: MachineType, facts: Facts) -> MachineValue {
         self.facts.push(facts);
         self.function.define(origin, ty)
     }
@@ -102,16 +102,16 @@ impl State {
     }
 }
 
-impl Builder {
-    pub(in crate::backend::cpu) fn new(target: Target) -> Self {
-        let mut state = State { buffers_end: PARAMETER_BYTES, ..State::default() };
-        state.scopes.push(Scope::default());
+impl FunctionBuilder {
+    pub(in crate::backend::cpu) fn new(target: CodeTarget) -> Self {
+        let mut state = FunctionDraft { buffers_end: PARAMETER_BYTES, ..FunctionDraft::default() };
+        state.scopes.push(CodeScope::default());
         state.function.reserved_bytes = PARAMETER_BYTES;
         Self { target, width: Cell::new(Width::SCALAR), state: RefCell::new(state) }
     }
 
-    pub(in crate::backend::cpu) fn finish(self) -> Function {
-        let State { mut function, mut scopes, .. } = self.state.into_inner();
+    pub(in crate::backend::cpu) fn finish(self) -> MachineFunction {
+        let FunctionDraft { mut function, mut scopes, .. } = self.state.into_inner();
         function.code = scopes.swap_remove(0).code;
         function
     }
@@ -140,49 +140,59 @@ impl Builder {
         offset
     }
 
-    pub(super) fn ambient(&self, origin: Origin, class: Class) -> Value {
+    pub(super) fn ambient(&self, origin: Provenance, class: Class) -> MachineValue {
         let mut state = self.state.borrow_mut();
         if let Some(&value) = state.ambient.get(&(origin, class)) {
             return value;
         }
         let ty = match class {
-            Class::Address => Type::ADDRESS,
-            Class::Narrow => Type { class, lanes: (self.target.vector_bytes / 4) as u8 },
-            Class::Wide => Type { class, lanes: (self.target.vector_bytes / 8) as u8 },
+            Class::Address => MachineType::ADDRESS,
+            Class::Narrow => MachineType { class, lanes: (self.target.vector_bytes / 4) as u8 },
+            Class::Wide => MachineType { class, lanes: (self.target.vector_bytes / 8) as u8 },
         };
         let facts =
-            Facts { depth: 0, is_uniform: !matches!(origin, Origin::Ramp(_)), source: None };
+            Facts { depth: 0, is_uniform: !matches!(origin, Provenance::Ramp(_)), source: None };
         let value = state.define(origin, ty, facts);
         state.ambient.insert((origin, class), value);
         value
     }
 
-    pub(super) fn constant_bits(&self, value: Value) -> Option<u64> {
+    pub(super) fn constant_bits(&self, value: MachineValue) -> Option<u64> {
         match self.state.borrow().function.origin(value) {
-            Origin::Constant(bits) => Some(bits),
+            Provenance::Constant(bits) => Some(bits),
             _ => None,
         }
     }
 
-    pub(super) fn is_uniform(&self, value: Value) -> bool {
+    pub(super) fn is_uniform(&self, value: MachineValue) -> bool {
         self.state.borrow().facts[value.index()].is_uniform
     }
 
     /// The arguments of the instruction that gives a value, if that does `op` on this type.
-    pub(super) fn arguments_of(&self, value: Value, op: Op, ty: Type) -> Option<[Value; 4]> {
+    pub(super) fn arguments_of(
+        &self,
+        value: MachineValue,
+        op: MachineOp,
+        ty: MachineType,
+    ) -> Option<[MachineValue; 4]> {
         let source = self.state.borrow().facts[value.index()].source?;
         (source.op == op && source.ty == ty).then_some(source.arguments)
     }
 
-    pub(super) fn declare_uniform(&self, value: Value) {
+    pub(super) fn declare_uniform(&self, value: MachineValue) {
         self.state.borrow_mut().facts[value.index()].is_uniform = true;
     }
 
     /// The result of an instruction that has no effects.
-    pub(super) fn compute(&self, op: Op, ty: Type, arguments: &[Value]) -> Value {
+    pub(super) fn compute(
+        &self,
+        op: MachineOp,
+        ty: MachineType,
+        arguments: &[MachineValue],
+    ) -> MachineValue {
         let state = &mut *self.state.borrow_mut();
-        let mut instruction = Instruction::new(op, ty, Value::NONE, arguments);
-        let is_load = matches!(op, Op::Load(_) | Op::Gather(_));
+        let mut instruction = Instruction::new(op, ty, MachineValue::NONE, arguments);
+        let is_load = matches!(op, MachineOp::Load(_) | MachineOp::Gather(_));
         let key = (instruction, if is_load { state.kernel } else { 0 });
         if let Some(&value) = state.known.get(&key) {
             return value;
@@ -192,14 +202,14 @@ impl Builder {
             (facts.depth.max(depth), uniform && facts.is_uniform)
         });
         let is_uniform = match op {
-            Op::Load(transfer) => transfer.stride == 0,
-            Op::Zip { .. } | Op::Unzip { .. } | Op::JoinHalves => {
+            MachineOp::Load(transfer) => transfer.stride == 0,
+            MachineOp::Zip { .. } | MachineOp::Unzip { .. } | MachineOp::JoinHalves => {
                 all_uniform && arguments[0] == arguments[1]
             }
-            _ => all_uniform || ty == Type::ADDRESS,
+            _ => all_uniform || ty == MachineType::ADDRESS,
         };
         let facts = Facts { depth, is_uniform, source: Some(instruction) };
-        instruction.result = state.define(Origin::Computed, ty, facts);
+        instruction.result = state.define(Provenance::Computed, ty, facts);
         state.scopes[depth].code.push(instruction);
         state.scopes[depth].learned.push(key);
         state.known.insert(key, instruction.result);
@@ -207,8 +217,15 @@ impl Builder {
     }
 
     /// A new value, set by an instruction that stays where it is.
-    pub(super) fn here(&self, op: Op, ty: Type, arguments: &[Value], is_uniform: bool) -> Value {
-        let origin = if op == Op::Assign { Origin::Variable } else { Origin::Computed };
+    pub(super) fn here(
+        &self,
+        op: MachineOp,
+        ty: MachineType,
+        arguments: &[MachineValue],
+        is_uniform: bool,
+    ) -> MachineValue {
+        let origin =
+            if op == MachineOp::Assign { Provenance::Variable } else { Provenance::Computed };
         let mut state = self.state.borrow_mut();
         let facts = Facts { depth: state.depth(), is_uniform, source: None };
         let result = state.define(origin, ty, facts);
@@ -223,8 +240,8 @@ impl Builder {
         state.scopes[depth].code.push(instruction);
     }
 
-    fn control(&self, op: Op, arguments: &[Value]) {
-        self.push(Instruction::new(op, Type::ADDRESS, Value::NONE, arguments));
+    fn control(&self, op: MachineOp, arguments: &[MachineValue]) {
+        self.push(Instruction::new(op, MachineType::ADDRESS, MachineValue::NONE, arguments));
     }
 
     pub(super) fn callout(&self, callout: Callout) -> u32 {
@@ -235,7 +252,7 @@ impl Builder {
         })
     }
 
-    pub(super) fn extent(&self, extent: &Extent) -> u32 {
+    pub(super) fn extent(&self, extent: &StoreExtent) -> u32 {
         let extents = &mut self.state.borrow_mut().function.extents;
         extents.push(extent.clone());
         extents.len() as u32 - 1
@@ -243,17 +260,21 @@ impl Builder {
 
     /// The base, the index and the rest of an access to `count` lanes, in the ranges that
     /// instructions allow. All its lanes must lie within a gigabyte.
-    pub(super) fn transfer(&self, memory: Memory, count: usize) -> (Value, Value, Transfer) {
+    pub(super) fn transfer(
+        &self,
+        memory: Memory,
+        count: usize,
+    ) -> (MachineValue, MachineValue, LaneTransfer) {
         let Memory { mut base, mut offset, .. } = memory;
         if offset.abs() >= 1 << 30 {
             base = self.sum(base, self.number(std::mem::take(&mut offset)));
         }
         let (index, scale) = match memory.index {
-            None => (Value::NONE, 1),
+            None => (MachineValue::NONE, 1),
             Some((index, scale @ (1 | 2 | 4 | 8))) => (index, scale as u8),
             Some((index, scale)) => (self.scale(index, scale), 1),
         };
-        let transfer = Transfer {
+        let transfer = LaneTransfer {
             storage: memory.storage,
             count: count as u8,
             scale,
@@ -265,83 +286,88 @@ impl Builder {
 }
 
 /// Addresses.
-impl Builder {
-    pub(in crate::backend::cpu) fn number(&self, number: i64) -> Value {
-        self.ambient(Origin::Constant(number as u64), Class::Address)
+impl FunctionBuilder {
+    pub(in crate::backend::cpu) fn number(&self, number: i64) -> MachineValue {
+        self.ambient(Provenance::Constant(number as u64), Class::Address)
     }
 
-    pub(in crate::backend::cpu) fn base(&self, index: u32) -> Value {
-        self.ambient(Origin::Base(index), Class::Address)
+    pub(in crate::backend::cpu) fn base(&self, index: u32) -> MachineValue {
+        self.ambient(Provenance::Base(index), Class::Address)
     }
 
-    pub(in crate::backend::cpu) fn workspace(&self) -> Value {
-        self.ambient(Origin::Workspace, Class::Address)
+    pub(in crate::backend::cpu) fn workspace(&self) -> MachineValue {
+        self.ambient(Provenance::Workspace, Class::Address)
     }
 
-    pub(in crate::backend::cpu) fn parameter(&self, parameter: Parameter) -> Value {
-        self.compute(Op::Parameter(parameter), Type::ADDRESS, &[])
+    pub(in crate::backend::cpu) fn parameter(&self, parameter: RunParameter) -> MachineValue {
+        self.compute(MachineOp::Parameter(parameter), MachineType::ADDRESS, &[])
     }
 
     /// The number that an address is known to be.
-    pub(in crate::backend::cpu) fn known_number(&self, value: Value) -> Option<i64> {
+    pub(in crate::backend::cpu) fn known_number(&self, value: MachineValue) -> Option<i64> {
         self.constant_bits(value).map(|bits| bits as i64)
     }
 
     /// How many loops lie around a value's definition.
-    pub(in crate::backend::cpu) fn depth_of(&self, value: Value) -> usize {
+    pub(in crate::backend::cpu) fn depth_of(&self, value: MachineValue) -> usize {
         self.state.borrow().facts[value.index()].depth
     }
 
-    pub(in crate::backend::cpu) fn sum(&self, a: Value, b: Value) -> Value {
+    pub(in crate::backend::cpu) fn sum(&self, a: MachineValue, b: MachineValue) -> MachineValue {
         match (self.known_number(a), self.known_number(b)) {
             (Some(a), Some(b)) => self.number(a.wrapping_add(b)),
             (Some(0), _) => b,
             (_, Some(0)) => a,
-            (Some(_), None) => self.compute(Op::Sum, Type::ADDRESS, &[b, a]),
-            _ => self.compute(Op::Sum, Type::ADDRESS, &[a, b]),
+            (Some(_), None) => self.compute(MachineOp::Sum, MachineType::ADDRESS, &[b, a]),
+            _ => self.compute(MachineOp::Sum, MachineType::ADDRESS, &[a, b]),
         }
     }
 
-    pub(in crate::backend::cpu) fn scale(&self, a: Value, factor: i64) -> Value {
+    pub(in crate::backend::cpu) fn scale(&self, a: MachineValue, factor: i64) -> MachineValue {
         match self.known_number(a) {
             Some(a) => self.number(a.wrapping_mul(factor)),
             None if factor == 1 => a,
-            None => self.compute(Op::Scale(factor), Type::ADDRESS, &[a]),
+            None => self.compute(MachineOp::Scale(factor), MachineType::ADDRESS, &[a]),
         }
     }
 
     /// The quotient and the remainder of an address that is not negative.
-    pub(in crate::backend::cpu) fn divide(&self, a: Value, divisor: usize) -> (Value, Value) {
+    pub(in crate::backend::cpu) fn divide(
+        &self,
+        a: MachineValue,
+        divisor: usize,
+    ) -> (MachineValue, MachineValue) {
         if divisor == 1 {
             return (a, self.number(0));
         }
-        let quotient = self.compute(Op::Quotient(divisor as u64), Type::ADDRESS, &[a]);
+        let quotient =
+            self.compute(MachineOp::Quotient(divisor as u64), MachineType::ADDRESS, &[a]);
         (quotient, self.sum(a, self.scale(quotient, -(divisor as i64))))
     }
 
-    pub(in crate::backend::cpu) fn least(&self, a: Value, b: Value) -> Value {
-        self.compute(Op::Least, Type::ADDRESS, &[a, b])
+    pub(in crate::backend::cpu) fn least(&self, a: MachineValue, b: MachineValue) -> MachineValue {
+        self.compute(MachineOp::Least, MachineType::ADDRESS, &[a, b])
     }
 }
 
 /// Control flow.
-impl Builder {
+impl FunctionBuilder {
     /// Runs `body` for `start`, `start + step` and so on below `end`, which must be above `start`.
     pub(in crate::backend::cpu) fn repeat(
         &self,
-        [start, end]: [Value; 2],
+        [start, end]: [MachineValue; 2],
         step: usize,
-        body: impl FnOnce(Value),
+        body: impl FnOnce(MachineValue),
     ) {
-        let counter = self.here(Op::Assign, Type::ADDRESS, &[start], true);
+        let counter = self.here(MachineOp::Assign, MachineType::ADDRESS, &[start], true);
         let top = self.label();
         self.scope(|| {
             self.state.borrow_mut().facts[counter.index()].depth += 1;
-            self.control(Op::Label(top), &[]);
+            self.control(MachineOp::Label(top), &[]);
             body(counter);
             let next = self.sum(counter, self.number(step as i64));
-            self.push(Instruction::new(Op::Assign, Type::ADDRESS, counter, &[next]));
-            self.control(Op::Branch(Condition::Less, top), &[counter, end]);
+            self.push(Instruction::new(MachineOp::Assign, MachineType::ADDRESS, counter, &[next]));
+            self.control(MachineOp::Branch(Condition::Less, top), &[counter, end]);
         });
     }
 
@@ -366,33 +392,33 @@ impl Builder {
         }
     }
 
-    pub(in crate::backend::cpu) fn when_equal(&self, pair: [Value; 2], body: impl FnOnce()) {
+    pub(in crate::backend::cpu) fn when_equal(&self, pair: [MachineValue; 2], body: impl FnOnce()) {
         let end = self.label();
         self.scope(|| {
-            self.control(Op::Branch(Condition::NotEqual, end), &pair);
+            self.control(MachineOp::Branch(Condition::NotEqual, end), &pair);
             body();
-            self.control(Op::Label(end), &[]);
+            self.control(MachineOp::Label(end), &[]);
         });
     }
 
     /// Runs `body` unless `condition` is zero. None of its work is done ahead of that test.
-    pub(in crate::backend::cpu) fn rarely(&self, condition: Value, body: impl FnOnce()) {
+    pub(in crate::backend::cpu) fn rarely(&self, condition: MachineValue, body: impl FnOnce()) {
         if self.known_number(condition) == Some(0) {
             return;
         }
         let end = self.label();
         self.scope(|| {
-            self.control(Op::Branch(Condition::Equal, end), &[condition, self.number(0)]);
+            self.control(MachineOp::Branch(Condition::Equal, end), &[condition, self.number(0)]);
             let depth = self.state.borrow().depth();
             let outer_floor = std::mem::replace(&mut self.state.borrow_mut().floor, depth);
             body();
             self.state.borrow_mut().floor = outer_floor;
-            self.control(Op::Label(end), &[]);
+            self.control(MachineOp::Label(end), &[]);
         });
     }
 
     fn scope(&self, body: impl FnOnce()) {
-        self.state.borrow_mut().scopes.push(Scope::default());
+        self.state.borrow_mut().scopes.push(CodeScope::default());
         body();
         let state = &mut *self.state.borrow_mut();
         let depth = state.depth();
@@ -408,33 +434,40 @@ impl Builder {
     /// Puts a label outside all loops. No earlier value may be used after it.
     pub(in crate::backend::cpu) fn place(&self, label: Label) {
         self.state.borrow_mut().forget(0);
-        self.control(Op::Label(label), &[]);
+        self.control(MachineOp::Label(label), &[]);
     }
 
     pub(in crate::backend::cpu) fn jump(&self, to: Label) {
-        self.control(Op::Jump(to), &[]);
+        self.control(MachineOp::Jump(to), &[]);
     }
 
-    pub(in crate::backend::cpu) fn branch(&self, condition: Condition, of: [Value; 2], to: Label) {
-        self.control(Op::Branch(condition, to), &of);
+    pub(in crate::backend::cpu) fn branch(
+        &self,
+        condition: Condition,
+        of: [MachineValue; 2],
+        to: Label,
+    ) {
+        self.control(MachineOp::Branch(condition, to), &of);
     }
 
     /// Gives way to more urgent executions, and leaves the function if this one should stop.
     pub(in crate::backend::cpu) fn pause(&self) {
-        let ty = Type { class: Class::Narrow, lanes: 2 };
+        let ty = MachineType { class: Class::Narrow, lanes: 2 };
         let callout = Callout { function: None, ty, count: 1, operands: 1, is_guarded: false };
-        let unused = self.ambient(Origin::Constant(0), ty.class);
-        let stops = self.here(Op::Call(self.callout(callout)), ty, &[unused], true);
-        self.rarely(self.compute(Op::Lane(ty, 0), Type::ADDRESS, &[stops]), || self.leave(0));
+        let unused = self.ambient(Provenance::Constant(0), ty.class);
+        let stops = self.here(MachineOp::Call(self.callout(callout)), ty, &[unused], true);
+        self.rarely(self.compute(MachineOp::Lane(ty, 0), MachineType::ADDRESS, &[stops]), || {
+            self.leave(0)
+        });
     }
 
     pub(in crate::backend::cpu) fn leave(&self, number: usize) {
-        self.control(Op::Return(number as u32), &[]);
+        self.control(MachineOp::Return(number as u32), &[]);
     }
 
     /// Takes from the budget, and leaves with `number` once it is used up.
     pub(in crate::backend::cpu) fn spend(&self, cost_ns: u64, number: usize) {
         let cost_ns = cost_ns.clamp(1, 1 << 30) as u32;
-        self.control(Op::Spend { cost_ns, number: number as u32 }, &[]);
+        self.control(MachineOp::Spend { cost_ns, number: number as u32 }, &[]);
     }
 }

@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::types::{Class, Type};
+use super::types::{Class, MachineType};
 use crate::ir::eval::{Scalar, compute_scalar};
 use crate::ir::{BinaryOp, Op, UnaryOp};
 use crate::pool;
@@ -14,7 +14,7 @@ use crate::tensor::ElementType;
 pub(super) struct Callout {
     /// Without one, the call is a [`pool::checkpoint`], and gives 1 if the execution should stop.
     pub function: Option<ScalarFunction>,
-    pub ty: Type,
+    pub ty: MachineType,
     /// The lanes that matter. The others become copies of the first.
     pub count: usize,
     pub operands: usize,

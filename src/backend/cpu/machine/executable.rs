@@ -3,40 +3,40 @@
 use std::sync::Arc;
 
 use super::callout::Callout;
-use super::function::{Entry, Function, Label, Parameter};
+use super::function::{EntryPoint, Label, MachineFunction, RunParameter};
 use super::interpret::Interpreted;
 use super::native::Native;
 use super::promote::promote;
-use super::target::Target;
+use super::target::CodeTarget;
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::Scratch;
 use crate::error::Result;
 
 pub(in crate::backend::cpu) struct Linker {
-    pub target: Target,
-    functions: Vec<(Function, Vec<Label>)>,
+    pub target: CodeTarget,
+    functions: Vec<(MachineFunction, Vec<Label>)>,
 }
 
 impl Linker {
-    pub(in crate::backend::cpu) fn new(target: Target) -> Self {
+    pub(in crate::backend::cpu) fn new(target: CodeTarget) -> Self {
         Self { target, functions: Vec::new() }
     }
 
     /// Adds a function, and gives an entry for each of `labels`.
     pub(in crate::backend::cpu) fn add(
         &mut self,
-        mut function: Function,
+        mut function: MachineFunction,
         labels: Vec<Label>,
-    ) -> Vec<Entry> {
+    ) -> Vec<EntryPoint> {
         promote(&mut function);
-        let entry = |index| Entry { function: self.functions.len(), index };
+        let entry = |index| EntryPoint { function: self.functions.len(), index };
         let entries = (0..labels.len()).map(entry).collect();
         self.functions.push((function, labels));
         entries
     }
 
     /// Machine code if that is wanted and the system allows it; otherwise interpreted functions.
-    pub(in crate::backend::cpu) fn finish(mut self) -> Result<Executable> {
+    pub(in crate::backend::cpu) fn finish(mut self) -> Result<LinkedCode> {
         let callouts = self.functions.iter().flat_map(|(function, _)| &function.callouts);
         let callouts = callouts.cloned().collect();
         let level = self.target.level;
@@ -44,29 +44,33 @@ impl Linker {
             && let Some(native) = Native::new(level, &mut self.functions)?
         {
             let workspace_bytes = native.workspace_bytes;
-            return Ok(Executable {
-                form: Form::Native(native),
+            return Ok(LinkedCode {
+                form: Implementation::Native(native),
                 workspace_bytes,
                 _callouts: callouts,
             });
         }
-        let interpreted = |(function, labels): (Function, Vec<Label>)| {
+        let interpreted = |(function, labels): (MachineFunction, Vec<Label>)| {
             Interpreted::new(self.target, function, &labels)
         };
         let functions: Vec<_> = self.functions.into_iter().map(interpreted).collect();
         let workspace_bytes = functions.iter().map(|each| each.workspace_bytes).max().unwrap_or(0);
-        Ok(Executable { form: Form::Interpreted(functions), workspace_bytes, _callouts: callouts })
+        Ok(LinkedCode {
+            form: Implementation::Interpreted(functions),
+            workspace_bytes,
+            _callouts: callouts,
+        })
     }
 }
 
-pub(in crate::backend::cpu) struct Executable {
-    form: Form,
+pub(in crate::backend::cpu) struct LinkedCode {
+    form: Implementation,
     workspace_bytes: usize,
     /// Machine code holds their addresses.
     _callouts: Vec<Arc<Callout>>,
 }
 
-enum Form {
+enum Implementation {
     Native(Native),
     Interpreted(Vec<Interpreted>),
 }
@@ -78,23 +82,25 @@ pub(in crate::backend::cpu) struct Locals {
 }
 
 impl Locals {
-    pub(in crate::backend::cpu) fn set(&mut self, parameter: Parameter, value: i64) {
+    pub(in crate::backend::cpu) fn set(&mut self, parameter: RunParameter, value: i64) {
         // SAFETY: every function reserves the first words of the workspace for the parameters.
         unsafe { self.address.get::<i64>().add(parameter as usize).write(value) };
     }
 
     /// What a parameter that was set has become.
-    pub(in crate::backend::cpu) fn get(&self, parameter: Parameter) -> i64 {
+    pub(in crate::backend::cpu) fn get(&self, parameter: RunParameter) -> i64 {
         // SAFETY: the parameter's word is within the workspace, whose bytes are all set.
         unsafe { self.address.get::<i64>().add(parameter as usize).read() }
     }
 }
 
-impl Executable {
+impl LinkedCode {
     pub(in crate::backend::cpu) fn size_bytes(&self) -> usize {
         match &self.form {
-            Form::Native(native) => native.size_bytes(),
-            Form::Interpreted(functions) => functions.iter().map(Interpreted::size_bytes).sum(),
+            Implementation::Native(native) => native.size_bytes(),
+            Implementation::Interpreted(functions) => {
+                functions.iter().map(Interpreted::size_bytes).sum()
+            }
         }
     }
 
@@ -112,7 +118,7 @@ impl Executable {
     #[inline]
     pub(in crate::backend::cpu) unsafe fn run(
         &self,
-        entry: Entry,
+        entry: EntryPoint,
         bases: &[usize],
         locals: &mut Locals,
     ) -> usize {
@@ -121,8 +127,10 @@ impl Executable {
         // has the size that the largest needs.
         unsafe {
             match &self.form {
-                Form::Native(native) => native.run(entry, bases, memory),
-                Form::Interpreted(all) => all[entry.function].run(entry.index, bases, memory),
+                Implementation::Native(native) => native.run(entry, bases, memory),
+                Implementation::Interpreted(all) => {
+                    all[entry.function].run(entry.index, bases, memory)
+                }
             }
         }
     }

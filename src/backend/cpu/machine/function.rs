@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::callout::Callout;
-use super::types::{Class, Type};
+use super::types::{Class, MachineType};
 
-/// What an instruction computes or reads. Only an [`Origin::Variable`] is set more than once.
+/// What an instruction computes or reads. Only an [`Provenance::Variable`] is set more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::backend::cpu) struct Value(pub(super) u32);
+pub(in crate::backend::cpu) struct MachineValue(pub(super) u32);
 
-impl Value {
+impl MachineValue {
     /// Stands for an argument or a result that an instruction does not have.
     pub(super) const NONE: Self = Self(u32::MAX);
 
@@ -28,7 +28,7 @@ pub(in crate::backend::cpu) struct Label(pub(super) u32);
 
 /// Where a value comes from. All but the first two kinds are at hand everywhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Origin {
+pub(super) enum Provenance {
     Computed,
     Variable,
     /// These bits, in every lane.
@@ -43,8 +43,8 @@ pub(super) enum Origin {
 
 /// What the caller leaves in the first words of the workspace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::backend::cpu) enum Parameter {
-    /// The nanoseconds of work after which [`Op::Spend`] returns.
+pub(in crate::backend::cpu) enum RunParameter {
+    /// The nanoseconds of work after which [`MachineOp::Spend`] returns.
     Budget = 0,
     /// The range of blocks to do.
     Start = 1,
@@ -54,7 +54,7 @@ pub(in crate::backend::cpu) enum Parameter {
     EndColumn = 4,
 }
 
-impl Parameter {
+impl RunParameter {
     pub(super) const COUNT: usize = 5;
 }
 
@@ -85,7 +85,7 @@ impl Storage {
 /// Lane `i` of the first `count` is at `base + index * scale + offset + i * stride`, in bytes.
 /// With a stride of zero all lanes are equal. Otherwise a load leaves anything in the other lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Transfer {
+pub(super) struct LaneTransfer {
     pub storage: Storage,
     pub count: u8,
     pub scale: u8,
@@ -95,7 +95,7 @@ pub(super) struct Transfer {
 
 /// The bytes of one base that a store may change.
 #[derive(Clone, Debug)]
-pub(in crate::backend::cpu) struct Extent {
+pub(in crate::backend::cpu) struct StoreExtent {
     pub base: u32,
     pub bytes: Range<usize>,
 }
@@ -118,7 +118,7 @@ pub(in crate::backend::cpu) enum Condition {
 
 /// A mask is a lane of all ones or all zeros. Integer arithmetic wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Op {
+pub(super) enum MachineOp {
     // Floats.
     Add,
     Subtract,
@@ -209,10 +209,10 @@ pub(super) enum Op {
     /// An address in every lane.
     Splat,
     /// A lane of this type as an address, with its sign.
-    Lane(Type, u8),
+    Lane(MachineType, u8),
 
     // Addresses.
-    Parameter(Parameter),
+    Parameter(RunParameter),
     Sum,
     Scale(i64),
     /// Of an address that is not negative.
@@ -220,19 +220,19 @@ pub(super) enum Op {
     Least,
 
     /// Arguments: the base, and perhaps the index.
-    Load(Transfer),
+    Load(LaneTransfer),
     /// Arguments: the base, and narrow signed indices in place of the index and the stride.
-    Gather(Transfer),
+    Gather(LaneTransfer),
     /// Arguments: the base, perhaps the index, the vector, and perhaps an address that must not be
     /// zero for anything to be stored.
     Store {
-        transfer: Transfer,
+        transfer: LaneTransfer,
         /// The lane that counts as lane 0. If it is another, only one lane is stored.
         first: u8,
-        /// Among [`Function::extents`].
+        /// Among [`MachineFunction::extents`].
         extent: u32,
     },
-    /// Runs one of [`Function::callouts`].
+    /// Runs one of [`MachineFunction::callouts`].
     Call(u32),
 
     /// The argument's present value.
@@ -254,27 +254,32 @@ pub(super) enum Op {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Instruction {
-    pub op: Op,
+    pub op: MachineOp,
     /// Of the result, or of what is stored. An argument may have more lanes, which are ignored.
-    pub ty: Type,
-    pub result: Value,
-    pub arguments: [Value; 4],
+    pub ty: MachineType,
+    pub result: MachineValue,
+    pub arguments: [MachineValue; 4],
 }
 
 impl Instruction {
-    pub(super) fn new(op: Op, ty: Type, result: Value, given: &[Value]) -> Self {
-        let mut arguments = [Value::NONE; 4];
+    pub(super) fn new(
+        op: MachineOp,
+        ty: MachineType,
+        result: MachineValue,
+        given: &[MachineValue],
+    ) -> Self {
+        let mut arguments = [MachineValue::NONE; 4];
         arguments[..given.len()].copy_from_slice(given);
         Self { op, ty, result, arguments }
     }
 
-    pub(super) fn reads(&self) -> impl Iterator<Item = Value> + use<> {
+    pub(super) fn reads(&self) -> impl Iterator<Item = MachineValue> + use<> {
         self.arguments.into_iter().filter(|value| value.is_some())
     }
 
     pub(super) fn target(&self) -> Option<Label> {
         match self.op {
-            Op::Jump(label) | Op::Branch(_, label) => Some(label),
+            MachineOp::Jump(label) | MachineOp::Branch(_, label) => Some(label),
             _ => None,
         }
     }
@@ -282,26 +287,26 @@ impl Instruction {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Definition {
-    pub origin: Origin,
-    pub ty: Type,
+    pub origin: Provenance,
+    pub ty: MachineType,
 }
 
 /// Code that may be entered at any label across which no value lives.
 #[derive(Debug, Default)]
-pub(in crate::backend::cpu) struct Function {
+pub(in crate::backend::cpu) struct MachineFunction {
     pub(super) code: Vec<Instruction>,
     pub(super) values: Vec<Definition>,
     pub(super) label_count: usize,
-    pub(super) extents: Vec<Extent>,
+    pub(super) extents: Vec<StoreExtent>,
     pub(super) callouts: Vec<Arc<Callout>>,
     /// The start of the workspace that the parameters and the function's own buffers take.
     pub(super) reserved_bytes: usize,
 }
 
-impl Function {
-    pub(super) fn define(&mut self, origin: Origin, ty: Type) -> Value {
+impl MachineFunction {
+    pub(super) fn define(&mut self, origin: Provenance, ty: MachineType) -> MachineValue {
         self.values.push(Definition { origin, ty });
-        Value(self.values.len() as u32 - 1)
+        MachineValue(self.values.len() as u32 - 1)
     }
 
     pub(super) fn label(&mut self) -> Label {
@@ -309,19 +314,19 @@ impl Function {
         Label(self.label_count as u32 - 1)
     }
 
-    pub(super) fn origin(&self, value: Value) -> Origin {
+    pub(super) fn origin(&self, value: MachineValue) -> Provenance {
         self.values[value.index()].origin
     }
 
     /// Whether a value needs a place to be kept in.
-    pub(super) fn is_kept(&self, value: Value) -> bool {
-        matches!(self.origin(value), Origin::Computed | Origin::Variable)
+    pub(super) fn is_kept(&self, value: MachineValue) -> bool {
+        matches!(self.origin(value), Provenance::Computed | Provenance::Variable)
     }
 
     /// Removes the instructions whose results are never read.
     pub(super) fn remove_dead_code(&mut self) {
         let mut is_read: Vec<bool> =
-            self.values.iter().map(|value| value.origin == Origin::Variable).collect();
+            self.values.iter().map(|value| value.origin == Provenance::Variable).collect();
         let is_needed = |is_read: &[bool], instruction: &Instruction| {
             !instruction.result.is_some() || is_read[instruction.result.index()]
         };
@@ -336,7 +341,7 @@ impl Function {
 
 /// A place at which linked functions can be entered.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::backend::cpu) struct Entry {
+pub(in crate::backend::cpu) struct EntryPoint {
     pub(super) function: usize,
     /// Among that function's entries.
     pub(super) index: usize,
@@ -346,7 +351,7 @@ pub(in crate::backend::cpu) struct Entry {
 pub(super) struct Image {
     pub bytes: Vec<u8>,
     /// The offset of the way in, and for each function those of its entries.
-    pub gate: usize,
+    pub trampoline: usize,
     pub entries: Vec<Vec<usize>>,
     pub workspace_bytes: usize,
 }

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::function::{Instruction, Op};
+use super::function::{Instruction, MachineOp};
 
 /// Appends both runs to `code`, each in its own order. The second may use values of the first.
 pub(super) fn interleave(
@@ -11,7 +11,7 @@ pub(super) fn interleave(
     first: &[Instruction],
     second: &[Instruction],
 ) {
-    let has_label = first.iter().chain(second).any(|each| matches!(each.op, Op::Label(_)));
+    let has_label = first.iter().chain(second).any(|each| matches!(each.op, MachineOp::Label(_)));
     if has_label {
         return code.extend(first.iter().chain(second));
     }

@@ -2,17 +2,17 @@
 
 use half::f16;
 
-use super::Target;
+use super::CodeTarget;
 use super::function::{
-    Condition, Function, Instruction, Label, Op, Origin, Parameter, Rounding, Storage, Transfer,
-    Value,
+    Condition, Instruction, Label, LaneTransfer, MachineFunction, MachineOp, MachineValue,
+    Provenance, Rounding, RunParameter, Storage,
 };
 use super::lifetimes::{lifetimes, loops};
 use super::types::Class;
 use crate::backend::cpu::isa::Level;
 
 /// The word of the workspace, after the parameters, that holds its own address.
-const OWN_ADDRESS: usize = Parameter::COUNT;
+const OWN_ADDRESS: usize = RunParameter::COUNT;
 
 /// A value's bytes: at an offset in the workspace, the constants or the table of bases.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +23,7 @@ struct Home {
 
 pub(super) struct Interpreted {
     level: Level,
-    function: Function,
+    function: MachineFunction,
     /// For each instruction, its arguments and then its result.
     homes: Vec<[Home; 5]>,
     constants: Vec<u64>,
@@ -34,10 +34,10 @@ pub(super) struct Interpreted {
 }
 
 impl Interpreted {
-    pub(super) fn new(target: Target, function: Function, entries: &[Label]) -> Self {
+    pub(super) fn new(target: CodeTarget, function: MachineFunction, entries: &[Label]) -> Self {
         let mut labels = vec![0; function.label_count];
         for (at, instruction) in function.code.iter().enumerate() {
-            if let Op::Label(label) = instruction.op {
+            if let MachineOp::Label(label) = instruction.op {
                 labels[label.0 as usize] = at;
             }
         }
@@ -45,7 +45,8 @@ impl Interpreted {
         let (by_value, workspace_bytes) = homes(&function, target.vector_bytes, &mut constants);
         let of_instruction = |instruction: &Instruction| {
             let [a, b, c, d] = instruction.arguments;
-            let home = |value: Value| by_value.get(value.index()).copied().unwrap_or_default();
+            let home =
+                |value: MachineValue| by_value.get(value.index()).copied().unwrap_or_default();
             [a, b, c, d, instruction.result].map(home)
         };
         Self {
@@ -66,7 +67,7 @@ impl Interpreted {
     }
 
     /// # Safety
-    /// As for [`super::Executable::run`].
+    /// As for [`super::LinkedCode::run`].
     pub(super) unsafe fn run(&self, entry: usize, bases: &[usize], workspace: *mut u8) -> usize {
         // SAFETY: the workspace has this word, and both levels of x86-64 include AVX2 and FMA.
         unsafe {
@@ -94,15 +95,15 @@ impl Interpreted {
             let place =
                 |home: Home| regions[usize::from(home.region)].wrapping_add(home.offset as usize);
             let [a, b, c, d, to] = self.homes[at].map(place);
-            let step = Step { lanes: instruction.ty.lanes.into(), from: [a, b, c, d], to };
+            let step = LaneOperands { lanes: instruction.ty.lanes.into(), from: [a, b, c, d], to };
             at += 1;
             // SAFETY: each value's home is as large as its type, and is set before it is read.
             // The addresses that the function computes are valid by the contract of `run`.
             unsafe {
                 match instruction.op {
-                    Op::Label(_) => {}
-                    Op::Jump(label) => at = self.labels[label.0 as usize],
-                    Op::Branch(condition, label) => {
+                    MachineOp::Label(_) => {}
+                    MachineOp::Jump(label) => at = self.labels[label.0 as usize],
+                    MachineOp::Branch(condition, label) => {
                         let a = step.get::<i64>(0, 0);
                         let b = step.get::<i64>(1, 0);
                         let holds = match condition {
@@ -114,22 +115,24 @@ impl Interpreted {
                             at = self.labels[label.0 as usize];
                         }
                     }
-                    Op::Return(number) => return number as usize,
-                    Op::Spend { cost_ns, number } => {
-                        let budget = regions[0].cast::<i64>().add(Parameter::Budget as usize);
+                    MachineOp::Return(number) => return number as usize,
+                    MachineOp::Spend { cost_ns, number } => {
+                        let budget = regions[0].cast::<i64>().add(RunParameter::Budget as usize);
                         *budget -= i64::from(cost_ns);
                         if *budget < 0 {
                             return number as usize;
                         }
                     }
-                    Op::Parameter(which) => {
+                    MachineOp::Parameter(which) => {
                         step.fill(|_| *regions[0].cast::<i64>().add(which as usize))
                     }
-                    Op::Call(index) => {
+                    MachineOp::Call(index) => {
                         let arguments = step.from.map(<*mut u8>::cast_const);
                         self.function.callouts[index as usize].run(arguments, to);
                     }
-                    Op::Load(transfer) | Op::Gather(transfer) | Op::Store { transfer, .. } => {
+                    MachineOp::Load(transfer)
+                    | MachineOp::Gather(transfer)
+                    | MachineOp::Store { transfer, .. } => {
                         step.transfer(instruction, transfer);
                     }
                     op if instruction.ty.class == Class::Narrow => step.narrow(op),
@@ -141,13 +144,17 @@ impl Interpreted {
 }
 
 /// Each value's home, and the size of the workspace. No result shares a home with an argument.
-fn homes(function: &Function, vector_bytes: usize, constants: &mut Vec<u64>) -> (Vec<Home>, usize) {
+fn homes(
+    function: &MachineFunction,
+    vector_bytes: usize,
+    constants: &mut Vec<u64>,
+) -> (Vec<Home>, usize) {
     let mut homes = vec![Home::default(); function.values.len()];
     for (home, definition) in homes.iter_mut().zip(&function.values) {
         let (start, step) = match definition.origin {
-            Origin::Constant(bits) => (bits, 0),
-            Origin::Ramp(step) => (0, step as u64),
-            Origin::Base(index) => {
+            Provenance::Constant(bits) => (bits, 0),
+            Provenance::Ramp(step) => (0, step as u64),
+            Provenance::Base(index) => {
                 *home = Home { region: 2, offset: index * size_of::<usize>() as u32 };
                 continue;
             }
@@ -170,7 +177,7 @@ fn homes(function: &Function, vector_bytes: usize, constants: &mut Vec<u64>) -> 
     let lifetimes = lifetimes(function, &loops(function));
     let is_used = |&value: &usize| lifetimes[value].first != usize::MAX;
     let mut kept: Vec<usize> = (0..homes.len()).filter(is_used).collect();
-    kept.retain(|&value| function.is_kept(Value(value as u32)));
+    kept.retain(|&value| function.is_kept(MachineValue(value as u32)));
     kept.sort_unstable_by_key(|&value| lifetimes[value].first);
     let mut end = function.reserved_bytes;
     // Every home so far, the one that is free soonest on top.
@@ -192,7 +199,7 @@ fn homes(function: &Function, vector_bytes: usize, constants: &mut Vec<u64>) -> 
 
 /// One instruction's arguments and result.
 #[derive(Clone, Copy)]
-struct Step {
+struct LaneOperands {
     lanes: usize,
     from: [*mut u8; 4],
     to: *mut u8,
@@ -204,50 +211,50 @@ macro_rules! either_width {
         let mask = |holds: bool| if holds { <$bits>::MAX } else { 0 };
         let amount = |amount: $bits| u32::try_from(amount).unwrap_or(u32::MAX);
         match $op {
-            Op::Add => $step.binary(|a: $float, b| a + b),
-            Op::Subtract => $step.binary(|a: $float, b| a - b),
-            Op::Multiply => $step.binary(|a: $float, b| a * b),
-            Op::Divide => $step.binary(|a: $float, b| a / b),
-            Op::Sqrt => $step.unary(<$float>::sqrt),
-            Op::MultiplyAdd => $step.ternary(<$float>::mul_add),
-            Op::Round(Rounding::NearestEven) => $step.unary(<$float>::round_ties_even),
-            Op::Round(Rounding::Down) => $step.unary(<$float>::floor),
-            Op::Round(Rounding::Up) => $step.unary(<$float>::ceil),
-            Op::Round(Rounding::TowardZero) => $step.unary(<$float>::trunc),
-            Op::Lesser => $step.binary(|a: $float, b| if a < b { a } else { b }),
-            Op::Greater => $step.binary(|a: $float, b| if a > b { a } else { b }),
-            Op::IsEqual => $step.binary(|a: $float, b| mask(a == b)),
-            Op::IsNotEqual => $step.binary(|a: $float, b| mask(a != b)),
-            Op::IsLess => $step.binary(|a: $float, b| mask(a < b)),
-            Op::IsLessOrEqual => $step.binary(|a: $float, b| mask(a <= b)),
-            Op::IsUnordered => $step.binary(|a: $float, b| mask(a.is_nan() | b.is_nan())),
-            Op::IntAdd | Op::Sum => $step.binary(<$bits>::wrapping_add),
-            Op::IntSubtract => $step.binary(<$bits>::wrapping_sub),
-            Op::IntIsEqual => $step.binary(|a: $bits, b| mask(a == b)),
-            Op::IntIsGreater => $step.binary(|a: $signed, b| mask(a > b)),
-            Op::ShiftLeftBy(bits) => $step.unary(|a: $bits| a << bits),
-            Op::ShiftRightBy(bits) => $step.unary(|a: $bits| a >> bits),
-            Op::ShiftLeft => $step.binary(|a: $bits, b| a.unbounded_shl(amount(b))),
-            Op::ShiftRight => $step.binary(|a: $bits, b| a.unbounded_shr(amount(b))),
-            Op::And => $step.binary(|a: $bits, b| a & b),
-            Op::Or => $step.binary(|a: $bits, b| a | b),
-            Op::Xor => $step.binary(|a: $bits, b| a ^ b),
-            Op::AndNot => $step.binary(|a: $bits, b| !a & b),
-            Op::Select => $step.ternary(|mask: $bits, a, b| mask & a | !mask & b),
-            Op::IntToFloat => $step.unary(|a: i32| a as $float),
-            Op::Swap(distance) => {
+            MachineOp::Add => $step.binary(|a: $float, b| a + b),
+            MachineOp::Subtract => $step.binary(|a: $float, b| a - b),
+            MachineOp::Multiply => $step.binary(|a: $float, b| a * b),
+            MachineOp::Divide => $step.binary(|a: $float, b| a / b),
+            MachineOp::Sqrt => $step.unary(<$float>::sqrt),
+            MachineOp::MultiplyAdd => $step.ternary(<$float>::mul_add),
+            MachineOp::Round(Rounding::NearestEven) => $step.unary(<$float>::round_ties_even),
+            MachineOp::Round(Rounding::Down) => $step.unary(<$float>::floor),
+            MachineOp::Round(Rounding::Up) => $step.unary(<$float>::ceil),
+            MachineOp::Round(Rounding::TowardZero) => $step.unary(<$float>::trunc),
+            MachineOp::Lesser => $step.binary(|a: $float, b| if a < b { a } else { b }),
+            MachineOp::Greater => $step.binary(|a: $float, b| if a > b { a } else { b }),
+            MachineOp::IsEqual => $step.binary(|a: $float, b| mask(a == b)),
+            MachineOp::IsNotEqual => $step.binary(|a: $float, b| mask(a != b)),
+            MachineOp::IsLess => $step.binary(|a: $float, b| mask(a < b)),
+            MachineOp::IsLessOrEqual => $step.binary(|a: $float, b| mask(a <= b)),
+            MachineOp::IsUnordered => $step.binary(|a: $float, b| mask(a.is_nan() | b.is_nan())),
+            MachineOp::IntAdd | MachineOp::Sum => $step.binary(<$bits>::wrapping_add),
+            MachineOp::IntSubtract => $step.binary(<$bits>::wrapping_sub),
+            MachineOp::IntIsEqual => $step.binary(|a: $bits, b| mask(a == b)),
+            MachineOp::IntIsGreater => $step.binary(|a: $signed, b| mask(a > b)),
+            MachineOp::ShiftLeftBy(bits) => $step.unary(|a: $bits| a << bits),
+            MachineOp::ShiftRightBy(bits) => $step.unary(|a: $bits| a >> bits),
+            MachineOp::ShiftLeft => $step.binary(|a: $bits, b| a.unbounded_shl(amount(b))),
+            MachineOp::ShiftRight => $step.binary(|a: $bits, b| a.unbounded_shr(amount(b))),
+            MachineOp::And => $step.binary(|a: $bits, b| a & b),
+            MachineOp::Or => $step.binary(|a: $bits, b| a | b),
+            MachineOp::Xor => $step.binary(|a: $bits, b| a ^ b),
+            MachineOp::AndNot => $step.binary(|a: $bits, b| !a & b),
+            MachineOp::Select => $step.ternary(|mask: $bits, a, b| mask & a | !mask & b),
+            MachineOp::IntToFloat => $step.unary(|a: i32| a as $float),
+            MachineOp::Swap(distance) => {
                 $step.fill(|lane| $step.get::<$bits>(0, lane ^ usize::from(distance)))
             }
-            Op::Zip { upper } => {
+            MachineOp::Zip { upper } => {
                 let first = if upper { $step.lanes / 2 } else { 0 };
                 $step.fill(|lane| $step.get::<$bits>(lane % 2, first + lane / 2));
             }
-            Op::Unzip { odd } => $step.fill(|lane| {
+            MachineOp::Unzip { odd } => $step.fill(|lane| {
                 let source = 2 * lane + usize::from(odd);
                 $step.get::<$bits>(source / $step.lanes, source % $step.lanes)
             }),
-            Op::Splat => $step.fill(|_| $step.get::<u64>(0, 0) as $bits),
-            Op::Copy | Op::Assign => $step.unary(|a: $bits| a),
+            MachineOp::Splat => $step.fill(|_| $step.get::<u64>(0, 0) as $bits),
+            MachineOp::Copy | MachineOp::Assign => $step.unary(|a: $bits| a),
             _ => unreachable!("{:?} is not for lanes of this width", $op),
         }
     }};
@@ -257,7 +264,7 @@ macro_rules! either_width {
     unsafe_op_in_unsafe_fn,
     reason = "each body only reads and writes the lanes of its contract"
 )]
-impl Step {
+impl LaneOperands {
     /// # Safety
     /// The argument must have that lane, of type `T`.
     #[inline(always)]
@@ -299,26 +306,26 @@ impl Step {
     /// The arguments and the result must be those of an instruction with this op and lanes of 32
     /// bits.
     #[inline(always)]
-    unsafe fn narrow(self, op: Op) {
+    unsafe fn narrow(self, op: MachineOp) {
         match op {
-            Op::IntMultiply => self.binary(u32::wrapping_mul),
-            Op::MultiplyHigh => {
+            MachineOp::IntMultiply => self.binary(u32::wrapping_mul),
+            MachineOp::MultiplyHigh => {
                 self.binary(|a: u32, b| ((u64::from(a) * u64::from(b)) >> 32) as u32)
             }
-            Op::ShiftSignedBy(bits) => self.unary(|a: i32| a >> bits),
-            Op::ShiftSigned => self.binary(|a: i32, b| a.unbounded_shr(b as u32)),
-            Op::IntMinimum { signed: true } => self.binary(<i32 as Ord>::min),
-            Op::IntMinimum { signed: false } => self.binary(<u32 as Ord>::min),
-            Op::IntMaximum { signed: true } => self.binary(<i32 as Ord>::max),
-            Op::IntMaximum { signed: false } => self.binary(<u32 as Ord>::max),
-            Op::FloatToInt(Class::Wide) => self.unary(|a: f64| a as i32),
-            Op::FloatToInt(_) => self.unary(|a: f32| a as i32),
-            Op::NarrowFloat => self.unary(|a: f64| a as f32),
-            Op::NarrowInt => self.unary(|a: u64| a as u32),
-            Op::HalfToFloat => self.unary(|a: u32| f16::from_bits(a as u16).to_f32()),
-            Op::FloatToHalf => self.unary(|a: f32| u32::from(f16::from_f32(a).to_bits())),
-            Op::UpperHalf => self.fill(|lane| self.get::<u32>(0, self.lanes + lane)),
-            Op::JoinHalves => {
+            MachineOp::ShiftSignedBy(bits) => self.unary(|a: i32| a >> bits),
+            MachineOp::ShiftSigned => self.binary(|a: i32, b| a.unbounded_shr(b as u32)),
+            MachineOp::IntMinimum { signed: true } => self.binary(<i32 as Ord>::min),
+            MachineOp::IntMinimum { signed: false } => self.binary(<u32 as Ord>::min),
+            MachineOp::IntMaximum { signed: true } => self.binary(<i32 as Ord>::max),
+            MachineOp::IntMaximum { signed: false } => self.binary(<u32 as Ord>::max),
+            MachineOp::FloatToInt(Class::Wide) => self.unary(|a: f64| a as i32),
+            MachineOp::FloatToInt(_) => self.unary(|a: f32| a as i32),
+            MachineOp::NarrowFloat => self.unary(|a: f64| a as f32),
+            MachineOp::NarrowInt => self.unary(|a: u64| a as u32),
+            MachineOp::HalfToFloat => self.unary(|a: u32| f16::from_bits(a as u16).to_f32()),
+            MachineOp::FloatToHalf => self.unary(|a: f32| u32::from(f16::from_f32(a).to_bits())),
+            MachineOp::UpperHalf => self.fill(|lane| self.get::<u32>(0, self.lanes + lane)),
+            MachineOp::JoinHalves => {
                 let half = self.lanes / 2;
                 self.to.copy_from_nonoverlapping(self.from[0], half * 4);
                 self.to.add(half * 4).copy_from_nonoverlapping(self.from[1], half * 4);
@@ -333,19 +340,21 @@ impl Step {
     /// The arguments and the result must be those of an instruction with this op and lanes of 64
     /// bits.
     #[inline(always)]
-    unsafe fn wide(self, op: Op) {
+    unsafe fn wide(self, op: MachineOp) {
         match op {
-            Op::MultiplyHalves => self.binary(|a: u64, b| (a & 0xffff_ffff) * (b & 0xffff_ffff)),
-            Op::WidenFloat => self.unary(|a: f32| f64::from(a)),
-            Op::WidenInt { signed: true } => self.unary(|a: i32| i64::from(a)),
-            Op::WidenInt { signed: false } => self.unary(|a: u32| u64::from(a)),
-            Op::Scale(factor) => self.unary(|a: i64| a.wrapping_mul(factor)),
-            Op::Quotient(divisor) => self.unary(|a: u64| a / divisor),
-            Op::Least => self.binary(<i64 as Ord>::min),
-            Op::Lane(ty, lane) if ty.class == Class::Narrow => {
+            MachineOp::MultiplyHalves => {
+                self.binary(|a: u64, b| (a & 0xffff_ffff) * (b & 0xffff_ffff))
+            }
+            MachineOp::WidenFloat => self.unary(|a: f32| f64::from(a)),
+            MachineOp::WidenInt { signed: true } => self.unary(|a: i32| i64::from(a)),
+            MachineOp::WidenInt { signed: false } => self.unary(|a: u32| u64::from(a)),
+            MachineOp::Scale(factor) => self.unary(|a: i64| a.wrapping_mul(factor)),
+            MachineOp::Quotient(divisor) => self.unary(|a: u64| a / divisor),
+            MachineOp::Least => self.binary(<i64 as Ord>::min),
+            MachineOp::Lane(ty, lane) if ty.class == Class::Narrow => {
                 self.fill(|_| i64::from(self.get::<i32>(0, lane.into())));
             }
-            Op::Lane(_, lane) => self.fill(|_| self.get::<i64>(0, lane.into())),
+            MachineOp::Lane(_, lane) => self.fill(|_| self.get::<i64>(0, lane.into())),
             _ => either_width!(self, op, u64, i64, f64),
         }
     }
@@ -353,7 +362,7 @@ impl Step {
     /// # Safety
     /// The arguments and the result must be the instruction's, and the memory that it names valid.
     #[inline(always)]
-    unsafe fn transfer(self, instruction: &Instruction, transfer: Transfer) {
+    unsafe fn transfer(self, instruction: &Instruction, transfer: LaneTransfer) {
         match transfer.storage {
             Storage::I8 => self.transfer_as(instruction, transfer, |lane: i32| lane as i8),
             Storage::U8 => self.transfer_as(instruction, transfer, |lane: i32| lane as u8),
@@ -371,14 +380,14 @@ impl Step {
     unsafe fn transfer_as<Stored: Copy, Lane: From<Stored> + Copy>(
         self,
         instruction: &Instruction,
-        transfer: Transfer,
+        transfer: LaneTransfer,
         to_stored: impl Fn(Lane) -> Stored,
     ) {
         let count = usize::from(transfer.count);
         let scale = isize::from(transfer.scale);
         let base = std::ptr::with_exposed_provenance_mut::<Stored>(self.get(0, 0));
         let mut first = base.wrapping_byte_offset(transfer.offset as isize);
-        if let Op::Gather(_) = instruction.op {
+        if let MachineOp::Gather(_) = instruction.op {
             let element =
                 |lane| first.wrapping_byte_offset(self.get::<i32>(1, lane) as isize * scale);
             return self.fill(|lane| Lane::from(element(lane).read_unaligned()));
@@ -390,12 +399,12 @@ impl Step {
         let element = |lane: usize| first.wrapping_byte_offset(lane as isize * stride);
         let is_adjacent = stride == size_of::<Stored>() as isize;
         match instruction.op {
-            Op::Store { .. }
+            MachineOp::Store { .. }
                 if instruction.arguments[3].is_some() && self.get::<i64>(3, 0) == 0 => {}
-            Op::Store { first: 0, .. } if is_adjacent => {
+            MachineOp::Store { first: 0, .. } if is_adjacent => {
                 (0..count).for_each(|at| first.add(at).write_unaligned(to_stored(self.get(2, at))));
             }
-            Op::Store { first: skipped, .. } => {
+            MachineOp::Store { first: skipped, .. } => {
                 for lane in 0..count {
                     element(lane)
                         .write_unaligned(to_stored(self.get(2, lane + usize::from(skipped))));

@@ -31,8 +31,10 @@ mod types;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub(super) use builder::{Builder, Memory, Width};
-pub(super) use executable::{Executable, Linker, Locals};
-pub(super) use function::{Condition, Entry, Extent, Label, Parameter, Rounding, Storage, Value};
-pub(super) use lanes::{Kind, Lanes};
-pub(super) use target::Target;
+pub(super) use builder::{FunctionBuilder, Memory, Width};
+pub(super) use executable::{LinkedCode, Linker, Locals};
+pub(super) use function::{
+    Condition, EntryPoint, Label, MachineValue, Rounding, RunParameter, Storage, StoreExtent,
+};
+pub(super) use lanes::{LaneKind, Lanes};
+pub(super) use target::CodeTarget;

@@ -1,6 +1,6 @@
 //! Functions as machine code, and the call that enters them.
 
-use super::function::{Entry, Function, Image, Label};
+use super::function::{EntryPoint, Image, Label, MachineFunction};
 use super::mapping::Mapping;
 use crate::backend::cpu::isa::Level;
 use crate::error::Result;
@@ -11,9 +11,9 @@ use crate::error::Result;
 /// `rsi`, `rdi` and `xmm6` to `xmm15` around the call, and no call needs shadow space. The code
 /// takes far less than a page of stack, so it needs no probe either.
 #[cfg(target_arch = "x86_64")]
-type Gate = unsafe extern "sysv64" fn(*const u8, *const usize, *mut u8) -> usize;
+type Trampoline = unsafe extern "sysv64" fn(*const u8, *const usize, *mut u8) -> usize;
 #[cfg(not(target_arch = "x86_64"))]
-type Gate = unsafe extern "C" fn(*const u8, *const usize, *mut u8) -> usize;
+type Trampoline = unsafe extern "C" fn(*const u8, *const usize, *mut u8) -> usize;
 
 /// The size of the vectors in a level's machine code, if there is an emitter for it.
 pub(super) fn vector_bytes(level: Level) -> Option<usize> {
@@ -28,19 +28,19 @@ pub(super) fn vector_bytes(level: Level) -> Option<usize> {
     }
 }
 
-fn emit(level: Level, functions: &mut [(Function, Vec<Label>)]) -> Option<Result<Image>> {
+fn emit(level: Level, functions: &mut [(MachineFunction, Vec<Label>)]) -> Option<Result<Image>> {
     vector_bytes(level)?;
     #[cfg(target_arch = "x86_64")]
-    return Some(super::assemble::assemble::<super::x86::Writer>(functions));
+    return Some(super::assemble::assemble::<super::x86::X86Writer>(functions));
     #[cfg(all(target_arch = "aarch64", unix))]
-    return Some(super::assemble::assemble::<super::neon::Writer>(functions));
+    return Some(super::assemble::assemble::<super::neon::NeonWriter>(functions));
     #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", unix))))]
     return functions.first().and(None);
 }
 
 pub(super) struct Native {
     memory: Mapping,
-    gate: usize,
+    trampoline: usize,
     entries: Vec<Vec<usize>>,
     pub workspace_bytes: usize,
 }
@@ -49,12 +49,12 @@ impl Native {
     /// `None` if the level has no emitter, or the system gives no executable memory.
     pub(super) fn new(
         level: Level,
-        functions: &mut [(Function, Vec<Label>)],
+        functions: &mut [(MachineFunction, Vec<Label>)],
     ) -> Result<Option<Self>> {
         let Some(image) = emit(level, functions).transpose()? else { return Ok(None) };
-        let Image { bytes, gate, entries, workspace_bytes } = image;
+        let Image { bytes, trampoline, entries, workspace_bytes } = image;
         match Mapping::new(&bytes) {
-            Ok(memory) => Ok(Some(Self { memory, gate, entries, workspace_bytes })),
+            Ok(memory) => Ok(Some(Self { memory, trampoline, entries, workspace_bytes })),
             Err(error) => {
                 tracing::warn!("no executable memory, so kernels are interpreted: {error}");
                 Ok(None)
@@ -67,9 +67,14 @@ impl Native {
     }
 
     /// # Safety
-    /// As for [`super::Executable::run`].
+    /// As for [`super::LinkedCode::run`].
     #[inline]
-    pub(super) unsafe fn run(&self, entry: Entry, bases: &[usize], workspace: *mut u8) -> usize {
+    pub(super) unsafe fn run(
+        &self,
+        entry: EntryPoint,
+        bases: &[usize],
+        workspace: *mut u8,
+    ) -> usize {
         let at = |offset: usize| self.memory.bytes()[offset..].as_ptr();
         // Another thread wrote the code, so Arm needs this one to drop what it has fetched ahead.
         #[cfg(target_arch = "aarch64")]
@@ -79,8 +84,8 @@ impl Native {
         }
         // SAFETY: the emitter put a function of this signature there, for a level that was detected.
         unsafe {
-            let gate = std::mem::transmute::<*const u8, Gate>(at(self.gate));
-            gate(at(self.entries[entry.function][entry.index]), bases.as_ptr(), workspace)
+            let trampoline = std::mem::transmute::<*const u8, Trampoline>(at(self.trampoline));
+            trampoline(at(self.entries[entry.function][entry.index]), bases.as_ptr(), workspace)
         }
     }
 }

@@ -6,9 +6,12 @@
 
 use std::ops::Range;
 
-use super::function::{Extent, Function, Instruction, Op, Origin, Storage, Transfer, Value};
-use super::lifetimes::{Loop, innermost, loops};
-use super::types::Type;
+use super::function::{
+    Instruction, LaneTransfer, MachineFunction, MachineOp, MachineValue, Provenance, Storage,
+    StoreExtent,
+};
+use super::lifetimes::{LoopSpan, innermost, loops};
+use super::types::MachineType;
 
 /// Looking through more would make this quadratic, and they would not stay in registers anyway.
 const MOST_REMEMBERED: usize = 96;
@@ -19,18 +22,20 @@ const LONGEST_LOOP: usize = 400;
 #[derive(Clone, Copy, PartialEq)]
 struct Cell {
     base: u32,
-    transfer: Transfer,
-    ty: Type,
+    transfer: LaneTransfer,
+    ty: MachineType,
 }
 
 impl Cell {
     /// The cell that a load reads, or that a store is sure to write.
-    fn of(function: &Function, instruction: &Instruction) -> Option<Self> {
-        let (Op::Load(transfer) | Op::Store { transfer, first: 0, .. }) = instruction.op else {
+    fn of(function: &MachineFunction, instruction: &Instruction) -> Option<Self> {
+        let (MachineOp::Load(transfer) | MachineOp::Store { transfer, first: 0, .. }) =
+            instruction.op
+        else {
             return None;
         };
         let [base, index, _, guard] = instruction.arguments;
-        let Origin::Base(base) = function.origin(base) else { return None };
+        let Provenance::Base(base) = function.origin(base) else { return None };
         let is_exact = transfer.storage != Storage::Half;
         (is_exact && !index.is_some() && !guard.is_some()).then_some(Self {
             base,
@@ -40,38 +45,38 @@ impl Cell {
     }
 
     fn bytes(self) -> Range<usize> {
-        let Transfer { offset, stride, count, storage, .. } = self.transfer;
+        let LaneTransfer { offset, stride, count, storage, .. } = self.transfer;
         let reach = i64::from(stride) * (i64::from(count) - 1);
         let first = i64::from(offset) + reach.min(0);
         first as usize..(first + reach.abs()) as usize + storage.size_bytes()
     }
 
-    fn overlaps(self, extent: &Extent) -> bool {
+    fn overlaps(self, extent: &StoreExtent) -> bool {
         let bytes = self.bytes();
         self.base == extent.base && bytes.start < extent.bytes.end && extent.bytes.start < bytes.end
     }
 }
 
 /// What a store may change.
-fn changed(function: &Function, instruction: &Instruction) -> Option<Extent> {
-    let Op::Store { extent, .. } = instruction.op else { return None };
+fn changed(function: &MachineFunction, instruction: &Instruction) -> Option<StoreExtent> {
+    let MachineOp::Store { extent, .. } = instruction.op else { return None };
     Some(match Cell::of(function, instruction) {
-        Some(cell) => Extent { base: cell.base, bytes: cell.bytes() },
+        Some(cell) => StoreExtent { base: cell.base, bytes: cell.bytes() },
         None => function.extents[extent as usize].clone(),
     })
 }
 
-pub(super) fn promote(function: &mut Function) {
+pub(super) fn promote(function: &mut MachineFunction) {
     forward(function);
     function.remove_dead_code();
     let old = std::mem::take(&mut function.code);
     function.code.clone_from(&old);
-    let found: Vec<Loop> = innermost(&loops(function)).collect();
+    let found: Vec<LoopSpan> = innermost(&loops(function)).collect();
     function.code.clear();
     let mut done = 0;
-    for Loop { top, end } in found {
-        let is_label = |instruction: &Instruction| matches!(instruction.op, Op::Label(_));
-        let is_plain = matches!(old[end].op, Op::Jump(_))
+    for LoopSpan { top, end } in found {
+        let is_label = |instruction: &Instruction| matches!(instruction.op, MachineOp::Label(_));
+        let is_plain = matches!(old[end].op, MachineOp::Jump(_))
             && end - top <= LONGEST_LOOP
             && !old[top + 1..end].iter().any(is_label);
         if is_plain {
@@ -85,15 +90,16 @@ pub(super) fn promote(function: &mut Function) {
 }
 
 /// Replaces each load of a cell whose value is known.
-fn forward(function: &mut Function) {
-    let mut renamed: Vec<Value> = (0..function.values.len() as u32).map(Value).collect();
-    let mut known: Vec<(Cell, Value)> = Vec::new();
+fn forward(function: &mut MachineFunction) {
+    let mut renamed: Vec<MachineValue> =
+        (0..function.values.len() as u32).map(MachineValue).collect();
+    let mut known: Vec<(Cell, MachineValue)> = Vec::new();
     for at in 0..function.code.len() {
         for argument in function.code[at].arguments.iter_mut().filter(|value| value.is_some()) {
             *argument = renamed[argument.index()];
         }
         let instruction = function.code[at];
-        if matches!(instruction.op, Op::Label(_)) {
+        if matches!(instruction.op, MachineOp::Label(_)) {
             known.clear();
         }
         if let Some(extent) = changed(function, &instruction) {
@@ -114,8 +120,8 @@ fn forward(function: &mut Function) {
 }
 
 /// Appends a loop over `body` in which the cells that go from turn to turn are variables.
-fn carry(function: &mut Function, body: &[Instruction]) {
-    let stores: Vec<(usize, Extent)> = (body.iter().enumerate())
+fn carry(function: &mut MachineFunction, body: &[Instruction]) {
+    let stores: Vec<(usize, StoreExtent)> = (body.iter().enumerate())
         .filter_map(|(at, instruction)| Some((at, changed(function, instruction)?)))
         .collect();
     let mut turn = Vec::with_capacity(body.len());
@@ -137,17 +143,17 @@ fn carry(function: &mut Function, body: &[Instruction]) {
             continue;
         }
         let ty = instruction.ty;
-        let initial = function.define(Origin::Computed, ty);
-        let variable = function.define(Origin::Variable, ty);
+        let initial = function.define(Provenance::Computed, ty);
+        let variable = function.define(Provenance::Variable, ty);
         function.code.push(Instruction { result: initial, ..instruction });
-        function.code.push(Instruction::new(Op::Assign, ty, variable, &[initial]));
-        turn.push(Instruction::new(Op::Copy, ty, instruction.result, &[variable]));
-        updates.push(Instruction::new(Op::Assign, ty, variable, &[last.arguments[2]]));
+        function.code.push(Instruction::new(MachineOp::Assign, ty, variable, &[initial]));
+        turn.push(Instruction::new(MachineOp::Copy, ty, instruction.result, &[variable]));
+        updates.push(Instruction::new(MachineOp::Assign, ty, variable, &[last.arguments[2]]));
     }
     let top = function.label();
-    let control = |op| Instruction::new(op, Type::ADDRESS, Value::NONE, &[]);
-    function.code.push(control(Op::Label(top)));
+    let control = |op| Instruction::new(op, MachineType::ADDRESS, MachineValue::NONE, &[]);
+    function.code.push(control(MachineOp::Label(top)));
     function.code.extend(turn);
     function.code.extend(updates);
-    function.code.push(control(Op::Jump(top)));
+    function.code.push(control(MachineOp::Jump(top)));
 }

@@ -5,7 +5,7 @@ use crate::backend::cpu::isa::Level;
 
 /// What functions are built for.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Target {
+pub(in crate::backend::cpu) struct CodeTarget {
     pub level: Level,
     pub vector_bytes: usize,
     /// Whether the processor has a fused multiply-add.
@@ -14,7 +14,7 @@ pub(in crate::backend::cpu) struct Target {
     pub machine_code: bool,
 }
 
-impl Target {
+impl CodeTarget {
     /// Code that is only ever interpreted has long vectors, to spread the cost of each instruction.
     const INTERPRETED_VECTOR_BYTES: usize = 256;
 

@@ -11,12 +11,12 @@ pub(super) enum Class {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Type {
+pub(super) struct MachineType {
     pub class: Class,
     pub lanes: u8,
 }
 
-impl Type {
+impl MachineType {
     pub(super) const ADDRESS: Self = Self { class: Class::Address, lanes: 1 };
 
     pub(super) fn lane_bytes(self) -> usize {

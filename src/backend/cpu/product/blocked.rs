@@ -12,7 +12,7 @@ use super::{MOST_BLOCK_NS, cost_ns, for_each};
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::{Scratch, chunks, share, threads_for};
 use crate::backend::cpu::isa::{Isa, Level, with_isa};
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 
@@ -71,7 +71,7 @@ impl Panels {
     ///
     /// # Safety
     /// The matrix must be valid, and the panels packed ones in writable memory.
-    pub(in crate::backend::cpu) unsafe fn fill(self, level: Level, from: Matrix) {
+    pub(in crate::backend::cpu) unsafe fn fill(self, level: Level, from: MatrixView) {
         let width = Self::width(level);
         let [depth, count] = from.dims;
         // A few rows across all panels at a time reads contiguous rows in order.
@@ -86,15 +86,15 @@ impl Panels {
                         to.address.get::<f32>().write_bytes(0, rows.len() * width);
                     }
                     from.part(rows.clone(), columns)
-                        .copy_to(level, Matrix::rows(to.address, to.dims, width));
+                        .copy_to(level, MatrixView::rows(to.address, to.dims, width));
                 }
             }
         }
     }
 
     /// A matrix as it lies, if it is a fair substitute for a packed copy.
-    fn in_place(level: Level, b: Matrix, rows_of_a: usize) -> Option<Self> {
-        let Matrix { grid, dims: [depth, columns], .. } = b;
+    fn in_place(level: Level, b: MatrixView, rows_of_a: usize) -> Option<Self> {
+        let MatrixView { grid, dims: [depth, columns], .. } = b;
         let whole_vectors = columns.is_multiple_of(with_isa!(level, I => I::LANES));
         let compact = depth * grid.strides[0].unsigned_abs() <= 16 << 10 || rows_of_a <= TILE_ROWS;
         (b.element == ElementType::F32 && grid.strides[1] == 1 && whole_vectors && compact)
@@ -111,7 +111,7 @@ type Epilogue<'a> = &'a (dyn Fn(Range<usize>, Range<usize>) + Sync);
 
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32`.
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [Matrix; 3]) {
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [MatrixView; 3]) {
     // SAFETY: without an epilogue, nothing but the matrices is touched.
     unsafe { multiply_then(level, pool, matrices, None) }
 }
@@ -121,7 +121,7 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [Matr
 pub(super) unsafe fn multiply_then(
     level: Level,
     pool: Option<&Pool>,
-    [a, b, c]: [Matrix; 3],
+    [a, b, c]: [MatrixView; 3],
     epilogue: Option<Epilogue>,
 ) {
     let [m, k] = a.dims;
@@ -183,9 +183,9 @@ pub(super) unsafe fn multiply_then(
 /// All three must be valid, and `c` must overlap neither of the others.
 pub(in crate::backend::cpu) unsafe fn multiply_rows(
     level: Level,
-    a: Matrix,
+    a: MatrixView,
     b: Panels,
-    c: Matrix,
+    c: MatrixView,
     accumulate: bool,
 ) {
     let [m, k] = a.dims;
@@ -200,7 +200,7 @@ pub(in crate::backend::cpu) unsafe fn multiply_rows(
         }
         let mut scratch = Scratch::new(STAGED_ROWS * k * 4);
         for rows in chunks(0..m, STAGED_ROWS) {
-            let staged = Matrix::rows(scratch.address(), [rows.len(), k], k);
+            let staged = MatrixView::rows(scratch.address(), [rows.len(), k], k);
             a.part(rows.clone(), 0..k).copy_to(level, staged);
             with_isa!(level, I => tiles::<I>(staged, b, c.part(rows, 0..c.dims[1]), accumulate));
         }
@@ -209,7 +209,7 @@ pub(in crate::backend::cpu) unsafe fn multiply_rows(
 
 /// # Safety
 /// As for [`multiply_rows`], with an `a` of `f32`. The processor must have the instructions.
-unsafe fn tiles<I: Isa>(a: Matrix, b: Panels, c: Matrix, accumulate: bool) {
+unsafe fn tiles<I: Isa>(a: MatrixView, b: Panels, c: MatrixView, accumulate: bool) {
     let width = I::TILE_VECTORS * I::LANES;
     for rows in chunks(0..a.dims[0], TILE_ROWS) {
         for (panel, columns) in chunks(0..b.dims[1], width).enumerate() {

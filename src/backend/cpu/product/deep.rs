@@ -4,7 +4,7 @@
 use super::for_each;
 use crate::backend::cpu::context::{Scratch, chunks};
 use crate::backend::cpu::isa::Level;
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::pool::Pool;
 
 const STRETCH: usize = 2048;
@@ -12,7 +12,7 @@ const MOST_RESULTS: usize = 2048;
 /// So many stretches at a time have results of their own.
 const MOST_STRETCHES: usize = 64;
 
-pub(super) fn suits([a, _, c]: [Matrix; 3]) -> bool {
+pub(super) fn suits([a, _, c]: [MatrixView; 3]) -> bool {
     a.dims[1] >= 4 * STRETCH
         && c.dims[0] * c.dims[1] <= MOST_RESULTS
         && c.dims[0].min(c.dims[1]) > 1
@@ -20,11 +20,11 @@ pub(super) fn suits([a, _, c]: [Matrix; 3]) -> bool {
 
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32`.
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let mut scratch = Scratch::new((1 + MOST_STRETCHES) * m * n * size_of::<f32>());
-    let total = Matrix::rows(scratch.address(), c.dims, n);
+    let total = MatrixView::rows(scratch.address(), c.dims, n);
     let partial = |stretch: usize| total.moved(((1 + stretch) * m * n) as isize);
     // SAFETY: the scratch space holds the total and each partial result, which one piece writes.
     unsafe {

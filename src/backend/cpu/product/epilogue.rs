@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::blocked::{self, Panels};
 use super::{Products, narrow};
-use crate::backend::cpu::context::Context;
+use crate::backend::cpu::context::KernelContext;
 use crate::backend::cpu::generate::{Bases, Scheduled, function_of_rows};
-use crate::backend::cpu::machine::{Entry, Executable, Linker, Parameter, Target};
+use crate::backend::cpu::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, RunParameter};
 use crate::compile::kernel::Kernel;
 use crate::compile::nest::Nest;
 use crate::compile::plan::{Plan, Step};
@@ -20,8 +20,8 @@ const LEAST_ELEMENTS: usize = 16 << 10;
 
 pub(in crate::backend::cpu) struct WithEpilogue {
     products: Products,
-    executable: Executable,
-    entry: Entry,
+    executable: LinkedCode,
+    entry: EntryPoint,
 }
 
 impl WithEpilogue {
@@ -29,7 +29,7 @@ impl WithEpilogue {
     pub(in crate::backend::cpu) fn new(
         plan: &Plan,
         at: usize,
-        target: Target,
+        target: CodeTarget,
     ) -> Result<Option<Self>> {
         let [Step::Kernel(Kernel::Product(product)), Step::Kernel(next), ..] = &plan.steps[at..]
         else {
@@ -63,13 +63,13 @@ impl WithEpilogue {
 
     /// # Safety
     /// As for [`crate::backend::cpu::context::Routine::run`], and `bases` must be the frame's table.
-    pub(in crate::backend::cpu) unsafe fn run(&self, bases: &[usize], context: &Context) {
+    pub(in crate::backend::cpu) unsafe fn run(&self, bases: &[usize], context: &KernelContext) {
         let finish = |rows: Range<usize>, columns: Range<usize>| {
             let mut locals = self.executable.locals();
-            locals.set(Parameter::Start, rows.start as i64);
-            locals.set(Parameter::End, rows.end as i64);
-            locals.set(Parameter::FirstColumn, columns.start as i64);
-            locals.set(Parameter::EndColumn, columns.end as i64);
+            locals.set(RunParameter::Start, rows.start as i64);
+            locals.set(RunParameter::End, rows.end as i64);
+            locals.set(RunParameter::FirstColumn, columns.start as i64);
+            locals.set(RunParameter::EndColumn, columns.end as i64);
             // SAFETY: the nest was verified, blocks are disjoint and start on a panel, and
             // `may_interleave` keeps the fusion from what the product still uses.
             unsafe { self.executable.run(self.entry, bases, &mut locals) };

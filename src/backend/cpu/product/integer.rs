@@ -7,7 +7,7 @@ use super::tile::TILE_ROWS;
 use super::{MOST_BLOCK_NS, cost_ns, for_each};
 use crate::backend::cpu::context::{Scratch, chunks, share, threads_for};
 use crate::backend::cpu::isa::{Isa, Level, vectorized, with_isa};
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 
@@ -19,7 +19,7 @@ type Pair = [i16; 2];
 
 /// # Safety
 /// As for [`super::multiply`].
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let slivers = m.div_ceil(TILE_ROWS);
@@ -57,7 +57,7 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
 ///
 /// # Safety
 /// The matrices must be valid, and the processor must have the instructions.
-unsafe fn block<I: Isa, const VECTORS: usize>([a, b, c]: [Matrix; 3], accumulate: bool) {
+unsafe fn block<I: Isa, const VECTORS: usize>([a, b, c]: [MatrixView; 3], accumulate: bool) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let width = VECTORS * I::LANES;
@@ -92,7 +92,7 @@ unsafe fn block<I: Isa, const VECTORS: usize>([a, b, c]: [Matrix; 3], accumulate
 ///
 /// # Safety
 /// The matrix must be valid, `to` writable at those strides, and the instructions present.
-unsafe fn pack<I: Isa>(from: Matrix, to: *mut Pair, strides: [usize; 2]) {
+unsafe fn pack<I: Isa>(from: MatrixView, to: *mut Pair, strides: [usize; 2]) {
     // SAFETY: the elements are read as the type that the matrix says they have.
     unsafe {
         match from.element {
@@ -105,7 +105,11 @@ unsafe fn pack<I: Isa>(from: Matrix, to: *mut Pair, strides: [usize; 2]) {
 
 /// # Safety
 /// As for [`pack`], with elements of type `T`.
-unsafe fn pack_as<I: Isa, T: Copy + Into<i16>>(from: Matrix, to: *mut Pair, strides: [usize; 2]) {
+unsafe fn pack_as<I: Isa, T: Copy + Into<i16>>(
+    from: MatrixView,
+    to: *mut Pair,
+    strides: [usize; 2],
+) {
     let [depth, columns] = from.dims;
     let at = move |row, column| from.grid.at(row, column, size_of::<T>()).address.get::<T>();
     // SAFETY: every index is within the matrix's dimensions.
@@ -153,7 +157,7 @@ unsafe fn pack_as<I: Isa, T: Copy + Into<i16>>(from: Matrix, to: *mut Pair, stri
 unsafe fn tile<I: Isa, const VECTORS: usize>(
     [sliver, panel]: [*mut Pair; 2],
     pairs: usize,
-    c: Matrix,
+    c: MatrixView,
     accumulate: bool,
 ) {
     // SAFETY: the loops read `pairs` pairs of each row and column, and write only within `c`.

@@ -16,10 +16,10 @@ pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use epilogue::WithEpilogue;
 pub(super) use shared::Shareable;
 
-use super::context::{Context, MOST_PIECE_NS, Routine, split};
+use super::context::{KernelContext, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;
 use super::isa::Level;
-use super::matrix::Matrix;
+use super::matrix::MatrixView;
 use crate::compile::kernel::Product;
 use crate::compile::view::{Layout, View};
 use crate::error::Result;
@@ -51,23 +51,23 @@ impl Products {
     ///
     /// # Safety
     /// As for [`Routine::run`].
-    unsafe fn origins(&self, context: &Context) -> [Matrix; 3] {
+    unsafe fn origins(&self, context: &KernelContext) -> [MatrixView; 3] {
         self.views.each_ref().map(|view| {
             let axes = &view.layout.axes[view.layout.axes.len() - 2..];
             // SAFETY: the view is from the plan that the frame fits, so its shifts can be read.
             let address = unsafe { context.origin(view) };
             let grid = Grid { address, strides: [axes[0].stride, axes[1].stride] };
-            Matrix { grid, element: view.element, dims: [axes[0].size, axes[1].size] }
+            MatrixView { grid, element: view.element, dims: [axes[0].size, axes[1].size] }
         })
     }
 
-    fn member(&self, origins: [Matrix; 3], index: usize) -> [Matrix; 3] {
+    fn member(&self, origins: [MatrixView; 3], index: usize) -> [MatrixView; 3] {
         [0, 1, 2].map(|at| origins[at].moved(self.batches[at].position(index)))
     }
 }
 
 impl Routine for Products {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         // SAFETY: the verifier keeps each member within the frame and the result apart from the
         // operands, and the members of a batch have disjoint results.
         unsafe {
@@ -116,9 +116,9 @@ fn slowness(element: ElementType) -> usize {
 /// # Safety
 /// The matrices must be valid and have types that a [`Product`] allows, of which integer operands
 /// must be short ones. `c` must overlap neither of the others.
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
     let given = [a, b, c];
-    let flipped = [b, a, c].map(Matrix::transposed);
+    let flipped = [b, a, c].map(MatrixView::transposed);
     let [m, n] = c.dims;
     let narrow_first = if m <= n { given } else { flipped };
     // SAFETY: each kernel gets the same matrices or their transposes, with the type that it is for

@@ -11,7 +11,7 @@ use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
 use super::{cost_ns, for_each};
 use crate::backend::cpu::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share};
 use crate::backend::cpu::isa::{Isa, LINE_BYTES, Level, with_isa};
-use crate::backend::cpu::matrix::{Matrix, Stored, with_stored};
+use crate::backend::cpu::matrix::{MatrixView, Stored, with_stored};
 use crate::pool::{self, Pool};
 
 /// With more rows, packing the matrix is cheap beside the arithmetic.
@@ -27,7 +27,7 @@ const BLOCK_STRETCH: usize = 8 << 10;
 /// Bounds the scratch space for the rows and for their sums, in elements.
 const MOST_STAGED: usize = 256 << 10;
 
-pub(super) fn suits(level: Level, [a, b, _]: [Matrix; 3]) -> bool {
+pub(super) fn suits(level: Level, [a, b, _]: [MatrixView; 3]) -> bool {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let is_large = k * n >= 64 << 10;
@@ -41,13 +41,13 @@ pub(super) fn suits(level: Level, [a, b, _]: [Matrix; 3]) -> bool {
 
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32` and matrices that [`suits`] accepts.
-pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     // An odd number of cache lines apart, the rows do not compete for the same sets.
     let stride = k.next_multiple_of(32) + 16;
     let mut scratch = Scratch::new(m * stride * 4);
-    let staged = Matrix::rows(scratch.address(), a.dims, stride);
+    let staged = MatrixView::rows(scratch.address(), a.dims, stride);
     let wanted = pool.map_or(1, |pool| pieces(pool, cost_ns(m, k, n)));
     // SAFETY: the scratch space has room for `a`, each piece has its own columns of `c`, and
     // `level` proves the instructions.
@@ -91,7 +91,7 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
 /// # Safety
 /// The matrices must be valid, with contiguous rows of `f32` in `a` and a `b` of type `T`. No other
 /// thread may write these columns of `c`, and the processor must have the instructions.
-unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<usize>) {
+unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [MatrixView; 3], columns: Range<usize>) {
     let [m, k] = a.dims;
     let width = I::TILE_VECTORS;
     let size = size_of::<T>();
@@ -141,14 +141,14 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [Matrix; 3], columns: Range<u
 ///
 /// # Safety
 /// As for [`multiply`], with an `a` of `f32` and such a `b`.
-unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [Matrix; 3]) {
+unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let groups = k.div_ceil(STREAMS);
     let stride = n + 16;
     let parts = parts.min(groups);
     let mut scratch = Scratch::new(parts * m * stride * 4);
-    let all = Matrix::rows(scratch.address(), [parts * m, n], stride);
+    let all = MatrixView::rows(scratch.address(), [parts * m, n], stride);
     let sums = |part: usize| all.part(part * m..(part + 1) * m, 0..n);
     // SAFETY: the parts lie within the caller's matrices, and each thread has its own sums.
     unsafe {
@@ -176,7 +176,7 @@ unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [M
 /// # Safety
 /// As for [`by_rows`], with at most [`TILE_ROWS`] rows, a `b` of type `T` and contiguous rows in
 /// `c`. The processor must have the instructions.
-unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
+unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let size = size_of::<T>();
@@ -202,7 +202,7 @@ unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
 ///
 /// # Safety
 /// As for [`in_one_pass`], with up to [`MOST_ROWS`] rows.
-unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [Matrix; 3]) {
+unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let size = size_of::<T>();
@@ -250,7 +250,7 @@ fn while_wanted<T>(
 /// Some terms of the tile of `c` that starts at `row` and `column`. The first replace what it held.
 #[inline(always)]
 fn terms<T: Stored>(
-    [a, b, c]: [Matrix; 3],
+    [a, b, c]: [MatrixView; 3],
     row: usize,
     inner: &Range<usize>,
     column: usize,

@@ -1,9 +1,9 @@
 //! Products with weights, which several executions can do as one.
 
 use super::{Products, multiply};
-use crate::backend::cpu::context::{Context, Scratch, split};
+use crate::backend::cpu::context::{KernelContext, Scratch, split};
 use crate::backend::cpu::isa::Level;
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::backend::cpu::quantised::BlockProduct;
 use crate::compile::kernel::{Kernel, Product, QuantisedWork};
 use crate::compile::plan::Base;
@@ -55,13 +55,16 @@ impl Shareable {
     ///
     /// # Safety
     /// As for [`crate::backend::cpu::context::Routine::run`].
-    pub(in crate::backend::cpu) unsafe fn matrices(&self, context: &Context) -> [Matrix; 3] {
+    pub(in crate::backend::cpu) unsafe fn matrices(
+        &self,
+        context: &KernelContext,
+    ) -> [MatrixView; 3] {
         match self {
             Self::Blocks(product) => product.matrices(context),
             Self::Floats { products, weights_on_left } => {
                 // SAFETY: the frame is this kernel's.
                 let [a, b, c] = products.member(unsafe { products.origins(context) }, 0);
-                if *weights_on_left { [b, a, c].map(Matrix::transposed) } else { [a, b, c] }
+                if *weights_on_left { [b, a, c].map(MatrixView::transposed) } else { [a, b, c] }
             }
         }
     }
@@ -73,7 +76,7 @@ impl Shareable {
     pub(in crate::backend::cpu) unsafe fn multiply_together(
         &self,
         pool: &Pool,
-        members: impl Iterator<Item = [Matrix; 3]>,
+        members: impl Iterator<Item = [MatrixView; 3]>,
     ) -> Result<()> {
         let members: smallvec::SmallVec<[_; 16]> = members.collect();
         // SAFETY: the members came from `matrices` of this same product, so they have its form.
@@ -90,7 +93,7 @@ impl Shareable {
 ///
 /// # Safety
 /// As for [`Shareable::multiply_together`].
-unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[Matrix; 3]]) -> Result<()> {
+unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[MatrixView; 3]]) -> Result<()> {
     let weights = members[0][1];
     let [m, k] = members[0][0].dims;
     let n = weights.dims[1];
@@ -104,8 +107,9 @@ unsafe fn multiply_stacked(level: Level, pool: &Pool, members: &[[Matrix; 3]]) -
                 some.iter().for_each(|own| multiply(level, Some(pool), *own));
                 continue;
             };
-            let results = Matrix::rows(scratch.address(), [rows, n], n);
-            let stacked = Matrix::rows(scratch.address(), [rows, k], k).moved((rows * n) as isize);
+            let results = MatrixView::rows(scratch.address(), [rows, n], n);
+            let stacked =
+                MatrixView::rows(scratch.address(), [rows, k], k).moved((rows * n) as isize);
             for (at, [own, ..]) in some.iter().enumerate() {
                 own.copy_to(level, stacked.part(at * m..(at + 1) * m, 0..k));
             }

@@ -8,7 +8,7 @@ use num_traits::One;
 
 use super::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
 use crate::backend::cpu::context::{chunks, share, threads_for};
-use crate::backend::cpu::matrix::Matrix;
+use crate::backend::cpu::matrix::MatrixView;
 use crate::pool::Pool;
 use crate::tensor::ElementType;
 
@@ -16,7 +16,7 @@ use crate::tensor::ElementType;
 ///
 /// # Safety
 /// As for [`super::multiply`], with three matrices of one of those types.
-pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
+pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
     let [m, k] = a.dims;
     let n = b.dims[1];
     let cost_ns = |[m, k, n]: [usize; 3]| cost_ns(m, k, n).saturating_mul(slowness(c.element));
@@ -53,11 +53,11 @@ pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [Matrix; 3]) {
 
 /// # Safety
 /// The matrices must be valid and of type `T`, and nothing else may use `c` meanwhile.
-unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3], adds: bool) {
+unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [MatrixView; 3], adds: bool) {
     // SAFETY: each view has its matrix's own dimensions and strides, and only `c` is borrowed
     // mutably.
     unsafe {
-        let [a, b] = [a, b].map(|Matrix { grid, dims, .. }| {
+        let [a, b] = [a, b].map(|MatrixView { grid, dims, .. }| {
             MatRef::<T>::from_raw_parts(
                 grid.address.get(),
                 dims[0],
@@ -66,7 +66,7 @@ unsafe fn with_faer<T: ComplexField + One>([a, b, c]: [Matrix; 3], adds: bool) {
                 grid.strides[1],
             )
         });
-        let Matrix { grid, dims, .. } = c;
+        let MatrixView { grid, dims, .. } = c;
         let c = MatMut::<T>::from_raw_parts_mut(
             grid.address.get(),
             dims[0],

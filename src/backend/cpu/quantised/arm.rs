@@ -5,17 +5,17 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use super::panel::{ByteLanes, Kernels, Panel, kernels, multiply};
+use super::panel::{ByteLanes, Panel, PanelKernels, kernels, multiply};
 use crate::backend::cpu::isa::Level;
 use crate::tensor::Quantisation;
 
-pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<Kernels> {
+pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<PanelKernels> {
     let has_dots = matches!(level, Level::Neon(_)) && is_aarch64_feature_detected!("dotprod");
     has_dots.then(|| kernels!(with_dots, int32x4_t, quantisation, [1, 2, 3, 4]))
 }
 
 /// # Safety
-/// That of a [`Kernel`](super::panel::Kernel), on a processor with the dot-product extension.
+/// That of a [`Kernel`](super::panel::PanelKernel), on a processor with the dot-product extension.
 #[target_feature(enable = "neon,dotprod")]
 unsafe fn with_dots<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     match ROWS {

@@ -14,16 +14,16 @@ use std::slice;
 use smallvec::SmallVec;
 
 use super::address::Address;
-use super::context::{Context, Routine, Scratch, chunks, split};
+use super::context::{KernelContext, Routine, Scratch, chunks, split};
 use super::isa::{Isa, Level, vectorized, with_isa};
-use super::matrix::Matrix;
+use super::matrix::MatrixView;
 use crate::compile::kernel::{Quantised, QuantisedWork};
 use crate::error::Result;
 use crate::pool::Pool;
 use crate::tensor::{
     BLOCK, Blocks, ElementType, Orientation, Quantisation, greatest_size, nearest, reciprocal,
 };
-use panel::{Activations, Kernels, Panel};
+use panel::{Activations, Panel, PanelKernels};
 
 /// The rounded rows that are at hand at once stay in the second-level cache.
 const MOST_ROUNDED_BYTES: usize = 256 << 10;
@@ -36,7 +36,7 @@ pub(super) fn prepare(kernel: &Quantised, level: Level) -> Box<dyn Routine> {
     }
 }
 
-fn best_kernels(level: Level, quantisation: Quantisation) -> Kernels {
+fn best_kernels(level: Level, quantisation: Quantisation) -> PanelKernels {
     #[cfg(target_arch = "x86_64")]
     let own = x86::kernels(level, quantisation);
     #[cfg(target_arch = "aarch64")]
@@ -49,7 +49,7 @@ fn best_kernels(level: Level, quantisation: Quantisation) -> Kernels {
 struct LookUp(Quantised);
 
 impl Routine for LookUp {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let Quantised { blocks, weights, operand, result, .. } = &self.0;
         let Orientation { rows, depth, .. } = blocks.matrix;
         let count = operand.shape.element_count();
@@ -73,7 +73,7 @@ impl Routine for LookUp {
 pub(super) struct BlockProduct {
     kernel: Quantised,
     level: Level,
-    kernels: Kernels,
+    kernels: PanelKernels,
 }
 
 impl BlockProduct {
@@ -83,15 +83,15 @@ impl BlockProduct {
     }
 
     /// The rows, the blocks as one row of bytes, and the result.
-    pub(super) fn matrices(&self, context: &Context) -> [Matrix; 3] {
+    pub(super) fn matrices(&self, context: &KernelContext) -> [MatrixView; 3] {
         let Quantised { blocks, weights, operand, result, .. } = &self.kernel;
         let Orientation { rows, depth, .. } = blocks.matrix;
         let count = result.shape.dims()[0];
-        let bytes = Matrix::rows(context.address(weights.place), [1, blocks.size_bytes()], 0);
+        let bytes = MatrixView::rows(context.address(weights.place), [1, blocks.size_bytes()], 0);
         [
-            Matrix::rows(context.address(operand.place), [count, depth], depth),
-            Matrix { element: ElementType::U8, ..bytes },
-            Matrix::rows(context.address(result.place), [count, rows], rows),
+            MatrixView::rows(context.address(operand.place), [count, depth], depth),
+            MatrixView { element: ElementType::U8, ..bytes },
+            MatrixView::rows(context.address(result.place), [count, rows], rows),
         ]
     }
 
@@ -110,7 +110,7 @@ impl BlockProduct {
     ///
     /// # Safety
     /// Each member must be from [`Self::matrices`] for a valid frame, and all have the same weights.
-    pub(super) unsafe fn multiply(&self, pool: &Pool, members: &[[Matrix; 3]]) -> Result<()> {
+    pub(super) unsafe fn multiply(&self, pool: &Pool, members: &[[MatrixView; 3]]) -> Result<()> {
         let each = members[0][0].dims[0];
         let count = each * members.len();
         let row =
@@ -176,7 +176,7 @@ impl BlockProduct {
 }
 
 impl Routine for BlockProduct {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         // SAFETY: the frame is this kernel's.
         unsafe { self.multiply(context.pool, &[self.matrices(context)]) }
     }

@@ -28,12 +28,12 @@ pub(super) struct Panel<'a> {
 /// # Safety
 /// The processor must have the instructions that it was chosen for, and the panel be valid, with as
 /// many results as the kernel has rows.
-pub(super) type Kernel = unsafe fn(&Panel);
+pub(super) type PanelKernel = unsafe fn(&Panel);
 
 #[derive(Clone, Copy)]
-pub(super) struct Kernels {
+pub(super) struct PanelKernels {
     /// For one row, for two, and so on.
-    pub by_rows: &'static [Kernel],
+    pub by_rows: &'static [PanelKernel],
     /// What they add to each weight, where an instruction needs it unsigned.
     pub offset: i32,
 }
@@ -42,11 +42,11 @@ pub(super) struct Kernels {
 macro_rules! kernels {
     ($function:ident, $lanes:ty, $quantisation:expr, [$($rows:literal),+]) => {
         match $quantisation {
-            Quantisation::Int8 => Kernels {
+            Quantisation::Int8 => PanelKernels {
                 by_rows: &[$($function::<$rows, false>),+],
                 offset: <$lanes as ByteLanes>::BYTE_OFFSET,
             },
-            Quantisation::Int4 => Kernels { by_rows: &[$($function::<$rows, true>),+], offset: 8 },
+            Quantisation::Int4 => PanelKernels { by_rows: &[$($function::<$rows, true>),+], offset: 8 },
         }
     };
 }
@@ -112,10 +112,10 @@ pub(super) trait ByteLanes: Copy {
     unsafe fn add_to(self, total: Self::Floats, scales: Self::Floats, scale: f32) -> Self::Floats;
 }
 
-/// The body of a [`Kernel`], which keeps `VECTORS` of each row's sums in registers at a time.
+/// The body of a [`PanelKernel`], which keeps `VECTORS` of each row's sums in registers at a time.
 ///
 /// # Safety
-/// That of a [`Kernel`] of `ROWS` rows with the instructions of `V`, for tiles of nibbles or bytes.
+/// That of a [`PanelKernel`] of `ROWS` rows with the instructions of `V`, for tiles of nibbles or bytes.
 #[inline(always)]
 pub(super) unsafe fn multiply<
     V: ByteLanes,

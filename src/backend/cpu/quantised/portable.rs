@@ -4,15 +4,15 @@
 
 use half::bf16;
 
-use super::panel::{ByteLanes, Kernels, Panel, kernels, multiply};
+use super::panel::{ByteLanes, Panel, PanelKernels, kernels, multiply};
 use crate::tensor::Quantisation;
 
-pub(super) fn kernels(quantisation: Quantisation) -> Kernels {
+pub(super) fn kernels(quantisation: Quantisation) -> PanelKernels {
     kernels!(by_lanes, i32, quantisation, [1, 2])
 }
 
 /// # Safety
-/// That of a [`Kernel`](super::panel::Kernel), on any processor.
+/// That of a [`Kernel`](super::panel::PanelKernel), on any processor.
 unsafe fn by_lanes<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     multiply::<i32, 8, ROWS, NIBBLES>(panel)
 }

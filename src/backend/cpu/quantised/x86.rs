@@ -4,11 +4,11 @@
 
 use std::arch::x86_64::*;
 
-use super::panel::{ByteLanes, Kernels, Panel, kernels, multiply};
+use super::panel::{ByteLanes, Panel, PanelKernels, kernels, multiply};
 use crate::backend::cpu::isa::Level;
 use crate::tensor::Quantisation;
 
-pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<Kernels> {
+pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<PanelKernels> {
     match level {
         Level::Avx512(_) if is_x86_feature_detected!("avx512vnni") => {
             Some(kernels!(with_vnni, __m512i, quantisation, [1, 2, 3, 4, 5, 6]))
@@ -21,14 +21,14 @@ pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<Kernel
 }
 
 /// # Safety
-/// That of a [`Kernel`](super::panel::Kernel), on a processor with AVX-512 and VNNI.
+/// That of a [`Kernel`](super::panel::PanelKernel), on a processor with AVX-512 and VNNI.
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
 unsafe fn with_vnni<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     multiply::<__m512i, 2, ROWS, NIBBLES>(panel)
 }
 
 /// # Safety
-/// That of a [`Kernel`](super::panel::Kernel), on a processor with AVX2 and FMA.
+/// That of a [`Kernel`](super::panel::PanelKernel), on a processor with AVX2 and FMA.
 #[target_feature(enable = "avx2,fma")]
 unsafe fn with_avx2<const ROWS: usize, const NIBBLES: bool>(panel: &Panel) {
     match ROWS {

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Lines, UNCHECKED_ELEMENTS, checked, share_jobs};
+use super::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
 use crate::backend::cpu::address::Address;
-use crate::backend::cpu::context::{Context, Routine, Scratch, chunks};
+use crate::backend::cpu::context::{KernelContext, Routine, Scratch, chunks};
 use crate::backend::cpu::generate::{Bases, Scheduled, function_of};
-use crate::backend::cpu::machine::{Entry, Executable, Linker, Parameter, Target};
+use crate::backend::cpu::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, RunParameter};
 use crate::compile::nest::Nest;
 use crate::error::Result;
 use crate::ir::Graph;
@@ -26,9 +26,9 @@ const ROUND_ELEMENTS: usize = 2048;
 const BYTES_PER_ELEMENT: usize = 4 * size_of::<u32>() + 1;
 
 pub(super) struct Compared {
-    lines: Lines,
-    comparator: Executable,
-    entry: Entry,
+    lines: SortLines,
+    comparator: LinkedCode,
+    entry: EntryPoint,
     blocks: usize,
 }
 
@@ -45,7 +45,7 @@ struct Room<'a> {
 }
 
 impl Compared {
-    pub(super) fn new(less: &Graph, lines: Lines, target: Target) -> Result<Option<Self>> {
+    pub(super) fn new(less: &Graph, lines: SortLines, target: CodeTarget) -> Result<Option<Self>> {
         let count = lines.count() * lines.length;
         if !Nest::can_inline(less) || i32::try_from(count).is_err() {
             return Ok(None);
@@ -70,7 +70,12 @@ impl Compared {
     /// # Safety
     /// As for [`Routine::run`]; `scratch` must have room for a [`Room`], and no other thread may
     /// have these lines.
-    unsafe fn sort(&self, context: &Context, some: Range<usize>, scratch: Address) -> Result<()> {
+    unsafe fn sort(
+        &self,
+        context: &KernelContext,
+        some: Range<usize>,
+        scratch: Address,
+    ) -> Result<()> {
         let lines = &self.lines;
         let capacity = self.capacity();
         // SAFETY: the arrays lie one after another in the scratch space, whose bytes are all set.
@@ -118,15 +123,15 @@ impl Compared {
 
     /// # Safety
     /// As for [`Routine::run`].
-    unsafe fn compare(&self, context: &Context, room: &mut Room, pairs: usize) -> Result<()> {
+    unsafe fn compare(&self, context: &KernelContext, room: &mut Room, pairs: usize) -> Result<()> {
         let address = |pointer: *const u8| pointer.expose_provenance();
         let operands = self.lines.moved.iter().map(|[from, _]| context.address(from.place));
         let mut bases: SmallVec<[usize; 12]> = SmallVec::from_elem(0, 2);
         bases.extend(operands.map(|operand| address(operand.get())).chain([0, 0]));
         let sides = bases.len() - 2;
         let mut locals = self.comparator.locals();
-        locals.set(Parameter::Start, 0);
-        locals.set(Parameter::End, self.blocks as i64);
+        locals.set(RunParameter::Start, 0);
+        locals.set(RunParameter::End, self.blocks as i64);
         for first in (0..pairs).step_by(PAIRS) {
             if first > 0 && first.is_multiple_of(UNCHECKED_ELEMENTS) {
                 context.check()?;
@@ -184,7 +189,7 @@ impl Room<'_> {
 }
 
 impl Routine for Compared {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let lines = self.lines.count();
         let per_job = self.lines_per_job();
         let cost_ns = lines * self.lines.length * 6 * (self.lines.length.ilog2() as usize + 1);

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::{Lines, UNCHECKED_ELEMENTS, checked, share_jobs};
+use super::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
 use crate::backend::cpu::address::Address;
-use crate::backend::cpu::context::{Context, Routine, Scratch, chunks};
+use crate::backend::cpu::context::{KernelContext, Routine, Scratch, chunks};
 use crate::backend::cpu::isa::{Level, vectorized, with_isa};
 use crate::backend::cpu::reference::Reference;
 use crate::compile::patterns::{KeyOrder, key_order};
@@ -28,13 +28,13 @@ pub(super) struct Keyed {
     level: Level,
     order: KeyOrder,
     /// The key is the first operand.
-    lines: Lines,
+    lines: SortLines,
     /// Where top-k puts its indices.
     indices: Option<Slot>,
 }
 
 impl Keyed {
-    pub(super) fn new(plain: &Reference, lines: Lines, level: Level) -> Option<Self> {
+    pub(super) fn new(plain: &Reference, lines: SortLines, level: Level) -> Option<Self> {
         let (order, indices) = match &plain.op {
             Op::Sort { less, .. } => (key_order(less)?, None),
             _ => (KeyOrder { descending: true, canonical: false }, plain.results.get(1).cloned()),
@@ -59,13 +59,13 @@ impl Keyed {
     /// # Safety
     /// As for [`Routine::run`]; the keys must be `K`s, `scratch` must have `line_bytes`, and no
     /// other thread may have this line.
-    unsafe fn line<E: Entry, K: Pod + Into<u64>>(
+    unsafe fn line<E: RankedIndex, K: Pod + Into<u64>>(
         &self,
-        context: &Context,
+        context: &KernelContext,
         line: usize,
         scratch: Address,
     ) -> Result<()> {
-        let Lines { length, inner, kept, .. } = self.lines;
+        let SortLines { length, inner, kept, .. } = self.lines;
         let first = self.lines.first(line, length);
         let rank = ranking(self.key().shape.element_type(), self.order);
         // SAFETY: the line lies within each slot, and lines are disjoint.
@@ -91,7 +91,7 @@ impl Keyed {
 }
 
 impl Routine for Keyed {
-    unsafe fn run(&self, context: &Context) -> Result<()> {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         let sort_line = match self.key().shape.element_type().size_bytes() {
             1 => Self::line::<u64, u8>,
             2 => Self::line::<u64, u16>,
@@ -138,7 +138,7 @@ fn ranking(
     }
 }
 
-trait Entry: Copy + Ord {
+trait RankedIndex: Copy + Ord {
     const RANK_BITS: usize;
     /// With fewer entries, clearing a radix sort's counts would take most of its time.
     const LEAST_FOR_RADIX: usize;
@@ -148,7 +148,7 @@ trait Entry: Copy + Ord {
     fn index(self) -> usize;
 }
 
-impl Entry for u128 {
+impl RankedIndex for u128 {
     const RANK_BITS: usize = 64;
     const LEAST_FOR_RADIX: usize = 8 << DIGIT_BITS;
 
@@ -165,7 +165,7 @@ impl Entry for u128 {
     }
 }
 
-impl Entry for u64 {
+impl RankedIndex for u64 {
     const RANK_BITS: usize = 32;
     const LEAST_FOR_RADIX: usize = 1 << DIGIT_BITS;
 
@@ -184,7 +184,7 @@ impl Entry for u64 {
 
 /// Sorts entries that ascend by index, least significant digit first, and gives whichever of the
 /// two slices then holds them.
-fn sort<'a, E: Entry>(mut entries: &'a mut [E], mut spare: &'a mut [E]) -> Result<&'a [E]> {
+fn sort<'a, E: RankedIndex>(mut entries: &'a mut [E], mut spare: &'a mut [E]) -> Result<&'a [E]> {
     let length = entries.len();
     if length < E::LEAST_FOR_RADIX {
         entries.sort_unstable();
@@ -217,7 +217,7 @@ fn sort<'a, E: Entry>(mut entries: &'a mut [E], mut spare: &'a mut [E]) -> Resul
 
 /// The `kept` smallest entries of a line half as long as `room`, in order. `any_below` may rule out
 /// that some have a lower rank than the one given.
-fn smallest<E: Entry>(
+fn smallest<E: RankedIndex>(
     entry: impl Fn(usize) -> E,
     any_below: impl Fn(Range<usize>, u64) -> bool,
     kept: usize,

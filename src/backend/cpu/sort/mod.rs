@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::address::Address;
-use super::context::{Context, Routine, Scratch, chunks, split, with_word};
-use super::machine::Target;
+use super::context::{KernelContext, Routine, Scratch, chunks, split, with_word};
+use super::machine::CodeTarget;
 use super::reference::Reference;
 use crate::compile::plan::Slot;
 use crate::error::Result;
@@ -18,22 +18,22 @@ use crate::ir::Op;
 const UNCHECKED_ELEMENTS: usize = 1 << 15;
 
 /// `None` unless the op is a sort or a top-k that is not left to the evaluator.
-pub(super) fn prepare(plain: &Reference, target: Target) -> Result<Option<Box<dyn Routine>>> {
+pub(super) fn prepare(plain: &Reference, target: CodeTarget) -> Result<Option<Box<dyn Routine>>> {
     let axis = match &plain.op {
         Op::Sort { axis, .. } => *axis,
         Op::TopK { .. } => plain.operands[0].shape.rank() - 1,
         _ => return Ok(None),
     };
-    if let Some(keyed) = keyed::Keyed::new(plain, Lines::new(plain, axis), target.level) {
+    if let Some(keyed) = keyed::Keyed::new(plain, SortLines::new(plain, axis), target.level) {
         return Ok(Some(Box::new(keyed)));
     }
     let Op::Sort { less, .. } = &plain.op else { return Ok(None) };
-    let compared = compared::Compared::new(less, Lines::new(plain, axis), target)?;
+    let compared = compared::Compared::new(less, SortLines::new(plain, axis), target)?;
     Ok(compared.map(|routine| Box::new(routine) as _))
 }
 
 /// The operands are `outer × length × inner`, and the results `outer × kept × inner`.
-struct Lines {
+struct SortLines {
     /// Each operand with its result.
     moved: Vec<[Slot; 2]>,
     outer: usize,
@@ -42,7 +42,7 @@ struct Lines {
     kept: usize,
 }
 
-impl Lines {
+impl SortLines {
     fn new(Reference { operands, results, .. }: &Reference, axis: usize) -> Self {
         let dims = operands[0].shape.dims();
         let pairs = operands.iter().zip(results);
@@ -71,7 +71,7 @@ impl Lines {
     /// this line.
     unsafe fn fill(
         &self,
-        context: &Context,
+        context: &KernelContext,
         line: usize,
         source: impl Fn(usize) -> usize,
     ) -> Result<()> {
@@ -104,7 +104,7 @@ fn checked(indices: Range<usize>, mut work: impl FnMut(usize)) -> Result<()> {
 
 /// Shares `count` jobs among the threads, each of which has `scratch_bytes` to work in.
 fn share_jobs(
-    context: &Context,
+    context: &KernelContext,
     [count, cost_ns, scratch_bytes]: [usize; 3],
     job: impl Fn(usize, Address) -> Result<()> + Sync,
 ) -> Result<()> {

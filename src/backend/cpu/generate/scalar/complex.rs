@@ -7,9 +7,9 @@ use crate::backend::cpu::machine::Lanes;
 use crate::ir::{BinaryOp, Direction, Op, UnaryOp};
 use crate::tensor::ElementType;
 
-type Parts<'a> = [Lanes<'a>; 2];
+type ComplexLanes<'a> = [Lanes<'a>; 2];
 
-fn parts(z: Number<'_>) -> Parts<'_> {
+fn parts(z: Number<'_>) -> ComplexLanes<'_> {
     [z.real, z.imaginary.expect("a complex number has two parts")]
 }
 
@@ -50,7 +50,7 @@ fn magnitude(z: Number<'_>) -> Lanes<'_> {
 }
 
 /// The parts are first scaled by a power of two, so that their squares neither overflow nor vanish.
-fn scaled_magnitude(z: Parts<'_>) -> Lanes<'_> {
+fn scaled_magnitude(z: ComplexLanes<'_>) -> Lanes<'_> {
     let [a, b] = z.map(Lanes::abs);
     let (mantissa_bits, bias) = format_of(a.kind);
     let exponent_bits = (2 * bias + 1) << mantissa_bits;
@@ -63,7 +63,7 @@ fn scaled_magnitude(z: Parts<'_>) -> Lanes<'_> {
 }
 
 /// Smith's algorithm, with C's answers for zero and infinite divisors.
-fn divide<'a>([a, b]: Parts<'a>, [c, d]: Parts<'a>) -> Parts<'a> {
+fn divide<'a>([a, b]: ComplexLanes<'a>, [c, d]: ComplexLanes<'a>) -> ComplexLanes<'a> {
     let is_flat = c.abs().ge(d.abs());
     let greater = is_flat.select(c, d);
     let lesser = is_flat.select(d, c);
@@ -82,7 +82,7 @@ fn divide<'a>([a, b]: Parts<'a>, [c, d]: Parts<'a>) -> Parts<'a> {
     })
 }
 
-fn sqrt<'a>([a, b]: Parts<'a>, magnitude: Lanes<'a>) -> Parts<'a> {
+fn sqrt<'a>([a, b]: ComplexLanes<'a>, magnitude: Lanes<'a>) -> ComplexLanes<'a> {
     let larger = (a.abs() * 0.5 + magnitude * 0.5).sqrt();
     let smaller = larger.eq(0.0).select(larger, b.abs() / (larger * 2.0));
     let is_infinite = b.abs().eq(f64::INFINITY);
@@ -91,7 +91,7 @@ fn sqrt<'a>([a, b]: Parts<'a>, magnitude: Lanes<'a>) -> Parts<'a> {
     [is_infinite.select(b.abs(), real), is_infinite.select(b, imaginary)]
 }
 
-fn exp([a, b]: Parts<'_>) -> Option<Parts<'_>> {
+fn exp([a, b]: ComplexLanes<'_>) -> Option<ComplexLanes<'_>> {
     // A size that is too large by itself may be brought back by its cosine or its sine.
     const HELD_BACK: f64 = 32.0;
     let is_huge = a.gt(if a.kind.is_wide() { 709.0 } else { 88.0 });

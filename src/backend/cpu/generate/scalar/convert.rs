@@ -1,18 +1,18 @@
 //! Conversions between element types, and between numbers and the bits that memory holds.
 
 use super::{Number, kind_of};
-use crate::backend::cpu::machine::{Kind, Lanes, Rounding};
+use crate::backend::cpu::machine::{LaneKind, Lanes, Rounding};
 use crate::tensor::ElementType::{self, Bf16, Bool, F8E4M3Fn, F8E5M2, F16, F64};
 
 const TWO_TO_32: f64 = (1u64 << 32) as f64;
 
 /// The bits of a float's mantissa, and the bias of its exponent.
-pub(super) fn format_of(kind: Kind) -> (u32, i64) {
+pub(super) fn format_of(kind: LaneKind) -> (u32, i64) {
     if kind.is_wide() { (52, 1023) } else { (23, 127) }
 }
 
 /// The layout of an 8-bit float. A code is the seven bits below the sign.
-struct Float8 {
+struct Float8Codes {
     mantissa_bits: u32,
     /// The exponent of the smallest normal number.
     least_exponent: i32,
@@ -21,7 +21,7 @@ struct Float8 {
     nan: i64,
 }
 
-impl Float8 {
+impl Float8Codes {
     fn of(element: ElementType) -> Self {
         match element {
             F8E5M2 => Self { mantissa_bits: 2, least_exponent: -14, overflow: 0x7c, nan: 0x7e },
@@ -30,16 +30,16 @@ impl Float8 {
     }
 
     /// The difference of the exponents' biases, in place in a wider float.
-    fn rebias(&self, kind: Kind) -> i64 {
+    fn rebias(&self, kind: LaneKind) -> i64 {
         let (mantissa_bits, bias) = format_of(kind);
         (bias + i64::from(self.least_exponent) - 1) << mantissa_bits
     }
 
     fn decode<'a>(&self, bits: Lanes<'a>) -> Lanes<'a> {
         let code = bits & 0x7f;
-        let normal = ((code << (23 - self.mantissa_bits)) + self.rebias(Kind::F32)).as_float();
+        let normal = ((code << (23 - self.mantissa_bits)) + self.rebias(LaneKind::F32)).as_float();
         let step = 2f64.powi(self.least_exponent - self.mantissa_bits as i32);
-        let subnormal = code.to_float(Kind::F32) * step;
+        let subnormal = code.to_float(LaneKind::F32) * step;
         let finite = code.lt(1 << self.mantissa_bits).select(subnormal, normal);
         let first = if self.overflow == self.nan { f64::NAN } else { f64::INFINITY };
         let beyond = code.eq(self.overflow).select(finite.with(first), f64::NAN);
@@ -75,17 +75,17 @@ pub(in crate::backend::cpu::generate) fn decode(
         Bool => bits.gt(0),
         F16 => bits.half_to_float(),
         Bf16 => (bits << 16).as_float(),
-        F8E4M3Fn | F8E5M2 => Float8::of(element).decode(bits),
+        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).decode(bits),
         _ => bits.cast(kind_of(element)),
     }
 }
 
 pub(in crate::backend::cpu::generate) fn encode(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
     match element {
-        Bool => x.mask_for(Kind::I32) & 1,
+        Bool => x.mask_for(LaneKind::I32) & 1,
         F16 => x.float_to_half(),
         Bf16 => x.to_bits() >> 16,
-        F8E4M3Fn | F8E5M2 => Float8::of(element).encode(x),
+        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).encode(x),
         _ => x.to_bits(),
     }
 }
@@ -146,14 +146,14 @@ fn convert_real(x: Lanes<'_>, from: ElementType, to: ElementType) -> Lanes<'_> {
 }
 
 /// An integer as the nearest float of a kind.
-pub(super) fn to_float(x: Lanes<'_>, from: ElementType, kind: Kind) -> Lanes<'_> {
+pub(super) fn to_float(x: Lanes<'_>, from: ElementType, kind: LaneKind) -> Lanes<'_> {
     match (from, kind) {
-        (ElementType::U32, Kind::F32) => {
+        (ElementType::U32, LaneKind::F32) => {
             (x >> 16).to_float(kind) * 65536.0 + (x & 0xffff).to_float(kind)
         }
         (ElementType::U32, _) => x.biased().to_float(kind) + TWO_TO_32 / 2.0,
         _ if !x.kind.is_wide() => x.to_float(kind),
-        (_, Kind::F32) => {
+        (_, LaneKind::F32) => {
             // Bits that an `f64` would round away are gathered into one, so that only the
             // narrowing rounds.
             let is_exact = match from.is_signed() {
@@ -161,7 +161,7 @@ pub(super) fn to_float(x: Lanes<'_>, from: ElementType, kind: Kind) -> Lanes<'_>
                 false => (x >> 53).eq(0),
             };
             let gathered = (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff;
-            to_float(is_exact.select(x, gathered), from, Kind::F64).narrow()
+            to_float(is_exact.select(x, gathered), from, LaneKind::F64).narrow()
         }
         _ => {
             // Each half becomes the low bits of a float, from which the rest is then taken away.

@@ -1,7 +1,7 @@
 //! Ops on booleans and integers.
 
 use super::convert::{own_bits, small_to_int, to_float, wrap};
-use crate::backend::cpu::machine::{Kind, Lanes, Rounding};
+use crate::backend::cpu::machine::{LaneKind, Lanes, Rounding};
 use crate::ir::{BinaryOp, Direction, Op, UnaryOp};
 use crate::tensor::ElementType;
 
@@ -100,7 +100,7 @@ fn quotient<'a>(a: Lanes<'a>, b: Lanes<'a>, element: ElementType) -> Lanes<'a> {
         return (magnitude_by_constant(a.abs(), divisor.unsigned_abs()) ^ sign) - sign;
     }
     // An `f64` quotient is exact enough for operands of up to 51 bits.
-    let [x, y] = [a, b].map(|operand| to_float(operand, element, Kind::F64));
+    let [x, y] = [a, b].map(|operand| to_float(operand, element, LaneKind::F64));
     let estimate = small_to_int((x / y).round(Rounding::TowardZero));
     if !a.kind.is_wide() {
         return estimate.narrow() | b.eq(0);

@@ -12,7 +12,7 @@ mod special;
 
 pub(super) use convert::{decode, encode};
 
-use crate::backend::cpu::machine::{Builder, Kind, Lanes};
+use crate::backend::cpu::machine::{FunctionBuilder, LaneKind, Lanes};
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, Op, UnaryOp};
 use crate::tensor::{ElementType, Literal};
@@ -50,16 +50,16 @@ impl<'a> Number<'a> {
 }
 
 /// The lanes that hold an element, or each of its parts.
-pub(super) fn kind_of(element: ElementType) -> Kind {
+pub(super) fn kind_of(element: ElementType) -> LaneKind {
     match element.real() {
-        ElementType::F64 => Kind::F64,
-        ElementType::I64 | ElementType::U64 => Kind::I64,
-        real if real.is_float() => Kind::F32,
-        _ => Kind::I32,
+        ElementType::F64 => LaneKind::F64,
+        ElementType::I64 | ElementType::U64 => LaneKind::I64,
+        real if real.is_float() => LaneKind::F32,
+        _ => LaneKind::I32,
     }
 }
 
-pub(super) fn constant<'a>(builder: &'a Builder, scalar: &Literal) -> Number<'a> {
+pub(super) fn constant<'a>(builder: &'a FunctionBuilder, scalar: &Literal) -> Number<'a> {
     let element = scalar.shape().element_type();
     let kind = kind_of(element);
     let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));

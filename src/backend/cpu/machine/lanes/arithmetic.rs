@@ -2,27 +2,27 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
-use super::{Kind, Lanes, Operand};
-use crate::backend::cpu::machine::function::{Op, Rounding};
+use super::{LaneKind, Lanes, LanesOrNumber};
+use crate::backend::cpu::machine::function::{MachineOp, Rounding};
 
 impl<'a> Lanes<'a> {
-    fn unary(self, op: Op, kind: Kind) -> Self {
+    fn unary(self, op: MachineOp, kind: LaneKind) -> Self {
         self.builder.apply(op, kind, &[self])
     }
 
-    fn binary(self, op: Op, other: impl Operand<'a>) -> Self {
+    fn binary(self, op: MachineOp, other: impl LanesOrNumber<'a>) -> Self {
         self.builder.apply(op, self.kind, &[self, other.like(self)])
     }
 
     /// A constant second can be read from memory by the instruction itself.
-    fn commutative(self, op: Op, other: impl Operand<'a>) -> Self {
+    fn commutative(self, op: MachineOp, other: impl LanesOrNumber<'a>) -> Self {
         match self.known_bits() {
             Some(_) => other.like(self).cast(self.kind).binary(op, self),
             None => self.binary(op, other),
         }
     }
 
-    fn comparison(self, op: Op, other: impl Operand<'a>) -> Self {
+    fn comparison(self, op: MachineOp, other: impl LanesOrNumber<'a>) -> Self {
         self.binary(op, other).to_bits()
     }
 
@@ -35,7 +35,7 @@ impl<'a> Lanes<'a> {
     }
 
     /// A constant of the same kind.
-    pub(in crate::backend::cpu) fn with(self, constant: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn with(self, constant: impl LanesOrNumber<'a>) -> Self {
         constant.like(self)
     }
 
@@ -45,19 +45,23 @@ impl<'a> Lanes<'a> {
     }
 
     pub(in crate::backend::cpu) fn sqrt(self) -> Self {
-        self.unary(Op::Sqrt, self.kind)
+        self.unary(MachineOp::Sqrt, self.kind)
     }
 
     pub(in crate::backend::cpu) fn round(self, rounding: Rounding) -> Self {
-        self.unary(Op::Round(rounding), self.kind)
+        self.unary(MachineOp::Round(rounding), self.kind)
     }
 
     /// `self * b + c`, rounded once where the processor can do that.
-    pub(in crate::backend::cpu) fn madd(self, b: impl Operand<'a>, c: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn madd(
+        self,
+        b: impl LanesOrNumber<'a>,
+        c: impl LanesOrNumber<'a>,
+    ) -> Self {
         if !self.builder.target.fuses || !self.kind.is_float() {
             return self * b + c;
         }
-        self.builder.apply(Op::MultiplyAdd, self.kind, &[self, b.like(self), c.like(self)])
+        self.builder.apply(MachineOp::MultiplyAdd, self.kind, &[self, b.like(self), c.like(self)])
     }
 
     pub(in crate::backend::cpu) fn abs(self) -> Self {
@@ -75,12 +79,12 @@ impl<'a> Lanes<'a> {
     }
 
     /// The float, lowered to `bound` if it is above. A NaN stays.
-    pub(in crate::backend::cpu) fn at_most(self, bound: impl Operand<'a>) -> Self {
-        bound.like(self).binary(Op::Lesser, self)
+    pub(in crate::backend::cpu) fn at_most(self, bound: impl LanesOrNumber<'a>) -> Self {
+        bound.like(self).binary(MachineOp::Lesser, self)
     }
 
-    pub(in crate::backend::cpu) fn at_least(self, bound: impl Operand<'a>) -> Self {
-        bound.like(self).binary(Op::Greater, self)
+    pub(in crate::backend::cpu) fn at_least(self, bound: impl LanesOrNumber<'a>) -> Self {
+        bound.like(self).binary(MachineOp::Greater, self)
     }
 
     pub(in crate::backend::cpu) fn is_nan(self) -> Self {
@@ -88,46 +92,50 @@ impl<'a> Lanes<'a> {
     }
 
     pub(in crate::backend::cpu) fn unordered(self, other: Self) -> Self {
-        self.comparison(Op::IsUnordered, other)
+        self.comparison(MachineOp::IsUnordered, other)
     }
 
-    pub(in crate::backend::cpu) fn eq(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn eq(self, other: impl LanesOrNumber<'a>) -> Self {
         let other = other.like(self);
         match self.known_bits().zip(other.known_bits()) {
-            _ if self.kind.is_float() => self.comparison(Op::IsEqual, other),
+            _ if self.kind.is_float() => self.comparison(MachineOp::IsEqual, other),
             Some((a, b)) => self.with(-i64::from(a == b)),
-            None => self.commutative(Op::IntIsEqual, other),
+            None => self.commutative(MachineOp::IntIsEqual, other),
         }
     }
 
-    pub(in crate::backend::cpu) fn ne(self, other: impl Operand<'a>) -> Self {
-        if self.kind.is_float() { self.comparison(Op::IsNotEqual, other) } else { !self.eq(other) }
+    pub(in crate::backend::cpu) fn ne(self, other: impl LanesOrNumber<'a>) -> Self {
+        if self.kind.is_float() {
+            self.comparison(MachineOp::IsNotEqual, other)
+        } else {
+            !self.eq(other)
+        }
     }
 
     /// Here and in the other three orderings, integers are signed.
-    pub(in crate::backend::cpu) fn lt(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn lt(self, other: impl LanesOrNumber<'a>) -> Self {
         match self.kind.is_float() {
-            true => self.comparison(Op::IsLess, other),
+            true => self.comparison(MachineOp::IsLess, other),
             // The sign, spread over the lane.
-            false if self.kind == Kind::I32 && other.like(self).known_bits() == Some(0) => {
+            false if self.kind == LaneKind::I32 && other.like(self).known_bits() == Some(0) => {
                 self.shift_signed_by(31)
             }
-            false => other.like(self).comparison(Op::IntIsGreater, self),
+            false => other.like(self).comparison(MachineOp::IntIsGreater, self),
         }
     }
 
-    pub(in crate::backend::cpu) fn le(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn le(self, other: impl LanesOrNumber<'a>) -> Self {
         match self.kind.is_float() {
-            true => self.comparison(Op::IsLessOrEqual, other),
+            true => self.comparison(MachineOp::IsLessOrEqual, other),
             false => !self.gt(other),
         }
     }
 
-    pub(in crate::backend::cpu) fn gt(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn gt(self, other: impl LanesOrNumber<'a>) -> Self {
         other.like(self).lt(self)
     }
 
-    pub(in crate::backend::cpu) fn ge(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn ge(self, other: impl LanesOrNumber<'a>) -> Self {
         other.like(self).le(self)
     }
 
@@ -136,26 +144,34 @@ impl<'a> Lanes<'a> {
         self ^ self.sign_bit()
     }
 
-    pub(in crate::backend::cpu) fn int_min(self, other: impl Operand<'a>, signed: bool) -> Self {
+    pub(in crate::backend::cpu) fn int_min(
+        self,
+        other: impl LanesOrNumber<'a>,
+        signed: bool,
+    ) -> Self {
         let other = other.like(self);
         if !self.kind.is_wide() {
-            return self.commutative(Op::IntMinimum { signed }, other);
+            return self.commutative(MachineOp::IntMinimum { signed }, other);
         }
         let is_less = if signed { self.lt(other) } else { self.biased().lt(other.biased()) };
         is_less.select(self, other)
     }
 
-    pub(in crate::backend::cpu) fn int_max(self, other: impl Operand<'a>, signed: bool) -> Self {
+    pub(in crate::backend::cpu) fn int_max(
+        self,
+        other: impl LanesOrNumber<'a>,
+        signed: bool,
+    ) -> Self {
         let other = other.like(self);
         if !self.kind.is_wide() {
-            return self.commutative(Op::IntMaximum { signed }, other);
+            return self.commutative(MachineOp::IntMaximum { signed }, other);
         }
         let is_less = if signed { self.lt(other) } else { self.biased().lt(other.biased()) };
         is_less.select(other, self)
     }
 
     /// This mask, for lanes of a kind's width.
-    pub(in crate::backend::cpu) fn mask_for(self, kind: Kind) -> Self {
+    pub(in crate::backend::cpu) fn mask_for(self, kind: LaneKind) -> Self {
         match (self.kind.is_wide(), kind.is_wide()) {
             (false, true) => self.widen(true),
             (true, false) => self.narrow(),
@@ -164,7 +180,7 @@ impl<'a> Lanes<'a> {
     }
 
     /// `yes` in the lanes of this mask, and `no` in the others.
-    pub(in crate::backend::cpu) fn select(self, yes: Self, no: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn select(self, yes: Self, no: impl LanesOrNumber<'a>) -> Self {
         let no = no.like(yes).cast(yes.kind);
         if let Some(bits) = self.known_bits() {
             return if bits == 0 { no } else { yes };
@@ -175,8 +191,8 @@ impl<'a> Lanes<'a> {
         let mask = self.mask_for(yes.kind).cast(yes.kind);
         match (yes.known_bits(), no.known_bits()) {
             (_, Some(0)) => mask & yes,
-            (Some(0), _) => mask.binary(Op::AndNot, no),
-            _ => self.builder.apply(Op::Select, yes.kind, &[mask, yes, no]),
+            (Some(0), _) => mask.binary(MachineOp::AndNot, no),
+            _ => self.builder.apply(MachineOp::Select, yes.kind, &[mask, yes, no]),
         }
     }
 
@@ -184,14 +200,14 @@ impl<'a> Lanes<'a> {
     pub(in crate::backend::cpu) fn shift_left(self, amount: Self) -> Self {
         match amount.known_bits() {
             Some(amount) if amount < self.kind.bits().into() => self << amount as u32,
-            _ => self.binary(Op::ShiftLeft, amount),
+            _ => self.binary(MachineOp::ShiftLeft, amount),
         }
     }
 
     pub(in crate::backend::cpu) fn shift_right(self, amount: Self) -> Self {
         match amount.known_bits() {
             Some(amount) if amount < self.kind.bits().into() => self >> amount as u32,
-            _ => self.binary(Op::ShiftRight, amount),
+            _ => self.binary(MachineOp::ShiftRight, amount),
         }
     }
 
@@ -201,7 +217,7 @@ impl<'a> Lanes<'a> {
             return self.shift_signed_by(amount.min((self.kind.bits() - 1).into()) as u32);
         }
         if !self.kind.is_wide() {
-            return self.binary(Op::ShiftSigned, amount);
+            return self.binary(MachineOp::ShiftSigned, amount);
         }
         let sign = self.lt(0);
         (self ^ sign).shift_right(amount) ^ sign
@@ -212,19 +228,19 @@ impl<'a> Lanes<'a> {
             return self.with(i64::from(bits as i32 >> amount));
         }
         if !self.kind.is_wide() {
-            return self.unary(Op::ShiftSignedBy(amount as u8), self.kind);
+            return self.unary(MachineOp::ShiftSignedBy(amount as u8), self.kind);
         }
         let sign = self.lt(0);
         if amount == 63 { sign } else { ((self ^ sign) >> amount) ^ sign }
     }
 
     /// The upper half of the product of unsigned integers.
-    pub(in crate::backend::cpu) fn multiply_high(self, other: impl Operand<'a>) -> Self {
+    pub(in crate::backend::cpu) fn multiply_high(self, other: impl LanesOrNumber<'a>) -> Self {
         let other = other.like(self);
         if !self.kind.is_wide() {
-            return self.binary(Op::MultiplyHigh, other);
+            return self.binary(MachineOp::MultiplyHigh, other);
         }
-        let times = |a: Self, b: Self| a.binary(Op::MultiplyHalves, b);
+        let times = |a: Self, b: Self| a.binary(MachineOp::MultiplyHalves, b);
         let first = times(self >> 32, other) + (times(self, other) >> 32);
         let second = times(self, other >> 32) + (first & 0xffff_ffff);
         times(self >> 32, other >> 32) + (first >> 32) + (second >> 32)
@@ -233,15 +249,15 @@ impl<'a> Lanes<'a> {
     /// Narrow lanes as wide ones of the same value. `signed` matters only to integers.
     pub(in crate::backend::cpu) fn widen(self, signed: bool) -> Self {
         match (self.kind, self.known_bits()) {
-            (Kind::F32, _) => match self.known_float() {
-                Some(x) => self.builder.float(Kind::F64, x),
-                None => self.unary(Op::WidenFloat, Kind::F64),
+            (LaneKind::F32, _) => match self.known_float() {
+                Some(x) => self.builder.float(LaneKind::F64, x),
+                None => self.unary(MachineOp::WidenFloat, LaneKind::F64),
             },
-            (Kind::I32, Some(bits)) if signed => {
-                self.builder.constant(Kind::I64, bits as i32 as u64)
+            (LaneKind::I32, Some(bits)) if signed => {
+                self.builder.constant(LaneKind::I64, bits as i32 as u64)
             }
-            (Kind::I32, Some(bits)) => self.builder.constant(Kind::I64, bits),
-            (Kind::I32, None) => self.unary(Op::WidenInt { signed }, Kind::I64),
+            (LaneKind::I32, Some(bits)) => self.builder.constant(LaneKind::I64, bits),
+            (LaneKind::I32, None) => self.unary(MachineOp::WidenInt { signed }, LaneKind::I64),
             _ => self,
         }
     }
@@ -249,40 +265,41 @@ impl<'a> Lanes<'a> {
     /// Wide lanes rounded or wrapped to narrow ones.
     pub(in crate::backend::cpu) fn narrow(self) -> Self {
         match (self.kind, self.known_bits()) {
-            (Kind::F64, _) => self.unary(Op::NarrowFloat, Kind::F32),
-            (Kind::I64, Some(bits)) => self.builder.constant(Kind::I32, bits),
-            (Kind::I64, None) => self.unary(Op::NarrowInt, Kind::I32),
+            (LaneKind::F64, _) => self.unary(MachineOp::NarrowFloat, LaneKind::F32),
+            (LaneKind::I64, Some(bits)) => self.builder.constant(LaneKind::I32, bits),
+            (LaneKind::I64, None) => self.unary(MachineOp::NarrowInt, LaneKind::I32),
             _ => self,
         }
     }
 
     /// Narrow signed integers as floats.
-    pub(in crate::backend::cpu) fn to_float(self, kind: Kind) -> Self {
-        self.unary(Op::IntToFloat, kind)
+    pub(in crate::backend::cpu) fn to_float(self, kind: LaneKind) -> Self {
+        self.unary(MachineOp::IntToFloat, kind)
     }
 
     /// Floats cut to narrow signed integers. A lane that is out of range gives any number.
     pub(in crate::backend::cpu) fn to_int(self) -> Self {
-        self.unary(Op::FloatToInt(self.kind.class()), Kind::I32)
+        self.unary(MachineOp::FloatToInt(self.kind.class()), LaneKind::I32)
     }
 
     pub(in crate::backend::cpu) fn half_to_float(self) -> Self {
-        self.unary(Op::HalfToFloat, Kind::F32)
+        self.unary(MachineOp::HalfToFloat, LaneKind::F32)
     }
 
     pub(in crate::backend::cpu) fn float_to_half(self) -> Self {
-        self.before_rounding_to_half().unary(Op::FloatToHalf, Kind::I32)
+        self.before_rounding_to_half().unary(MachineOp::FloatToHalf, LaneKind::I32)
     }
 
     /// A float that rounds to the same `f16` as this one, and is known earlier if any is.
     pub(super) fn before_rounding_to_half(self) -> Self {
-        let bits = self.made_by(Op::HalfToFloat);
-        bits.and_then(|(bits, _)| bits.made_by(Op::FloatToHalf)).map_or(self, |(source, _)| source)
+        let bits = self.made_by(MachineOp::HalfToFloat);
+        bits.and_then(|(bits, _)| bits.made_by(MachineOp::FloatToHalf))
+            .map_or(self, |(source, _)| source)
     }
 
     /// An integer or bitwise op for which the order of the operands is immaterial, and which
     /// `neutral` leaves the other unchanged by.
-    fn folding(self, op: Op, other: Self, neutral: i64, fold: fn(u64, u64) -> u64) -> Self {
+    fn folding(self, op: MachineOp, other: Self, neutral: i64, fold: fn(u64, u64) -> u64) -> Self {
         let neutral = self.with(neutral).known_bits();
         match (self.known_bits(), other.known_bits()) {
             (Some(a), Some(b)) => self.builder.constant(self.kind, fold(a, b)),
@@ -293,40 +310,43 @@ impl<'a> Lanes<'a> {
     }
 }
 
-impl<'a, T: Operand<'a>> Add<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> Add<T> for Lanes<'a> {
     type Output = Self;
 
     fn add(self, other: T) -> Self {
         match self.kind.is_float() {
-            true => self.commutative(Op::Add, other),
-            false => self.folding(Op::IntAdd, other.like(self), 0, u64::wrapping_add),
+            true => self.commutative(MachineOp::Add, other),
+            false => self.folding(MachineOp::IntAdd, other.like(self), 0, u64::wrapping_add),
         }
     }
 }
 
-impl<'a, T: Operand<'a>> Sub<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> Sub<T> for Lanes<'a> {
     type Output = Self;
 
     fn sub(self, other: T) -> Self {
-        self.binary(if self.kind.is_float() { Op::Subtract } else { Op::IntSubtract }, other)
+        self.binary(
+            if self.kind.is_float() { MachineOp::Subtract } else { MachineOp::IntSubtract },
+            other,
+        )
     }
 }
 
-impl<'a, T: Operand<'a>> Mul<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> Mul<T> for Lanes<'a> {
     type Output = Self;
 
     fn mul(self, other: T) -> Self {
         let other = other.like(self);
         if self.kind.is_float() {
-            return self.commutative(Op::Multiply, other);
+            return self.commutative(MachineOp::Multiply, other);
         }
         match (self.known_bits(), other.known_bits()) {
             (Some(a), Some(b)) => self.builder.constant(self.kind, a.wrapping_mul(b)),
             (Some(_), None) => other.mul(self),
             (_, Some(factor)) if factor.is_power_of_two() => self.shl(factor.ilog2()),
-            _ if self.kind == Kind::I32 => self.binary(Op::IntMultiply, other),
+            _ if self.kind == LaneKind::I32 => self.binary(MachineOp::IntMultiply, other),
             (_, factor) => {
-                let times = |a: Self, b: Self| a.binary(Op::MultiplyHalves, b);
+                let times = |a: Self, b: Self| a.binary(MachineOp::MultiplyHalves, b);
                 let mut cross = times(self.shr(32), other);
                 if factor.is_none_or(|factor| factor > u32::MAX.into()) {
                     cross = cross.add(times(self, other.shr(32)));
@@ -337,44 +357,44 @@ impl<'a, T: Operand<'a>> Mul<T> for Lanes<'a> {
     }
 }
 
-impl<'a, T: Operand<'a>> Div<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> Div<T> for Lanes<'a> {
     type Output = Self;
 
     /// Of floats.
     fn div(self, other: T) -> Self {
-        self.binary(Op::Divide, other)
+        self.binary(MachineOp::Divide, other)
     }
 }
 
-impl<'a, T: Operand<'a>> BitAnd<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> BitAnd<T> for Lanes<'a> {
     type Output = Self;
 
     fn bitand(self, other: T) -> Self {
         let other = other.like(self);
         match (self.complement_of(), other.complement_of()) {
             (Some(a), Some(b)) => a.bitor(b).not(),
-            (Some(a), None) if other.known_bits().is_none() => a.binary(Op::AndNot, other),
+            (Some(a), None) if other.known_bits().is_none() => a.binary(MachineOp::AndNot, other),
             (None, Some(b)) if self.known_bits().is_none() => {
-                b.cast(self.kind).binary(Op::AndNot, self)
+                b.cast(self.kind).binary(MachineOp::AndNot, self)
             }
-            _ => self.folding(Op::And, other, -1, u64::bitand),
+            _ => self.folding(MachineOp::And, other, -1, u64::bitand),
         }
     }
 }
 
-impl<'a, T: Operand<'a>> BitOr<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> BitOr<T> for Lanes<'a> {
     type Output = Self;
 
     fn bitor(self, other: T) -> Self {
-        self.folding(Op::Or, other.like(self), 0, u64::bitor)
+        self.folding(MachineOp::Or, other.like(self), 0, u64::bitor)
     }
 }
 
-impl<'a, T: Operand<'a>> BitXor<T> for Lanes<'a> {
+impl<'a, T: LanesOrNumber<'a>> BitXor<T> for Lanes<'a> {
     type Output = Self;
 
     fn bitxor(self, other: T) -> Self {
-        self.folding(Op::Xor, other.like(self), 0, u64::bitxor)
+        self.folding(MachineOp::Xor, other.like(self), 0, u64::bitxor)
     }
 }
 
@@ -401,7 +421,7 @@ impl Shl<u32> for Lanes<'_> {
         match self.known_bits() {
             Some(bits) => self.builder.constant(self.kind, bits << amount),
             None if amount == 0 => self,
-            None => self.unary(Op::ShiftLeftBy(amount as u8), self.kind),
+            None => self.unary(MachineOp::ShiftLeftBy(amount as u8), self.kind),
         }
     }
 }
@@ -414,7 +434,7 @@ impl Shr<u32> for Lanes<'_> {
         match self.known_bits() {
             Some(bits) => self.builder.constant(self.kind, bits >> amount),
             None if amount == 0 => self,
-            None => self.unary(Op::ShiftRightBy(amount as u8), self.kind),
+            None => self.unary(MachineOp::ShiftRightBy(amount as u8), self.kind),
         }
     }
 }

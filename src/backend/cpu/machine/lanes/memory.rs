@@ -1,17 +1,19 @@
 //! Loads and stores of vectors.
 
-use super::{Kind, Lanes};
-use crate::backend::cpu::machine::builder::{Builder, Memory};
-use crate::backend::cpu::machine::function::{Extent, Instruction, Op, Storage, Transfer, Value};
+use super::{LaneKind, Lanes};
+use crate::backend::cpu::machine::builder::{FunctionBuilder, Memory};
+use crate::backend::cpu::machine::function::{
+    Instruction, LaneTransfer, MachineOp, MachineValue, Storage, StoreExtent,
+};
 
-impl Builder {
+impl FunctionBuilder {
     /// The part of some memory that one half of a vector has.
-    fn half_of(&self, memory: Memory, kind: Kind, half: usize) -> Memory {
+    fn half_of(&self, memory: Memory, kind: LaneKind, half: usize) -> Memory {
         let skipped = half as i64 * i64::from(self.type_of(kind).lanes);
         Memory { offset: memory.offset + skipped * memory.stride, ..memory }
     }
 
-    pub(in crate::backend::cpu) fn load(&self, kind: Kind, memory: Memory) -> Lanes<'_> {
+    pub(in crate::backend::cpu) fn load(&self, kind: LaneKind, memory: Memory) -> Lanes<'_> {
         let ty = self.type_of(kind);
         self.by_halves(kind, |half| {
             // A half in which nothing matters repeats the first, since it must stay in bounds.
@@ -23,19 +25,23 @@ impl Builder {
             }
             let (base, index, transfer) = self.transfer(part, count);
             match memory.is_changing {
-                true => self.here(Op::Load(transfer), ty, &[base, index], count == 1),
-                false => self.compute(Op::Load(transfer), ty, &[base, index]),
+                true => self.here(MachineOp::Load(transfer), ty, &[base, index], count == 1),
+                false => self.compute(MachineOp::Load(transfer), ty, &[base, index]),
             }
         })
     }
 
     /// Whether every lane matters, in a vector of at least 128 bits.
-    pub(in crate::backend::cpu) fn is_full(&self, kind: Kind) -> bool {
+    pub(in crate::backend::cpu) fn is_full(&self, kind: LaneKind) -> bool {
         self.width().active == self.width().lanes && self.type_of(kind).size_bytes() >= 16
     }
 
     /// Loads elements that have two parts each, as a vector for each part.
-    pub(in crate::backend::cpu) fn load_pairs(&self, kind: Kind, memory: Memory) -> [Lanes<'_>; 2] {
+    pub(in crate::backend::cpu) fn load_pairs(
+        &self,
+        kind: LaneKind,
+        memory: Memory,
+    ) -> [Lanes<'_>; 2] {
         let size = memory.storage.size_bytes() as i64;
         if memory.stride != 2 * size || !self.is_full(kind) {
             return [0, size].map(|skipped| {
@@ -50,7 +56,7 @@ impl Builder {
             self.by_halves(kind, |half| {
                 let whole = runs.map(|run| run.halves[0]);
                 let pair = if self.halves(kind) { runs[half].halves } else { whole };
-                self.compute(Op::Unzip { odd }, self.type_of(kind), &pair)
+                self.compute(MachineOp::Unzip { odd }, self.type_of(kind), &pair)
             })
         })
     }
@@ -59,14 +65,14 @@ impl Builder {
     /// index of its own. Every lane must be in bounds, and `scale` be 1, 2, 4 or 8.
     pub(in crate::backend::cpu) fn gather<'a>(
         &'a self,
-        kind: Kind,
+        kind: LaneKind,
         memory: Memory,
         indices: Lanes<'a>,
         scale: usize,
     ) -> Lanes<'a> {
         let ty = self.type_of(kind);
         let (base, _, transfer) = self.transfer(memory, ty.lanes.into());
-        let op = Op::Gather(Transfer { scale: scale as u8, ..transfer });
+        let op = MachineOp::Gather(LaneTransfer { scale: scale as u8, ..transfer });
         self.by_halves(kind, |half| match memory.is_changing {
             true => self.here(op, ty, &[base, indices.half(half)], false),
             false => self.compute(op, ty, &[base, indices.half(half)]),
@@ -77,7 +83,12 @@ impl Builder {
 impl Lanes<'_> {
     /// Stores the lanes that matter, or just one if the stride is zero; but nothing if `guard` is
     /// given and is zero.
-    pub(in crate::backend::cpu) fn store(self, to: Memory, guard: Option<Value>, extent: &Extent) {
+    pub(in crate::backend::cpu) fn store(
+        self,
+        to: Memory,
+        guard: Option<MachineValue>,
+        extent: &StoreExtent,
+    ) {
         let builder = self.builder;
         if to.stride == 0 || builder.width().active == 1 {
             return self.store_lane(0, to, guard, extent);
@@ -97,8 +108,8 @@ impl Lanes<'_> {
         self,
         lane: usize,
         to: Memory,
-        guard: Option<Value>,
-        extent: &Extent,
+        guard: Option<MachineValue>,
+        extent: &StoreExtent,
     ) {
         // A stride of zero tells a later load of this place that it can have the whole vector.
         let stride = if self.is_uniform() { 0 } else { to.storage.size_bytes() as i64 };
@@ -111,8 +122,8 @@ impl Lanes<'_> {
         self,
         second: Self,
         to: Memory,
-        guard: Option<Value>,
-        extent: &Extent,
+        guard: Option<MachineValue>,
+        extent: &StoreExtent,
     ) {
         let builder = self.builder;
         let ty = builder.type_of(self.kind);
@@ -125,7 +136,7 @@ impl Lanes<'_> {
         for half in 0..=usize::from(builder.halves(self.kind)) {
             for upper in [false, true] {
                 let pair = [self.halves[half], second.halves[half]];
-                let zipped = builder.compute(Op::Zip { upper }, ty, &pair);
+                let zipped = builder.compute(MachineOp::Zip { upper }, ty, &pair);
                 self.push_store((zipped, 0), ty.lanes.into(), next, guard, extent);
                 next.offset += ty.size_bytes() as i64;
             }
@@ -134,21 +145,21 @@ impl Lanes<'_> {
 
     fn push_store(
         self,
-        (value, first): (Value, u8),
+        (value, first): (MachineValue, u8),
         count: usize,
         to: Memory,
-        guard: Option<Value>,
-        extent: &Extent,
+        guard: Option<MachineValue>,
+        extent: &StoreExtent,
     ) {
         let builder = self.builder;
         let guard = match guard.map(|guard| (guard, builder.known_number(guard))) {
             Some((_, Some(0))) => return,
             Some((guard, None)) => guard,
-            _ => Value::NONE,
+            _ => MachineValue::NONE,
         };
         let (base, index, transfer) = builder.transfer(to, count);
-        let op = Op::Store { transfer, first, extent: builder.extent(extent) };
+        let op = MachineOp::Store { transfer, first, extent: builder.extent(extent) };
         let ty = builder.type_of(self.kind);
-        builder.push(Instruction::new(op, ty, Value::NONE, &[base, index, value, guard]));
+        builder.push(Instruction::new(op, ty, MachineValue::NONE, &[base, index, value, guard]));
     }
 }

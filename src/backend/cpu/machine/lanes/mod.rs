@@ -6,22 +6,22 @@
 mod arithmetic;
 mod memory;
 
-use super::builder::Builder;
+use super::builder::FunctionBuilder;
 use super::callout::{Callout, ScalarFunction};
-use super::function::{Instruction, Op, Origin, Value};
-use super::types::{Class, Type};
+use super::function::{Instruction, MachineOp, MachineValue, Provenance};
+use super::types::{Class, MachineType};
 use crate::ir;
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::backend::cpu) enum Kind {
+pub(in crate::backend::cpu) enum LaneKind {
     F32,
     F64,
     I32,
     I64,
 }
 
-impl Kind {
+impl LaneKind {
     pub(in crate::backend::cpu) fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }
@@ -50,107 +50,114 @@ impl Kind {
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Lanes<'a> {
-    pub builder: &'a Builder,
-    pub kind: Kind,
+    pub builder: &'a FunctionBuilder,
+    pub kind: LaneKind,
     /// The same value twice, unless the vector is in halves.
-    halves: [Value; 2],
+    halves: [MachineValue; 2],
 }
 
 /// A vector, or a number that stands for a constant like another vector.
-pub(in crate::backend::cpu) trait Operand<'a>: Copy {
+pub(in crate::backend::cpu) trait LanesOrNumber<'a>: Copy {
     fn like(self, other: Lanes<'a>) -> Lanes<'a>;
 }
 
-impl<'a> Operand<'a> for Lanes<'a> {
+impl<'a> LanesOrNumber<'a> for Lanes<'a> {
     fn like(self, _: Lanes<'a>) -> Self {
         self
     }
 }
 
-impl<'a> Operand<'a> for f64 {
+impl<'a> LanesOrNumber<'a> for f64 {
     fn like(self, other: Lanes<'a>) -> Lanes<'a> {
         other.builder.float(other.kind.float(), self)
     }
 }
 
-impl<'a> Operand<'a> for i64 {
+impl<'a> LanesOrNumber<'a> for i64 {
     fn like(self, other: Lanes<'a>) -> Lanes<'a> {
         other.builder.constant(other.kind, self as u64)
     }
 }
 
-impl Builder {
+impl FunctionBuilder {
     /// Whether vectors of this kind are in halves.
-    fn halves(&self, kind: Kind) -> bool {
+    fn halves(&self, kind: LaneKind) -> bool {
         kind.is_wide() && self.width().lanes * 8 > self.target.vector_bytes
     }
 
     /// The type of a vector, or of each of its halves.
-    fn type_of(&self, kind: Kind) -> Type {
+    fn type_of(&self, kind: LaneKind) -> MachineType {
         let lanes = self.width().lanes >> usize::from(self.halves(kind));
-        Type { class: kind.class(), lanes: lanes as u8 }
+        MachineType { class: kind.class(), lanes: lanes as u8 }
     }
 
-    fn whole(&self, kind: Kind, value: Value) -> Lanes<'_> {
+    fn whole(&self, kind: LaneKind, value: MachineValue) -> Lanes<'_> {
         Lanes { builder: self, kind, halves: [value; 2] }
     }
 
     /// A vector from a value for each half, or from one for the whole.
-    fn by_halves(&self, kind: Kind, mut half: impl FnMut(usize) -> Value) -> Lanes<'_> {
+    fn by_halves(&self, kind: LaneKind, mut half: impl FnMut(usize) -> MachineValue) -> Lanes<'_> {
         let low = half(0);
         let high = if self.halves(kind) { half(1) } else { low };
         Lanes { builder: self, kind, halves: [low, high] }
     }
 
     /// How many lanes of a half matter.
-    fn active_in(&self, kind: Kind, half: usize) -> usize {
+    fn active_in(&self, kind: LaneKind, half: usize) -> usize {
         let lanes = usize::from(self.type_of(kind).lanes);
         self.width().active.saturating_sub(half * lanes).min(lanes)
     }
 
-    pub(in crate::backend::cpu) fn constant(&self, kind: Kind, bits: u64) -> Lanes<'_> {
+    pub(in crate::backend::cpu) fn constant(&self, kind: LaneKind, bits: u64) -> Lanes<'_> {
         let bits = if kind.is_wide() { bits } else { bits & 0xffff_ffff };
-        self.whole(kind, self.ambient(Origin::Constant(bits), kind.class()))
+        self.whole(kind, self.ambient(Provenance::Constant(bits), kind.class()))
     }
 
-    pub(in crate::backend::cpu) fn float(&self, kind: Kind, x: f64) -> Lanes<'_> {
+    pub(in crate::backend::cpu) fn float(&self, kind: LaneKind, x: f64) -> Lanes<'_> {
         self.constant(kind, if kind.is_wide() { x.to_bits() } else { (x as f32).to_bits().into() })
     }
 
     /// The integers `0`, `step`, `2 * step` and so on.
-    pub(in crate::backend::cpu) fn ramp(&self, kind: Kind, step: i64) -> Lanes<'_> {
+    pub(in crate::backend::cpu) fn ramp(&self, kind: LaneKind, step: i64) -> Lanes<'_> {
         let ty = self.type_of(kind);
-        let low = self.ambient(Origin::Ramp(step), ty.class);
+        let low = self.ambient(Provenance::Ramp(step), ty.class);
         self.by_halves(kind, |half| match half {
             0 => low,
             _ => {
                 let start = self.constant(kind, step.wrapping_mul(ty.lanes.into()) as u64);
-                self.compute(Op::IntAdd, ty, &[low, start.halves[0]])
+                self.compute(MachineOp::IntAdd, ty, &[low, start.halves[0]])
             }
         })
     }
 
     /// An address in every lane.
-    pub(in crate::backend::cpu) fn splat(&self, kind: Kind, address: Value) -> Lanes<'_> {
+    pub(in crate::backend::cpu) fn splat(
+        &self,
+        kind: LaneKind,
+        address: MachineValue,
+    ) -> Lanes<'_> {
         match self.known_number(address) {
             Some(number) => self.constant(kind, number as u64),
-            None => self.whole(kind, self.compute(Op::Splat, self.type_of(kind), &[address])),
+            None => {
+                self.whole(kind, self.compute(MachineOp::Splat, self.type_of(kind), &[address]))
+            }
         }
     }
 
-    fn apply<'a>(&'a self, op: Op, kind: Kind, arguments: &[Lanes<'a>]) -> Lanes<'a> {
+    fn apply<'a>(&'a self, op: MachineOp, kind: LaneKind, arguments: &[Lanes<'a>]) -> Lanes<'a> {
         let in_halves = self.halves(kind) || arguments.iter().any(|x| self.halves(x.kind));
         let lanes = (self.width().lanes >> usize::from(in_halves)) as u8;
-        let ty = Type { class: kind.class(), lanes };
+        let ty = MachineType { class: kind.class(), lanes };
         let half = |half: usize| {
-            let mut values = [Value::NONE; 4];
+            let mut values = [MachineValue::NONE; 4];
             for (value, argument) in values.iter_mut().zip(arguments) {
                 *value = argument.half(half);
             }
             self.compute(op, ty, &values)
         };
         if in_halves && !kind.is_wide() {
-            let joined = self.compute(Op::JoinHalves, self.type_of(kind), &[half(0), half(1)]);
+            let joined =
+                self.compute(MachineOp::JoinHalves, self.type_of(kind), &[half(0), half(1)]);
             return self.whole(kind, joined);
         }
         self.by_halves(kind, half)
@@ -168,7 +175,7 @@ impl Builder {
         let ty = self.type_of(kind);
         let arguments = operands.iter().chain(unless.iter().flatten());
         self.by_halves(kind, |half| {
-            let values: Vec<Value> = arguments.clone().map(|x| x.halves[half]).collect();
+            let values: Vec<MachineValue> = arguments.clone().map(|x| x.halves[half]).collect();
             let is_uniform = values.iter().all(|&value| self.is_uniform(value));
             let count = if is_uniform { 1 } else { self.active_in(kind, half).max(1) };
             let callout = Callout {
@@ -178,24 +185,24 @@ impl Builder {
                 operands: operands.len(),
                 is_guarded: unless.is_some(),
             };
-            self.compute(Op::Call(self.callout(callout)), ty, &values)
+            self.compute(MachineOp::Call(self.callout(callout)), ty, &values)
         })
     }
 }
 
 impl<'a> Lanes<'a> {
     /// The value whose first lanes are those of one half.
-    fn half(self, half: usize) -> Value {
+    fn half(self, half: usize) -> MachineValue {
         let value = self.halves[half];
         if half == 0 || self.kind.is_wide() || self.builder.is_uniform(value) {
             return value;
         }
-        let ty = Type { class: Class::Narrow, lanes: self.builder.width().lanes as u8 / 2 };
-        self.builder.compute(Op::UpperHalf, ty, &[value])
+        let ty = MachineType { class: Class::Narrow, lanes: self.builder.width().lanes as u8 / 2 };
+        self.builder.compute(MachineOp::UpperHalf, ty, &[value])
     }
 
     /// The argument that `op` made this vector from, with its second argument if that is a constant.
-    fn made_by(self, op: Op) -> Option<(Self, Option<u64>)> {
+    fn made_by(self, op: MachineOp) -> Option<(Self, Option<u64>)> {
         let ty = self.builder.type_of(self.kind);
         let [low, high] = self.halves.map(|half| self.builder.arguments_of(half, op, ty));
         let (low, high) = low.zip(high)?;
@@ -206,12 +213,12 @@ impl<'a> Lanes<'a> {
 
     /// The vector that this one is the complement of.
     fn complement_of(self) -> Option<Self> {
-        let (source, constant) = self.made_by(Op::Xor)?;
+        let (source, constant) = self.made_by(MachineOp::Xor)?;
         (constant == self.with(-1).known_bits()).then_some(source)
     }
 
     /// The same bits, as another kind of the same width.
-    pub(in crate::backend::cpu) fn cast(self, kind: Kind) -> Self {
+    pub(in crate::backend::cpu) fn cast(self, kind: LaneKind) -> Self {
         Self { kind, ..self }
     }
 
@@ -233,20 +240,20 @@ impl<'a> Lanes<'a> {
     }
 
     /// The half that a lane is in, and its number there.
-    fn find(self, lane: usize) -> (Value, u8) {
+    fn find(self, lane: usize) -> (MachineValue, u8) {
         let lanes = usize::from(self.builder.type_of(self.kind).lanes);
         (self.halves[lane / lanes], (lane % lanes) as u8)
     }
 
     /// A lane's signed integer, as an address.
-    pub(in crate::backend::cpu) fn lane(self, lane: usize) -> Value {
+    pub(in crate::backend::cpu) fn lane(self, lane: usize) -> MachineValue {
         if let Some(bits) = self.known_bits() {
             let number = if self.kind.is_wide() { bits as i64 } else { (bits as i32).into() };
             return self.builder.number(number);
         }
         let (value, lane) = self.find(if self.is_uniform() { 0 } else { lane });
-        let op = Op::Lane(self.builder.type_of(self.kind), lane);
-        self.builder.compute(op, Type::ADDRESS, &[value])
+        let op = MachineOp::Lane(self.builder.type_of(self.kind), lane);
+        self.builder.compute(op, MachineType::ADDRESS, &[value])
     }
 
     /// Lane `i` becomes lane `i ^ distance`.
@@ -254,7 +261,7 @@ impl<'a> Lanes<'a> {
         if distance == usize::from(self.builder.type_of(self.kind).lanes) {
             return Self { halves: [self.halves[1], self.halves[0]], ..self };
         }
-        self.builder.apply(Op::Swap(distance as u8), self.kind, &[self])
+        self.builder.apply(MachineOp::Swap(distance as u8), self.kind, &[self])
     }
 
     /// Says that the lanes of this vector are equal, as they are after all have been combined.
@@ -266,7 +273,8 @@ impl<'a> Lanes<'a> {
     /// A variable that starts with this value. It is used only through `get` and `set`.
     pub(in crate::backend::cpu) fn variable(self, stays_uniform: bool) -> Self {
         let ty = self.builder.type_of(self.kind);
-        let half = |half| self.builder.here(Op::Assign, ty, &[self.half(half)], stays_uniform);
+        let half =
+            |half| self.builder.here(MachineOp::Assign, ty, &[self.half(half)], stays_uniform);
         self.builder.by_halves(self.kind, half)
     }
 
@@ -274,14 +282,15 @@ impl<'a> Lanes<'a> {
         let ty = self.builder.type_of(self.kind);
         self.builder.by_halves(self.kind, |half| {
             let variable = self.halves[half];
-            self.builder.here(Op::Copy, ty, &[variable], self.builder.is_uniform(variable))
+            self.builder.here(MachineOp::Copy, ty, &[variable], self.builder.is_uniform(variable))
         })
     }
 
     pub(in crate::backend::cpu) fn set(self, to: Self) {
         let ty = self.builder.type_of(self.kind);
         for half in 0..=usize::from(self.builder.halves(self.kind)) {
-            let assign = Instruction::new(Op::Assign, ty, self.halves[half], &[to.halves[half]]);
+            let assign =
+                Instruction::new(MachineOp::Assign, ty, self.halves[half], &[to.halves[half]]);
             self.builder.push(assign);
         }
     }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::encode::{ADD, Access, When, Writer};
+use super::encode::{ADD, LoadOrStore, NeonCondition, NeonWriter};
 use super::vector::AND;
-use super::{ADDRESS, BASES, CONSTANTS, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
+use super::{ADDRESS, BASES, CONSTANTS, FIRST, NeonEmitter, VECTOR_BYTES, WORKSPACE};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
-use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
+use crate::backend::cpu::machine::assemble::{CodeWriter, JumpTarget};
 use crate::backend::cpu::machine::callout::Callout;
-use crate::backend::cpu::machine::function::{Condition, Op, Origin, Parameter};
+use crate::backend::cpu::machine::function::{Condition, MachineOp, Provenance, RunParameter};
 use crate::backend::cpu::machine::types::Class;
 
 const FRAME: u8 = 29;
@@ -30,7 +30,7 @@ const CALL: u32 = 0xd63f_0000;
 const RETURN: u32 = 0xd65f_03c0;
 const GREATEST_LANE: u32 = 0x6eb0_a800;
 
-fn transfer_preserved(writer: &mut Writer, addresses: Access, vectors: Access) {
+fn transfer_preserved(writer: &mut NeonWriter, addresses: LoadOrStore, vectors: LoadOrStore) {
     let all = PRESERVED.into_iter().map(|register| (addresses, register));
     let all = all.chain(PRESERVED_LOW_HALVES.map(|register| (vectors, register)));
     for (index, (access, register)) in (0..).zip(all) {
@@ -39,9 +39,9 @@ fn transfer_preserved(writer: &mut Writer, addresses: Access, vectors: Access) {
 }
 
 /// Writes the way in, and gives the way out, which returns `x0`.
-pub(super) fn gate(writer: &mut Writer) -> Mark {
+pub(super) fn trampoline(writer: &mut NeonWriter) -> JumpTarget {
     writer.add_number(STACK, STACK, -FRAME_BYTES);
-    transfer_preserved(writer, Access::STORE_ADDRESS, Access::store(8));
+    transfer_preserved(writer, LoadOrStore::STORE_ADDRESS, LoadOrStore::store(8));
     writer.add_number(FRAME, STACK, 0);
     writer.add_number(BASES, 1, 0);
     writer.add_number(WORKSPACE, 2, 0);
@@ -50,7 +50,7 @@ pub(super) fn gate(writer: &mut Writer) -> Mark {
 
     let exit = writer.mark();
     writer.place(exit);
-    transfer_preserved(writer, Access::LOAD_ADDRESS, Access::load(8));
+    transfer_preserved(writer, LoadOrStore::LOAD_ADDRESS, LoadOrStore::load(8));
     writer.add_number(STACK, STACK, FRAME_BYTES);
     writer.put(RETURN, []);
     exit
@@ -64,12 +64,12 @@ unsafe extern "C" fn run_callout(callout: &Callout, area: *mut u8) {
     unsafe { callout.run(arguments, area) }
 }
 
-impl Emitter<'_> {
+impl NeonEmitter<'_> {
     /// The register that has an address, which may be the scratch one.
     fn in_register(&mut self, location: Location) -> u8 {
         match location {
             Location::Register(register) => register,
-            Location::Ambient(Origin::Constant(0), _) => ZERO,
+            Location::Ambient(Provenance::Constant(0), _) => ZERO,
             other => {
                 self.load_address(ADDRESS, other);
                 ADDRESS
@@ -77,9 +77,9 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn jump_if_zero(&mut self, register: u8, to: Mark) {
+    pub(super) fn jump_if_zero(&mut self, register: u8, to: JumpTarget) {
         self.writer.put(SUBTRACT_SETTING_FLAGS, [ZERO, register, ZERO]);
-        self.writer.jump_if(When::Equal, to);
+        self.writer.jump_if(NeonCondition::Equal, to);
     }
 
     /// Extends a narrow lane with its sign.
@@ -92,13 +92,13 @@ impl Emitter<'_> {
     }
 
     /// An instruction whose result, if it has one, is an address.
-    pub(super) fn control(&mut self, op: Op, to: u8, [a, b, ..]: [Location; 4]) {
+    pub(super) fn control(&mut self, op: MachineOp, to: u8, [a, b, ..]: [Location; 4]) {
         match op {
-            Op::Parameter(which) => {
-                self.writer.access(Access::LOAD_ADDRESS, to, WORKSPACE, which as i64 * 8)
+            MachineOp::Parameter(which) => {
+                self.writer.access(LoadOrStore::LOAD_ADDRESS, to, WORKSPACE, which as i64 * 8)
             }
-            Op::Sum => match b {
-                Location::Ambient(Origin::Constant(bits), _) => {
+            MachineOp::Sum => match b {
+                Location::Ambient(Provenance::Constant(bits), _) => {
                     self.writer.add_number(to, a.register(), bits as i64)
                 }
                 _ => {
@@ -106,41 +106,43 @@ impl Emitter<'_> {
                     self.writer.put(ADD, [to, a.register(), second]);
                 }
             },
-            Op::Scale(factor) => {
+            MachineOp::Scale(factor) => {
                 self.writer.set(ADDRESS, factor);
                 self.writer.put(MULTIPLY, [to, a.register(), ADDRESS]);
             }
-            Op::Quotient(divisor) => {
+            MachineOp::Quotient(divisor) => {
                 self.writer.set(ADDRESS, divisor as i64);
                 self.writer.put(DIVIDE, [to, a.register(), ADDRESS]);
             }
-            Op::Least => {
+            MachineOp::Least => {
                 self.writer.put(SUBTRACT_SETTING_FLAGS, [ZERO, a.register(), b.register()]);
-                self.writer
-                    .put(SELECT | (When::Less as u32) << 12, [to, a.register(), b.register()]);
+                self.writer.put(
+                    SELECT | (NeonCondition::Less as u32) << 12,
+                    [to, a.register(), b.register()],
+                );
             }
-            Op::Lane(ty, lane) => self.lane_to_address(ty.class, to, a.register(), lane),
-            Op::Label(label) => self.writer.place(self.places[label.0 as usize]),
-            Op::Jump(label) => self.writer.jump(self.places[label.0 as usize]),
-            Op::Branch(condition, label) => {
+            MachineOp::Lane(ty, lane) => self.lane_to_address(ty.class, to, a.register(), lane),
+            MachineOp::Label(label) => self.writer.place(self.places[label.0 as usize]),
+            MachineOp::Jump(label) => self.writer.jump(self.places[label.0 as usize]),
+            MachineOp::Branch(condition, label) => {
                 let second = self.in_register(b);
                 self.writer.put(SUBTRACT_SETTING_FLAGS, [ZERO, a.register(), second]);
                 let when = match condition {
-                    Condition::Equal => When::Equal,
-                    Condition::NotEqual => When::NotEqual,
-                    Condition::Less => When::Less,
+                    Condition::Equal => NeonCondition::Equal,
+                    Condition::NotEqual => NeonCondition::NotEqual,
+                    Condition::Less => NeonCondition::Less,
                 };
                 self.writer.jump_if(when, self.places[label.0 as usize]);
             }
-            Op::Return(number) => self.leave(number),
-            Op::Spend { cost_ns, number } => {
+            MachineOp::Return(number) => self.leave(number),
+            MachineOp::Spend { cost_ns, number } => {
                 let goes_on = self.writer.mark();
-                let budget = Parameter::Budget as i64 * 8;
-                self.writer.access(Access::LOAD_ADDRESS, ADDRESS, WORKSPACE, budget);
+                let budget = RunParameter::Budget as i64 * 8;
+                self.writer.access(LoadOrStore::LOAD_ADDRESS, ADDRESS, WORKSPACE, budget);
                 self.writer.add_number(ADDRESS, ADDRESS, -i64::from(cost_ns));
-                self.writer.access(Access::STORE_ADDRESS, ADDRESS, WORKSPACE, budget);
+                self.writer.access(LoadOrStore::STORE_ADDRESS, ADDRESS, WORKSPACE, budget);
                 self.writer.put(SUBTRACT_SETTING_FLAGS, [ZERO, ADDRESS, ZERO]);
-                self.writer.jump_if(When::NotNegative, goes_on);
+                self.writer.jump_if(NeonCondition::NotNegative, goes_on);
                 self.leave(number);
                 self.writer.place(goes_on);
             }
@@ -168,13 +170,15 @@ impl Emitter<'_> {
         }
         for (index, argument) in from.iter().enumerate().filter(|(_, at)| **at != Location::None) {
             self.writer.access(
-                Access::store(VECTOR_BYTES),
+                LoadOrStore::store(VECTOR_BYTES),
                 argument.register(),
                 WORKSPACE,
                 vector_at(index),
             );
         }
-        let transfer_busy = |writer: &mut Writer, addresses: Access, vectors: Access| {
+        let transfer_busy = |writer: &mut NeonWriter,
+                             addresses: LoadOrStore,
+                             vectors: LoadOrStore| {
             for register in members(busy[0]) {
                 writer.access(
                     addresses,
@@ -187,13 +191,13 @@ impl Emitter<'_> {
                 writer.access(vectors, register, WORKSPACE, vector_at(4 + usize::from(register)));
             }
         };
-        transfer_busy(self.writer, Access::STORE_ADDRESS, Access::store(VECTOR_BYTES));
+        transfer_busy(self.writer, LoadOrStore::STORE_ADDRESS, LoadOrStore::store(VECTOR_BYTES));
         self.writer.set(0, Arc::as_ptr(callout).expose_provenance() as i64);
         self.writer.add_number(1, WORKSPACE, area);
         self.writer.set(ADDRESS, (run_callout as *const ()).expose_provenance() as i64);
         self.writer.put(CALL, [0, ADDRESS]);
-        transfer_busy(self.writer, Access::LOAD_ADDRESS, Access::load(VECTOR_BYTES));
-        self.writer.access(Access::load(VECTOR_BYTES), result, WORKSPACE, area);
+        transfer_busy(self.writer, LoadOrStore::LOAD_ADDRESS, LoadOrStore::load(VECTOR_BYTES));
+        self.writer.access(LoadOrStore::load(VECTOR_BYTES), result, WORKSPACE, area);
         if callout.is_guarded {
             self.writer.jump(done);
             self.writer.place(unneeded);

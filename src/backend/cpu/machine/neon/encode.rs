@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{CONSTANTS, VECTOR_BYTES};
-use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
+use crate::backend::cpu::machine::assemble::{CodeWriter, JumpTarget};
 use crate::error::{Result, ensure};
 
 /// Holds numbers that do not fit in an instruction.
@@ -26,12 +26,12 @@ const JUMP_IF: u32 = 0x5400_0000;
 
 /// A load or store of a whole register, or of its low bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Access {
+pub(super) struct LoadOrStore {
     opcode: u32,
     bytes: usize,
 }
 
-impl Access {
+impl LoadOrStore {
     pub(super) const LOAD_ADDRESS: Self = Self { opcode: 0xf940_0000, bytes: 8 };
     pub(super) const STORE_ADDRESS: Self = Self { opcode: 0xf900_0000, bytes: 8 };
 
@@ -48,7 +48,7 @@ impl Access {
 
 /// A condition on the flags. Its lowest bit negates it.
 #[derive(Clone, Copy)]
-pub(super) enum When {
+pub(super) enum NeonCondition {
     Equal = 0,
     NotEqual = 1,
     NotNegative = 5,
@@ -56,18 +56,18 @@ pub(super) enum When {
 }
 
 #[derive(Default)]
-pub(in crate::backend::cpu::machine) struct Writer {
+pub(in crate::backend::cpu::machine) struct NeonWriter {
     words: Vec<u32>,
     /// The word at which each is placed.
     marks: Vec<Option<usize>>,
     /// The word of each plain jump, and its target.
-    jumps: Vec<(usize, Mark)>,
+    jumps: Vec<(usize, JumpTarget)>,
     constants: FxHashMap<[u8; VECTOR_BYTES], usize>,
     /// The first of the words that [`Self::locate_constants`] wrote.
     locator: usize,
 }
 
-impl Writer {
+impl NeonWriter {
     /// An instruction with its result and up to two arguments.
     pub(super) fn put<const N: usize>(&mut self, opcode: u32, registers: [u8; N]) {
         let fields = registers.into_iter().zip([0, 5, 16]);
@@ -100,7 +100,7 @@ impl Writer {
 
     pub(super) fn access(
         &mut self,
-        Access { opcode, bytes }: Access,
+        LoadOrStore { opcode, bytes }: LoadOrStore,
         register: u8,
         base: u8,
         offset: i64,
@@ -130,7 +130,7 @@ impl Writer {
         }
         let next = self.constants.len();
         let offset = *self.constants.entry(vector).or_insert(next) * VECTOR_BYTES;
-        self.access(Access::load(VECTOR_BYTES), to, CONSTANTS, offset as i64);
+        self.access(LoadOrStore::load(VECTOR_BYTES), to, CONSTANTS, offset as i64);
     }
 
     /// Points their register at the constants. The distance is filled in once the code is whole.
@@ -142,17 +142,17 @@ impl Writer {
         self.put(ADD, [CONSTANTS, CONSTANTS, SPARE]);
     }
 
-    pub(super) fn place(&mut self, mark: Mark) {
+    pub(super) fn place(&mut self, mark: JumpTarget) {
         self.marks[mark.0] = Some(self.words.len());
     }
 
-    pub(super) fn jump(&mut self, to: Mark) {
+    pub(super) fn jump(&mut self, to: JumpTarget) {
         self.jumps.push((self.words.len(), to));
         self.put(JUMP, []);
     }
 
     /// A conditional jump is short, so one that may go far skips a plain one instead.
-    pub(super) fn jump_if(&mut self, when: When, to: Mark) {
+    pub(super) fn jump_if(&mut self, when: NeonCondition, to: JumpTarget) {
         let back = self.marks[to.0].map(|word| self.words.len() - word);
         if let Some(back) = back.filter(|&back| back < 1 << 18) {
             let distance = (back as u32).wrapping_neg() & 0x7_ffff;
@@ -163,13 +163,13 @@ impl Writer {
     }
 }
 
-impl CodeWriter for Writer {
-    fn mark(&mut self) -> Mark {
+impl CodeWriter for NeonWriter {
+    fn mark(&mut self) -> JumpTarget {
         self.marks.push(None);
-        Mark(self.marks.len() - 1)
+        JumpTarget(self.marks.len() - 1)
     }
 
-    fn offset_of(&self, mark: Mark) -> usize {
+    fn offset_of(&self, mark: JumpTarget) -> usize {
         4 * self.marks[mark.0].expect("every label is placed")
     }
 

@@ -1,12 +1,12 @@
 //! Loads and stores. None touches a byte before its first lane or after its last.
 
-use super::encode::{ADD, Access};
+use super::encode::{ADD, LoadOrStore};
 use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
-use super::{ADDRESS, Emitter, FIRST};
+use super::{ADDRESS, FIRST, NeonEmitter};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::assemble::CodeWriter;
-use crate::backend::cpu::machine::function::{Storage, Transfer};
-use crate::backend::cpu::machine::types::{Class, Type};
+use crate::backend::cpu::machine::function::{LaneTransfer, Storage};
+use crate::backend::cpu::machine::types::{Class, MachineType};
 
 const LOAD_TO_ALL_LANES: u32 = 0x4d40_c000;
 const LOAD_LANE: u32 = 0x0d40_0000;
@@ -24,15 +24,15 @@ fn element(bytes: usize, first_byte: usize) -> u32 {
 }
 
 /// The bytes of a transfer, if one plain load or store can move them.
-fn whole_run(transfer: Transfer) -> Option<usize> {
+fn whole_run(transfer: LaneTransfer) -> Option<usize> {
     let bytes = transfer.storage.size_bytes();
     let is_run = transfer.stride == bytes as i32 && matches!(transfer.count, 2 | 4);
     is_run.then_some(bytes * usize::from(transfer.count))
 }
 
-impl Emitter<'_> {
+impl NeonEmitter<'_> {
     /// The register that has `base + index * scale`.
-    fn indexed(&mut self, transfer: Transfer, base: Location, index: Location) -> u8 {
+    fn indexed(&mut self, transfer: LaneTransfer, base: Location, index: Location) -> u8 {
         if index == Location::None {
             return base.register();
         }
@@ -61,11 +61,11 @@ impl Emitter<'_> {
         self.writer.put_at(opcode, to, base, offset);
     }
 
-    pub(super) fn load_lanes(&mut self, to: u8, transfer: Transfer, at: [Location; 4]) {
+    pub(super) fn load_lanes(&mut self, to: u8, transfer: LaneTransfer, at: [Location; 4]) {
         let base = self.indexed(transfer, at[0], at[1]);
         let offset = i64::from(transfer.offset);
         if let Some(bytes) = whole_run(transfer) {
-            self.writer.access(Access::load(bytes), to, base, offset);
+            self.writer.access(LoadOrStore::load(bytes), to, base, offset);
         } else {
             for lane in 0..transfer.count {
                 let offset = offset + i64::from(lane) * i64::from(transfer.stride);
@@ -75,7 +75,13 @@ impl Emitter<'_> {
         self.extend(to, transfer.storage);
     }
 
-    pub(super) fn gather(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
+    pub(super) fn gather(
+        &mut self,
+        ty: MachineType,
+        to: u8,
+        transfer: LaneTransfer,
+        at: [Location; 4],
+    ) {
         for lane in 0..ty.lanes {
             self.lane_to_address(Class::Narrow, ADDRESS, at[1].register(), lane);
             let base = self.indexed(transfer, at[0], Location::Register(ADDRESS));
@@ -93,8 +99,8 @@ impl Emitter<'_> {
 
     pub(super) fn store_lanes(
         &mut self,
-        ty: Type,
-        transfer: Transfer,
+        ty: MachineType,
+        transfer: LaneTransfer,
         first: u8,
         at: [Location; 4],
     ) {
@@ -113,7 +119,7 @@ impl Emitter<'_> {
                 self.writer.put(opcode, [FIRST, vector]);
                 vector = FIRST;
             }
-            self.writer.access(Access::store(run_bytes), vector, base, offset);
+            self.writer.access(LoadOrStore::store(run_bytes), vector, base, offset);
         } else {
             for lane in 0..transfer.count {
                 let opcode =

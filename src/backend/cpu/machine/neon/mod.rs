@@ -10,17 +10,17 @@ mod memory;
 mod vector;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
-use super::assemble::{FunctionWriter, Mark};
-use super::function::{Function, Instruction, Label, Op, Origin};
-use super::types::{Class, Type};
-use encode::Access;
-pub(super) use encode::Writer;
+use super::assemble::{FunctionWriter, JumpTarget};
+use super::function::{Instruction, Label, MachineFunction, MachineOp, Provenance};
+use super::types::{Class, MachineType};
+use encode::LoadOrStore;
+pub(super) use encode::NeonWriter;
 
 const VECTOR_BYTES: usize = 16;
 const WORKSPACE: u8 = 19;
 const BASES: u8 = 20;
 const CONSTANTS: u8 = 21;
-/// The scratch register for addresses. [`Writer`] keeps the other to itself.
+/// The scratch register for addresses. [`NeonWriter`] keeps the other to itself.
 const ADDRESS: u8 = 16;
 /// The scratch vector registers.
 const FIRST: u8 = 30;
@@ -28,56 +28,56 @@ const SECOND: u8 = 31;
 /// Room for a callout's arguments, and for every register while it runs.
 const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
-impl FunctionWriter for Writer {
-    fn gate(&mut self) -> Mark {
-        control::gate(self)
+impl FunctionWriter for NeonWriter {
+    fn trampoline(&mut self) -> JumpTarget {
+        control::trampoline(self)
     }
 
     fn function(
         &mut self,
-        function: &mut Function,
+        function: &mut MachineFunction,
         entries: &[Label],
-        places: &[Mark],
-        exit: Mark,
+        places: &[JumpTarget],
+        exit: JumpTarget,
     ) -> usize {
-        let mut emitter = Emitter { writer: self, function, places, exit };
+        let mut emitter = NeonEmitter { writer: self, function, places, exit };
         let first_offset = function.reserved_bytes + CALL_BYTES;
         allocate(function, entries, &mut emitter, first_offset, VECTOR_BYTES)
     }
 }
 
-struct Emitter<'a> {
-    writer: &'a mut Writer,
-    function: &'a Function,
+struct NeonEmitter<'a> {
+    writer: &'a mut NeonWriter,
+    function: &'a MachineFunction,
     /// One for each label.
-    places: &'a [Mark],
-    exit: Mark,
+    places: &'a [JumpTarget],
+    exit: JumpTarget,
 }
 
-impl Emitter<'_> {
+impl NeonEmitter<'_> {
     fn load_address(&mut self, to: u8, from: Location) {
         match from {
             Location::Spilled(offset) => {
-                self.writer.access(Access::LOAD_ADDRESS, to, WORKSPACE, offset.into())
+                self.writer.access(LoadOrStore::LOAD_ADDRESS, to, WORKSPACE, offset.into())
             }
-            Location::Ambient(Origin::Base(index), _) => {
-                self.writer.access(Access::LOAD_ADDRESS, to, BASES, i64::from(index) * 8)
+            Location::Ambient(Provenance::Base(index), _) => {
+                self.writer.access(LoadOrStore::LOAD_ADDRESS, to, BASES, i64::from(index) * 8)
             }
-            Location::Ambient(Origin::Constant(bits), _) => self.writer.set(to, bits as i64),
+            Location::Ambient(Provenance::Constant(bits), _) => self.writer.set(to, bits as i64),
             other => self.writer.add_number(to, other.register(), 0),
         }
     }
 
     fn load_vector(&mut self, to: u8, from: Location) {
-        let lane_bytes = |class| Type { class, lanes: 1 }.lane_bytes();
+        let lane_bytes = |class| MachineType { class, lanes: 1 }.lane_bytes();
         match from {
             Location::Spilled(offset) => {
-                self.writer.access(Access::load(VECTOR_BYTES), to, WORKSPACE, offset.into())
+                self.writer.access(LoadOrStore::load(VECTOR_BYTES), to, WORKSPACE, offset.into())
             }
-            Location::Ambient(Origin::Constant(bits), class) => {
+            Location::Ambient(Provenance::Constant(bits), class) => {
                 self.writer.load_constant(to, lane_bytes(class), |_| bits)
             }
-            Location::Ambient(Origin::Ramp(step), class) => {
+            Location::Ambient(Provenance::Ramp(step), class) => {
                 let bits = |lane: usize| step.wrapping_mul(lane as i64) as u64;
                 self.writer.load_constant(to, lane_bytes(class), bits);
             }
@@ -86,7 +86,7 @@ impl Emitter<'_> {
     }
 }
 
-impl Assembler for Emitter<'_> {
+impl Assembler for NeonEmitter<'_> {
     const WORKSPACE: u8 = WORKSPACE;
 
     fn free(&self) -> Registers {
@@ -94,7 +94,7 @@ impl Assembler for Emitter<'_> {
     }
 
     fn takes_any(instruction: &Instruction, position: usize) -> bool {
-        matches!(instruction.op, Op::Sum | Op::Branch(..)) && position == 1
+        matches!(instruction.op, MachineOp::Sum | MachineOp::Branch(..)) && position == 1
     }
 
     fn emit(
@@ -106,16 +106,16 @@ impl Assembler for Emitter<'_> {
     ) {
         let Instruction { op, ty, .. } = *instruction;
         match op {
-            Op::Load(transfer) => self.load_lanes(result, transfer, from),
-            Op::Gather(transfer) => self.gather(ty, result, transfer, from),
-            Op::Store { transfer, first, .. } => self.store_lanes(ty, transfer, first, from),
-            Op::Call(callout) => self.call(callout, result, from, busy),
+            MachineOp::Load(transfer) => self.load_lanes(result, transfer, from),
+            MachineOp::Gather(transfer) => self.gather(ty, result, transfer, from),
+            MachineOp::Store { transfer, first, .. } => self.store_lanes(ty, transfer, first, from),
+            MachineOp::Call(callout) => self.call(callout, result, from, busy),
             _ if ty.class == Class::Address => self.control(op, result, from),
             _ => self.vector(op, ty, result, from),
         }
     }
 
-    fn load(&mut self, ty: Type, register: u8, from: Location) {
+    fn load(&mut self, ty: MachineType, register: u8, from: Location) {
         match ty.class {
             _ if from == Location::Register(register) => {}
             Class::Address => self.load_address(register, from),
@@ -123,10 +123,10 @@ impl Assembler for Emitter<'_> {
         }
     }
 
-    fn spill(&mut self, ty: Type, offset: u32, register: u8) {
+    fn spill(&mut self, ty: MachineType, offset: u32, register: u8) {
         let store = match ty.class {
-            Class::Address => Access::STORE_ADDRESS,
-            _ => Access::store(VECTOR_BYTES),
+            Class::Address => LoadOrStore::STORE_ADDRESS,
+            _ => LoadOrStore::store(VECTOR_BYTES),
         };
         self.writer.access(store, register, WORKSPACE, offset.into());
     }

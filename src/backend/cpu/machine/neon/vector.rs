@@ -1,9 +1,9 @@
 //! Arithmetic, conversions and shuffles.
 
-use super::{Emitter, FIRST, SECOND};
+use super::{FIRST, NeonEmitter, SECOND};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Op, Rounding};
-use crate::backend::cpu::machine::types::{Class, Type};
+use crate::backend::cpu::machine::function::{MachineOp, Rounding};
+use crate::backend::cpu::machine::types::{Class, MachineType};
 
 pub(super) const AND: u32 = 0x4e20_1c00;
 const OR: u32 = 0x4ea0_1c00;
@@ -52,89 +52,99 @@ pub(super) fn narrowing(bytes: usize) -> u32 {
     0x0e21_2800 | bytes.ilog2() << 22
 }
 
-fn floats(ty: Type) -> u32 {
+fn floats(ty: MachineType) -> u32 {
     u32::from(ty.class == Class::Wide) << 22
 }
 
-fn integers(ty: Type) -> u32 {
+fn integers(ty: MachineType) -> u32 {
     ty.lane_bytes().ilog2() << 22
 }
 
 /// The opcode that does an op of two vectors on its own, and whether it takes them the other way.
-fn plain_binary(op: Op, ty: Type) -> Option<(u32, bool)> {
+fn plain_binary(op: MachineOp, ty: MachineType) -> Option<(u32, bool)> {
     let opcode = match op {
-        Op::IsLess => return Some((IS_GREATER | floats(ty), true)),
-        Op::IsLessOrEqual => return Some((0x6e20_e400 | floats(ty), true)),
-        Op::AndNot => return Some((0x4e60_1c00, true)),
-        Op::Add => 0x4e20_d400 | floats(ty),
-        Op::Subtract => 0x4ea0_d400 | floats(ty),
-        Op::Multiply => 0x6e20_dc00 | floats(ty),
-        Op::Divide => 0x6e20_fc00 | floats(ty),
-        Op::IsEqual => IS_EQUAL | floats(ty),
-        Op::IntAdd => 0x4e20_8400 | integers(ty),
-        Op::IntSubtract => 0x6e20_8400 | integers(ty),
-        Op::IntIsEqual => 0x6e20_8c00 | integers(ty),
-        Op::IntIsGreater => 0x4e20_3400 | integers(ty),
-        Op::IntMultiply => 0x4e20_9c00 | integers(ty),
-        Op::IntMinimum { signed: true } => 0x4e20_6c00 | integers(ty),
-        Op::IntMinimum { signed: false } => UNSIGNED_MINIMUM | integers(ty),
-        Op::IntMaximum { signed: true } => 0x4e20_6400 | integers(ty),
-        Op::IntMaximum { signed: false } => 0x6e20_6400 | integers(ty),
-        Op::And => AND,
-        Op::Or => OR,
-        Op::Xor => 0x6e20_1c00,
-        Op::Zip { upper: false } => ZIP_LOWER | integers(ty),
-        Op::Zip { upper: true } => ZIP_UPPER | integers(ty),
-        Op::Unzip { odd: false } => UNZIP_EVEN | integers(ty),
-        Op::Unzip { odd: true } => UNZIP_ODD | integers(ty),
-        Op::JoinHalves => ZIP_LOWER | integers(Type { class: Class::Wide, ..ty }),
+        MachineOp::IsLess => return Some((IS_GREATER | floats(ty), true)),
+        MachineOp::IsLessOrEqual => return Some((0x6e20_e400 | floats(ty), true)),
+        MachineOp::AndNot => return Some((0x4e60_1c00, true)),
+        MachineOp::Add => 0x4e20_d400 | floats(ty),
+        MachineOp::Subtract => 0x4ea0_d400 | floats(ty),
+        MachineOp::Multiply => 0x6e20_dc00 | floats(ty),
+        MachineOp::Divide => 0x6e20_fc00 | floats(ty),
+        MachineOp::IsEqual => IS_EQUAL | floats(ty),
+        MachineOp::IntAdd => 0x4e20_8400 | integers(ty),
+        MachineOp::IntSubtract => 0x6e20_8400 | integers(ty),
+        MachineOp::IntIsEqual => 0x6e20_8c00 | integers(ty),
+        MachineOp::IntIsGreater => 0x4e20_3400 | integers(ty),
+        MachineOp::IntMultiply => 0x4e20_9c00 | integers(ty),
+        MachineOp::IntMinimum { signed: true } => 0x4e20_6c00 | integers(ty),
+        MachineOp::IntMinimum { signed: false } => UNSIGNED_MINIMUM | integers(ty),
+        MachineOp::IntMaximum { signed: true } => 0x4e20_6400 | integers(ty),
+        MachineOp::IntMaximum { signed: false } => 0x6e20_6400 | integers(ty),
+        MachineOp::And => AND,
+        MachineOp::Or => OR,
+        MachineOp::Xor => 0x6e20_1c00,
+        MachineOp::Zip { upper: false } => ZIP_LOWER | integers(ty),
+        MachineOp::Zip { upper: true } => ZIP_UPPER | integers(ty),
+        MachineOp::Unzip { odd: false } => UNZIP_EVEN | integers(ty),
+        MachineOp::Unzip { odd: true } => UNZIP_ODD | integers(ty),
+        MachineOp::JoinHalves => ZIP_LOWER | integers(MachineType { class: Class::Wide, ..ty }),
         _ => return None,
     };
     Some((opcode, false))
 }
 
 /// The one or two opcodes that do an op of one vector, in order.
-fn plain_unary(op: Op, ty: Type) -> Option<(u32, Option<u32>)> {
-    let wide = Type { class: Class::Wide, ..ty };
+fn plain_unary(op: MachineOp, ty: MachineType) -> Option<(u32, Option<u32>)> {
+    let wide = MachineType { class: Class::Wide, ..ty };
     let lane_bits = 8 * ty.lane_bytes() as u32;
     let opcode = match op {
-        Op::IntToFloat if ty == wide => {
+        MachineOp::IntToFloat if ty == wide => {
             return Some((widening(4, true), Some(TO_FLOAT | floats(wide))));
         }
-        Op::FloatToInt(Class::Wide) => return Some((TO_INT | floats(wide), Some(narrowing(4)))),
-        Op::HalfToFloat => return Some((narrowing(2), Some(WIDEN_HALVES))),
-        Op::FloatToHalf => return Some((NARROW_TO_HALVES, Some(widening(2, false)))),
-        Op::Sqrt => 0x6ea1_f800 | floats(ty),
-        Op::Round(Rounding::NearestEven) => 0x4e21_8800 | floats(ty),
-        Op::Round(Rounding::Down) => 0x4e21_9800 | floats(ty),
-        Op::Round(Rounding::Up) => 0x4ea1_8800 | floats(ty),
-        Op::Round(Rounding::TowardZero) => 0x4ea1_9800 | floats(ty),
-        Op::ShiftLeftBy(bits) => 0x4f00_5400 | (lane_bits + u32::from(bits)) << 16,
+        MachineOp::FloatToInt(Class::Wide) => {
+            return Some((TO_INT | floats(wide), Some(narrowing(4))));
+        }
+        MachineOp::HalfToFloat => return Some((narrowing(2), Some(WIDEN_HALVES))),
+        MachineOp::FloatToHalf => return Some((NARROW_TO_HALVES, Some(widening(2, false)))),
+        MachineOp::Sqrt => 0x6ea1_f800 | floats(ty),
+        MachineOp::Round(Rounding::NearestEven) => 0x4e21_8800 | floats(ty),
+        MachineOp::Round(Rounding::Down) => 0x4e21_9800 | floats(ty),
+        MachineOp::Round(Rounding::Up) => 0x4ea1_8800 | floats(ty),
+        MachineOp::Round(Rounding::TowardZero) => 0x4ea1_9800 | floats(ty),
+        MachineOp::ShiftLeftBy(bits) => 0x4f00_5400 | (lane_bits + u32::from(bits)) << 16,
         // No shift to the right can be by nothing.
-        Op::ShiftRightBy(0) | Op::ShiftSignedBy(0) => return plain_unary(Op::ShiftLeftBy(0), ty),
-        Op::ShiftRightBy(bits) => 0x6f00_0400 | (2 * lane_bits - u32::from(bits)) << 16,
-        Op::ShiftSignedBy(bits) => 0x4f00_0400 | (2 * lane_bits - u32::from(bits)) << 16,
-        Op::IntToFloat => TO_FLOAT,
-        Op::FloatToInt(_) => TO_INT,
-        Op::WidenFloat => 0x0e61_7800,
-        Op::NarrowFloat => 0x0e61_6800,
-        Op::WidenInt { signed } => widening(4, signed),
-        Op::NarrowInt => narrowing(4),
-        Op::Swap(1) if ty != wide => 0x4ea0_0800,
-        Op::Splat => 0x4e00_0c00 | (ty.lane_bytes() as u32) << 16,
+        MachineOp::ShiftRightBy(0) | MachineOp::ShiftSignedBy(0) => {
+            return plain_unary(MachineOp::ShiftLeftBy(0), ty);
+        }
+        MachineOp::ShiftRightBy(bits) => 0x6f00_0400 | (2 * lane_bits - u32::from(bits)) << 16,
+        MachineOp::ShiftSignedBy(bits) => 0x4f00_0400 | (2 * lane_bits - u32::from(bits)) << 16,
+        MachineOp::IntToFloat => TO_FLOAT,
+        MachineOp::FloatToInt(_) => TO_INT,
+        MachineOp::WidenFloat => 0x0e61_7800,
+        MachineOp::NarrowFloat => 0x0e61_6800,
+        MachineOp::WidenInt { signed } => widening(4, signed),
+        MachineOp::NarrowInt => narrowing(4),
+        MachineOp::Swap(1) if ty != wide => 0x4ea0_0800,
+        MachineOp::Splat => 0x4e00_0c00 | (ty.lane_bytes() as u32) << 16,
         _ => return None,
     };
     Some((opcode, None))
 }
 
-impl Emitter<'_> {
+impl NeonEmitter<'_> {
     pub(super) fn move_vector(&mut self, to: u8, from: u8) {
         if to != from {
             self.writer.put(OR, [to, from, from]);
         }
     }
 
-    pub(super) fn vector(&mut self, op: Op, ty: Type, to: u8, [a, b, c, _]: [Location; 4]) {
+    pub(super) fn vector(
+        &mut self,
+        op: MachineOp,
+        ty: MachineType,
+        to: u8,
+        [a, b, c, _]: [Location; 4],
+    ) {
         let a = a.register();
         if let Some((opcode, is_reversed)) = plain_binary(op, ty) {
             let b = b.register();
@@ -145,15 +155,15 @@ impl Emitter<'_> {
             return second.into_iter().for_each(|second| self.writer.put(second, [to, to]));
         }
         match op {
-            Op::UpperHalf | Op::Swap(_) => self.writer.put(SWAP_HALVES, [to, a, a]),
-            Op::MultiplyAdd => self.multiply_add(ty, to, [a, b.register(), c.register()]),
-            Op::Select => self.select(to, [a, b.register(), c.register()]),
+            MachineOp::UpperHalf | MachineOp::Swap(_) => self.writer.put(SWAP_HALVES, [to, a, a]),
+            MachineOp::MultiplyAdd => self.multiply_add(ty, to, [a, b.register(), c.register()]),
+            MachineOp::Select => self.select(to, [a, b.register(), c.register()]),
             _ => self.compound_binary(op, ty, to, [a, b.register()]),
         }
     }
 
     /// The instruction adds to its result.
-    fn multiply_add(&mut self, ty: Type, to: u8, [a, b, c]: [u8; 3]) {
+    fn multiply_add(&mut self, ty: MachineType, to: u8, [a, b, c]: [u8; 3]) {
         let sum = if to != c && (to == a || to == b) { FIRST } else { to };
         self.move_vector(sum, c);
         self.writer.put(MULTIPLY_ADD | floats(ty), [sum, a, b]);
@@ -171,48 +181,48 @@ impl Emitter<'_> {
         }
     }
 
-    fn compound_binary(&mut self, op: Op, ty: Type, to: u8, [a, b]: [u8; 2]) {
+    fn compound_binary(&mut self, op: MachineOp, ty: MachineType, to: u8, [a, b]: [u8; 2]) {
         let lane_bits = 8 * ty.lane_bytes() as u64;
         match op {
-            Op::Lesser | Op::Greater => {
-                let order = if op == Op::Lesser { [FIRST, b, a] } else { [FIRST, a, b] };
+            MachineOp::Lesser | MachineOp::Greater => {
+                let order = if op == MachineOp::Lesser { [FIRST, b, a] } else { [FIRST, a, b] };
                 self.writer.put(IS_GREATER | floats(ty), order);
                 self.select(to, [FIRST, a, b]);
             }
-            Op::IsNotEqual => {
+            MachineOp::IsNotEqual => {
                 self.writer.put(IS_EQUAL | floats(ty), [to, a, b]);
                 self.writer.put(NOT, [to, to]);
             }
-            Op::IsUnordered => {
+            MachineOp::IsUnordered => {
                 self.writer.put(IS_EQUAL | floats(ty), [FIRST, a, a]);
                 self.writer.put(IS_EQUAL | floats(ty), [SECOND, b, b]);
                 self.writer.put(AND, [to, FIRST, SECOND]);
                 self.writer.put(NOT, [to, to]);
             }
             // The instruction looks only at the lowest byte of the amount.
-            Op::ShiftLeft | Op::ShiftRight => {
+            MachineOp::ShiftLeft | MachineOp::ShiftRight => {
                 self.writer.load_constant(SECOND, ty.lane_bytes(), |_| lane_bits);
                 self.writer.put(IS_ABOVE | integers(ty), [SECOND, SECOND, b]);
                 let mut amount = b;
-                if op == Op::ShiftRight {
+                if op == MachineOp::ShiftRight {
                     amount = FIRST;
                     self.writer.put(NEGATE | integers(ty), [amount, b]);
                 }
                 self.writer.put(SHIFT | integers(ty), [FIRST, a, amount]);
                 self.writer.put(AND, [to, FIRST, SECOND]);
             }
-            Op::ShiftSigned => {
+            MachineOp::ShiftSigned => {
                 self.writer.load_constant(FIRST, ty.lane_bytes(), |_| lane_bits - 1);
                 self.writer.put(UNSIGNED_MINIMUM | integers(ty), [FIRST, FIRST, b]);
                 self.writer.put(NEGATE | integers(ty), [FIRST, FIRST]);
                 self.writer.put(SHIFT_SIGNED | integers(ty), [to, a, FIRST]);
             }
-            Op::MultiplyHigh => {
+            MachineOp::MultiplyHigh => {
                 self.writer.put(MULTIPLY_LOWER, [FIRST, a, b]);
                 self.writer.put(MULTIPLY_UPPER, [SECOND, a, b]);
                 self.writer.put(ODD_LANES, [to, FIRST, SECOND]);
             }
-            Op::MultiplyHalves => {
+            MachineOp::MultiplyHalves => {
                 self.writer.put(narrowing(4), [FIRST, a]);
                 self.writer.put(narrowing(4), [SECOND, b]);
                 self.writer.put(MULTIPLY_LOWER, [to, FIRST, SECOND]);

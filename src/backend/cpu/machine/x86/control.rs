@@ -5,22 +5,22 @@ use std::sync::Arc;
 use iced_x86::Code::*;
 use iced_x86::Register::{self, EAX, K1, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
 
-use super::encode::{Operand, Size, When, Writer, at, general};
-use super::{BASES, Emitter, FIRST, VECTOR_BYTES, WORKSPACE};
+use super::encode::{Size, X86Condition, X86Operand, X86Writer, at, general};
+use super::{BASES, FIRST, VECTOR_BYTES, WORKSPACE, X86Emitter};
 use crate::backend::cpu::machine::allocate::{Location, Registers, members};
-use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
+use crate::backend::cpu::machine::assemble::{CodeWriter, JumpTarget};
 use crate::backend::cpu::machine::callout::Callout;
-use crate::backend::cpu::machine::function::{Condition, Op, Origin, Parameter};
-use crate::backend::cpu::machine::types::{Class, Type};
+use crate::backend::cpu::machine::function::{Condition, MachineOp, Provenance, RunParameter};
+use crate::backend::cpu::machine::types::{Class, MachineType};
 
 /// What the System V convention, which is used on every system, has a function preserve.
 const PRESERVED: [Register; 6] = [RBX, RBP, R12, R13, BASES, WORKSPACE];
 
 /// Writes the way in, and gives the way out, which returns `rax`.
-pub(super) fn gate(writer: &mut Writer) -> Mark {
+pub(super) fn trampoline(writer: &mut X86Writer) -> JumpTarget {
     PRESERVED.into_iter().for_each(|register| writer.put(Push_r64, &[register.into()]));
     // Calls need the stack aligned to 16 bytes.
-    writer.put(Sub_rm64_imm32, &[RSP.into(), Operand::Number(8)]);
+    writer.put(Sub_rm64_imm32, &[RSP.into(), X86Operand::Number(8)]);
     writer.put(Mov_r64_rm64, &[BASES.into(), RSI.into()]);
     writer.put(Mov_r64_rm64, &[WORKSPACE.into(), RDX.into()]);
     writer.put(Jmp_rm64, &[RDI.into()]);
@@ -28,7 +28,7 @@ pub(super) fn gate(writer: &mut Writer) -> Mark {
     let exit = writer.mark();
     writer.place(exit);
     writer.put(VEX_Vzeroupper, &[]);
-    writer.put(Add_rm64_imm32, &[RSP.into(), Operand::Number(8)]);
+    writer.put(Add_rm64_imm32, &[RSP.into(), X86Operand::Number(8)]);
     PRESERVED.into_iter().rev().for_each(|register| writer.put(Pop_r64, &[register.into()]));
     writer.put(Retnq, &[]);
     exit
@@ -42,32 +42,32 @@ unsafe extern "sysv64" fn run_callout(callout: &Callout, area: *mut u8) {
     unsafe { callout.run(arguments, area) }
 }
 
-fn parameter(parameter: Parameter) -> Operand {
+fn parameter(parameter: RunParameter) -> X86Operand {
     at(WORKSPACE, parameter as i64 * 8)
 }
 
-impl Emitter<'_> {
+impl X86Emitter<'_> {
     pub(super) fn load_address(&mut self, to: Register, from: Location) {
         match self.address(from) {
-            Operand::Number(number) => self.set(to, number.into()),
+            X86Operand::Number(number) => self.set(to, number.into()),
             other => self.writer.put(Mov_r64_rm64, &[to.into(), other]),
         }
     }
 
     fn set(&mut self, to: Register, number: i64) {
         match i32::try_from(number) {
-            Ok(small) => self.writer.put(Mov_rm64_imm32, &[to.into(), Operand::Number(small)]),
-            Err(_) => self.writer.put(Mov_r64_imm64, &[to.into(), Operand::Long(number as u64)]),
+            Ok(small) => self.writer.put(Mov_rm64_imm32, &[to.into(), X86Operand::Number(small)]),
+            Err(_) => self.writer.put(Mov_r64_imm64, &[to.into(), X86Operand::Long(number as u64)]),
         }
     }
 
     /// An address as an operand. A large number goes to `rax`.
-    fn address(&mut self, location: Location) -> Operand {
+    fn address(&mut self, location: Location) -> X86Operand {
         match location {
             Location::Spilled(offset) => at(WORKSPACE, offset.into()),
-            Location::Ambient(Origin::Base(index), _) => at(BASES, i64::from(index) * 8),
-            Location::Ambient(Origin::Constant(bits), _) => match i32::try_from(bits as i64) {
-                Ok(small) => Operand::Number(small),
+            Location::Ambient(Provenance::Base(index), _) => at(BASES, i64::from(index) * 8),
+            Location::Ambient(Provenance::Constant(bits), _) => match i32::try_from(bits as i64) {
+                Ok(small) => X86Operand::Number(small),
                 Err(_) => {
                     self.set(RAX, bits as i64);
                     RAX.into()
@@ -78,27 +78,29 @@ impl Emitter<'_> {
     }
 
     /// An instruction whose result, if it has one, is an address.
-    pub(super) fn control(&mut self, op: Op, result: u8, [a, b, ..]: [Location; 4]) {
+    pub(super) fn control(&mut self, op: MachineOp, result: u8, [a, b, ..]: [Location; 4]) {
         let to = general(result);
         let first = || general(a.register());
         match op {
-            Op::Parameter(which) => self.writer.put(Mov_r64_rm64, &[to.into(), parameter(which)]),
-            Op::Sum => {
+            MachineOp::Parameter(which) => {
+                self.writer.put(Mov_r64_rm64, &[to.into(), parameter(which)])
+            }
+            MachineOp::Sum => {
                 let sum = match self.address(b) {
-                    Operand::Number(number) => at(first(), number.into()),
-                    Operand::Register(index) => {
-                        Operand::Memory { base: first(), index, scale: 1, offset: 0 }
+                    X86Operand::Number(number) => at(first(), number.into()),
+                    X86Operand::Register(index) => {
+                        X86Operand::Memory { base: first(), index, scale: 1, offset: 0 }
                     }
                     memory => {
                         self.writer.put(Mov_r64_rm64, &[RAX.into(), memory]);
-                        Operand::Memory { base: first(), index: RAX, scale: 1, offset: 0 }
+                        X86Operand::Memory { base: first(), index: RAX, scale: 1, offset: 0 }
                     }
                 };
                 self.writer.put(Lea_r64_m, &[to.into(), sum]);
             }
-            Op::Scale(factor) => match i32::try_from(factor) {
+            MachineOp::Scale(factor) => match i32::try_from(factor) {
                 Ok(small) => {
-                    let operands = [to.into(), first().into(), Operand::Number(small)];
+                    let operands = [to.into(), first().into(), X86Operand::Number(small)];
                     self.writer.put(Imul_r64_rm64_imm32, &operands);
                 }
                 Err(_) => {
@@ -107,14 +109,14 @@ impl Emitter<'_> {
                     self.writer.put(Mov_r64_rm64, &[to.into(), RAX.into()]);
                 }
             },
-            Op::Quotient(divisor) => {
+            MachineOp::Quotient(divisor) => {
                 let divisor = self.writer.constant(8, |_| divisor);
                 self.writer.put(Mov_r64_rm64, &[RAX.into(), first().into()]);
                 self.set(RDX, 0);
                 self.writer.put(Div_rm64, &[divisor]);
                 self.writer.put(Mov_r64_rm64, &[to.into(), RAX.into()]);
             }
-            Op::Least => {
+            MachineOp::Least => {
                 let second = general(b.register());
                 let (kept, other) =
                     if to == second { (second, first()) } else { (first(), second) };
@@ -122,32 +124,33 @@ impl Emitter<'_> {
                 self.writer.put(Cmp_r64_rm64, &[to.into(), other.into()]);
                 self.writer.put(Cmovg_r64_rm64, &[to.into(), other.into()]);
             }
-            Op::Lane(ty, lane) => {
+            MachineOp::Lane(ty, lane) => {
                 let (vector, lane) = self.group_of(ty, a.register(), lane.into());
                 self.lane_to_general(ty.class, to, vector, lane);
             }
-            Op::Label(label) => self.writer.place(self.places[label.0 as usize]),
-            Op::Jump(label) => self.writer.jump(None, self.places[label.0 as usize]),
-            Op::Branch(condition, label) => {
+            MachineOp::Label(label) => self.writer.place(self.places[label.0 as usize]),
+            MachineOp::Jump(label) => self.writer.jump(None, self.places[label.0 as usize]),
+            MachineOp::Branch(condition, label) => {
                 match self.address(b) {
-                    small @ Operand::Number(_) => {
+                    small @ X86Operand::Number(_) => {
                         self.writer.put(Cmp_rm64_imm32, &[first().into(), small]);
                     }
                     other => self.writer.put(Cmp_r64_rm64, &[first().into(), other]),
                 }
                 let when = match condition {
-                    Condition::Equal => When::Zero,
-                    Condition::NotEqual => When::NotZero,
-                    Condition::Less => When::Less,
+                    Condition::Equal => X86Condition::Zero,
+                    Condition::NotEqual => X86Condition::NotZero,
+                    Condition::Less => X86Condition::Less,
                 };
                 self.writer.jump(Some(when), self.places[label.0 as usize]);
             }
-            Op::Return(number) => self.leave(number),
-            Op::Spend { cost_ns, number } => {
+            MachineOp::Return(number) => self.leave(number),
+            MachineOp::Spend { cost_ns, number } => {
                 let goes_on = self.writer.mark();
-                let operands = [parameter(Parameter::Budget), Operand::Number(cost_ns as i32)];
+                let operands =
+                    [parameter(RunParameter::Budget), X86Operand::Number(cost_ns as i32)];
                 self.writer.put(Sub_rm64_imm32, &operands);
-                self.writer.jump(Some(When::NotNegative), goes_on);
+                self.writer.jump(Some(X86Condition::NotNegative), goes_on);
                 self.leave(number);
                 self.writer.place(goes_on);
             }
@@ -161,7 +164,7 @@ impl Emitter<'_> {
     }
 
     /// The 128-bit register that has a lane, and the lane's number there.
-    pub(super) fn group_of(&mut self, ty: Type, vector: u8, lane: usize) -> (u8, u8) {
+    pub(super) fn group_of(&mut self, ty: MachineType, vector: u8, lane: usize) -> (u8, u8) {
         let per_group = 16 / ty.lane_bytes();
         if lane < per_group {
             return (vector, lane as u8);
@@ -177,12 +180,12 @@ impl Emitter<'_> {
             (Class::Narrow, 0) => self.writer.put(VEX_Vmovd_rm32_xmm, &[EAX.into(), from]),
             (Class::Narrow, _) => {
                 self.writer
-                    .put(VEX_Vpextrd_rm32_xmm_imm8, &[EAX.into(), from, Operand::Byte(lane)]);
+                    .put(VEX_Vpextrd_rm32_xmm_imm8, &[EAX.into(), from, X86Operand::Byte(lane)]);
             }
             (_, 0) => self.writer.put(VEX_Vmovq_rm64_xmm, &[to.into(), from]),
-            _ => {
-                self.writer.put(VEX_Vpextrq_rm64_xmm_imm8, &[to.into(), from, Operand::Byte(lane)])
-            }
+            _ => self
+                .writer
+                .put(VEX_Vpextrq_rm64_xmm_imm8, &[to.into(), from, X86Operand::Byte(lane)]),
         }
         if class == Class::Narrow {
             self.writer.put(Movsxd_r64_rm32, &[to.into(), EAX.into()]);
@@ -206,7 +209,7 @@ impl Emitter<'_> {
                 let forms = [VEX_Vptest_xmm_xmmm128, VEX_Vptest_ymm_ymmm256];
                 self.put(size, forms, &[size.register(FIRST), lanes]);
             }
-            self.writer.jump(Some(When::NotZero), needed);
+            self.writer.jump(Some(X86Condition::NotZero), needed);
             self.load_vector(callout.ty, result, from[callout.operands]);
             self.writer.jump(None, done);
             self.writer.place(needed);
@@ -232,7 +235,7 @@ impl Emitter<'_> {
         self.writer.put(Lea_r64_m, &[RSI.into(), area]);
         // Not through `set`: LLVM folds its range test into a relocation that cannot be linked.
         let function = (run_callout as *const ()).expose_provenance() as u64;
-        self.writer.put(Mov_r64_imm64, &[RAX.into(), Operand::Long(function)]);
+        self.writer.put(Mov_r64_imm64, &[RAX.into(), X86Operand::Long(function)]);
         self.writer.put(Call_rm64, &[RAX.into()]);
         for (number, place) in vectors {
             self.move_vector(self.sizes[usize::from(number)], number, place);

@@ -4,8 +4,8 @@ use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::VECTOR_BYTES;
-use crate::backend::cpu::machine::assemble::{CodeWriter, Mark};
-use crate::backend::cpu::machine::types::Type;
+use crate::backend::cpu::machine::assemble::{CodeWriter, JumpTarget};
+use crate::backend::cpu::machine::types::MachineType;
 use crate::error::{Result, ensure, err};
 
 /// Where the code is said to start. The constants lie just below it, the first one highest, so that
@@ -13,7 +13,7 @@ use crate::error::{Result, ensure, err};
 const START: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
-pub(super) enum Operand {
+pub(super) enum X86Operand {
     Register(Register),
     Memory {
         base: Register,
@@ -27,13 +27,13 @@ pub(super) enum Operand {
     Long(u64),
 }
 
-impl From<Register> for Operand {
+impl From<Register> for X86Operand {
     fn from(register: Register) -> Self {
         Self::Register(register)
     }
 }
 
-impl Operand {
+impl X86Operand {
     /// Whether it is one of the vector registers that only AVX-512 has.
     pub(super) fn is_high(self) -> bool {
         let is_among =
@@ -51,8 +51,8 @@ impl Operand {
     }
 }
 
-pub(super) fn at(base: Register, offset: i64) -> Operand {
-    Operand::Memory { base, index: Register::None, scale: 1, offset }
+pub(super) fn at(base: Register, offset: i64) -> X86Operand {
+    X86Operand::Memory { base, index: Register::None, scale: 1, offset }
 }
 
 pub(super) fn general(number: u8) -> Register {
@@ -68,7 +68,7 @@ pub(super) enum Size {
 }
 
 impl Size {
-    pub(super) fn of(ty: Type) -> Self {
+    pub(super) fn of(ty: MachineType) -> Self {
         match ty.size_bytes() {
             ..=16 => Self::Xmm,
             17..=32 => Self::Ymm,
@@ -76,7 +76,7 @@ impl Size {
         }
     }
 
-    pub(super) fn register(self, number: u8) -> Operand {
+    pub(super) fn register(self, number: u8) -> X86Operand {
         let first = [Register::XMM0, Register::YMM0, Register::ZMM0][self as usize];
         (first + u32::from(number)).into()
     }
@@ -94,24 +94,24 @@ pub(super) enum Masking {
 
 /// The low bits of the opcode of a conditional jump.
 #[derive(Clone, Copy)]
-pub(super) enum When {
+pub(super) enum X86Condition {
     Zero = 0x4,
     NotZero = 0x5,
     NotNegative = 0x9,
     Less = 0xc,
 }
 
-pub(in crate::backend::cpu::machine) struct Writer {
+pub(in crate::backend::cpu::machine) struct X86Writer {
     encoder: Encoder,
     length: usize,
     marks: Vec<usize>,
     /// The end of each jump, and its target.
-    jumps: Vec<(usize, Mark)>,
+    jumps: Vec<(usize, JumpTarget)>,
     constants: FxHashMap<[u8; VECTOR_BYTES], usize>,
     failure: Option<IcedError>,
 }
 
-impl Default for Writer {
+impl Default for X86Writer {
     fn default() -> Self {
         Self {
             encoder: Encoder::new(64),
@@ -124,26 +124,26 @@ impl Default for Writer {
     }
 }
 
-impl Writer {
-    pub(super) fn put(&mut self, code: Code, operands: &[Operand]) {
+impl X86Writer {
+    pub(super) fn put(&mut self, code: Code, operands: &[X86Operand]) {
         self.encode(Instruction::with(code), operands);
     }
 
-    pub(super) fn put_masked(&mut self, code: Code, operands: &[Operand], masking: Masking) {
+    pub(super) fn put_masked(&mut self, code: Code, operands: &[X86Operand], masking: Masking) {
         let mut instruction = Instruction::with(code);
         instruction.set_op_mask(Register::K1);
         instruction.set_zeroing_masking(masking == Masking::Zero);
         self.encode(instruction, operands);
     }
 
-    fn encode(&mut self, mut instruction: Instruction, operands: &[Operand]) {
+    fn encode(&mut self, mut instruction: Instruction, operands: &[X86Operand]) {
         for (position, &operand) in (0..).zip(operands) {
             let kind = match operand {
-                Operand::Register(register) => {
+                X86Operand::Register(register) => {
                     instruction.set_op_register(position, register);
                     OpKind::Register
                 }
-                Operand::Memory { base, index, scale, offset } => {
+                X86Operand::Memory { base, index, scale, offset } => {
                     instruction.set_memory_base(base);
                     instruction.set_memory_index(index);
                     instruction.set_memory_index_scale(scale.into());
@@ -152,15 +152,15 @@ impl Writer {
                     instruction.set_memory_displ_size(1);
                     OpKind::Memory
                 }
-                Operand::Byte(byte) => {
+                X86Operand::Byte(byte) => {
                     instruction.set_immediate8(byte);
                     OpKind::Immediate8
                 }
-                Operand::Number(number) => {
+                X86Operand::Number(number) => {
                     instruction.set_immediate32to64(number.into());
                     OpKind::Immediate32to64
                 }
-                Operand::Long(number) => {
+                X86Operand::Long(number) => {
                     instruction.set_immediate64(number);
                     OpKind::Immediate64
                 }
@@ -179,7 +179,11 @@ impl Writer {
     }
 
     /// A vector in memory, from the bits of each of its lanes.
-    pub(super) fn constant(&mut self, lane_bytes: usize, bits: impl Fn(usize) -> u64) -> Operand {
+    pub(super) fn constant(
+        &mut self,
+        lane_bytes: usize,
+        bits: impl Fn(usize) -> u64,
+    ) -> X86Operand {
         let mut vector = [0; VECTOR_BYTES];
         for (lane, bytes) in vector.chunks_mut(lane_bytes).enumerate() {
             bytes.copy_from_slice(&bits(lane).to_le_bytes()[..lane_bytes]);
@@ -189,11 +193,11 @@ impl Writer {
         at(Register::RIP, START as i64 - below as i64)
     }
 
-    pub(super) fn place(&mut self, mark: Mark) {
+    pub(super) fn place(&mut self, mark: JumpTarget) {
         self.marks[mark.0] = self.length;
     }
 
-    pub(super) fn jump(&mut self, when: Option<When>, to: Mark) {
+    pub(super) fn jump(&mut self, when: Option<X86Condition>, to: JumpTarget) {
         match when {
             Some(when) => self.bytes(&[0x0f, 0x80 | when as u8]),
             None => self.bytes(&[0xe9]),
@@ -203,13 +207,13 @@ impl Writer {
     }
 }
 
-impl CodeWriter for Writer {
-    fn mark(&mut self) -> Mark {
+impl CodeWriter for X86Writer {
+    fn mark(&mut self) -> JumpTarget {
         self.marks.push(0);
-        Mark(self.marks.len() - 1)
+        JumpTarget(self.marks.len() - 1)
     }
 
-    fn offset_of(&self, mark: Mark) -> usize {
+    fn offset_of(&self, mark: JumpTarget) -> usize {
         self.marks[mark.0]
     }
 

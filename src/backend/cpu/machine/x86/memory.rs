@@ -3,12 +3,12 @@
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, RAX};
 
-use super::encode::{Forms, Operand, Size, When, general};
-use super::{Emitter, FIRST, SECOND};
+use super::encode::{Forms, Size, X86Condition, X86Operand, general};
+use super::{FIRST, SECOND, X86Emitter};
 use crate::backend::cpu::machine::allocate::Location;
 use crate::backend::cpu::machine::assemble::CodeWriter;
-use crate::backend::cpu::machine::function::{Storage, Transfer};
-use crate::backend::cpu::machine::types::{Class, Type};
+use crate::backend::cpu::machine::function::{LaneTransfer, Storage};
+use crate::backend::cpu::machine::types::{Class, MachineType};
 
 const XMM: Size = Size::Xmm;
 const YMM: Size = Size::Ymm;
@@ -16,10 +16,10 @@ const BLEND: Forms = [VEX_Vpblendd_xmm_xmm_xmmm128_imm8, VEX_Vpblendd_ymm_ymm_ym
 /// Lanes up to this many elements apart are picked out of whole vectors.
 pub(super) const WIDEST_PICKED_STRIDE: i64 = 4;
 
-pub(super) fn address(transfer: Transfer, [base, index, ..]: [Location; 4]) -> Operand {
+pub(super) fn address(transfer: LaneTransfer, [base, index, ..]: [Location; 4]) -> X86Operand {
     let index = if index == Location::None { Register::None } else { general(index.register()) };
-    let Transfer { scale, offset, .. } = transfer;
-    Operand::Memory { base: general(base.register()), index, scale, offset: offset.into() }
+    let LaneTransfer { scale, offset, .. } = transfer;
+    X86Operand::Memory { base: general(base.register()), index, scale, offset: offset.into() }
 }
 
 /// From bytes or words that lie side by side, to narrow lanes.
@@ -43,12 +43,18 @@ pub(super) fn broadcast(bytes: usize) -> Forms {
 }
 
 /// The bits of a blend that choose one lane.
-fn blend_bits(ty: Type, lane: usize) -> u8 {
+fn blend_bits(ty: MachineType, lane: usize) -> u8 {
     if ty.class == Class::Wide { 0b11 << (2 * lane) } else { 1 << lane }
 }
 
-impl Emitter<'_> {
-    pub(super) fn load_lanes(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
+impl X86Emitter<'_> {
+    pub(super) fn load_lanes(
+        &mut self,
+        ty: MachineType,
+        to: u8,
+        transfer: LaneTransfer,
+        at: [Location; 4],
+    ) {
         let size = Size::of(ty);
         let from = address(transfer, at);
         let bytes = transfer.storage.size_bytes();
@@ -89,17 +95,17 @@ impl Emitter<'_> {
     }
 
     /// Puts a byte or a word from memory among those in the first scratch register.
-    fn insert_small(&mut self, bytes: usize, position: usize, from: Operand) {
+    fn insert_small(&mut self, bytes: usize, position: usize, from: X86Operand) {
         let code = match bytes {
             1 => VEX_Vpinsrb_xmm_xmm_r32m8_imm8,
             _ => VEX_Vpinsrw_xmm_xmm_r32m16_imm8,
         };
         let packed = XMM.register(FIRST);
-        self.writer.put(code, &[packed, packed, from, Operand::Byte(position as u8)]);
+        self.writer.put(code, &[packed, packed, from, X86Operand::Byte(position as u8)]);
     }
 
     /// Loads lanes that are `step` elements apart from the few whole vectors that cover them.
-    fn pick(&mut self, ty: Type, to: u8, from: Operand, step: i64) {
+    fn pick(&mut self, ty: MachineType, to: u8, from: X86Operand, step: i64) {
         let lanes = i64::from(ty.lanes);
         let words = ty.lane_bytes() / 4;
         let reach = step * (lanes - 1);
@@ -126,20 +132,24 @@ impl Emitter<'_> {
     }
 
     /// Stores a gather's indices, since reading one from memory is cheaper than from a register.
-    pub(super) fn indices_in_memory(&mut self, ty: Type, indices: Location) -> Operand {
+    pub(super) fn indices_in_memory(&mut self, ty: MachineType, indices: Location) -> X86Operand {
         let area = super::encode::at(super::WORKSPACE, self.function.reserved_bytes as i64);
-        self.store_vector(Size::of(Type { class: Class::Narrow, ..ty }), area, indices.register());
+        self.store_vector(
+            Size::of(MachineType { class: Class::Narrow, ..ty }),
+            area,
+            indices.register(),
+        );
         area
     }
 
     /// A lane at a time, which on many processors is faster than their own gathers.
     pub(super) fn gather(
         &mut self,
-        ty: Type,
+        ty: MachineType,
         to: u8,
-        transfer: Transfer,
+        transfer: LaneTransfer,
         base: Location,
-        indices: Operand,
+        indices: X86Operand,
     ) {
         let size = Size::of(ty);
         let bytes = transfer.storage.size_bytes();
@@ -170,15 +180,15 @@ impl Emitter<'_> {
         let guard = general(guard.register());
         let skip = self.writer.mark();
         self.writer.put(Test_rm64_r64, &[guard.into(), guard.into()]);
-        self.writer.jump(Some(When::Zero), skip);
+        self.writer.jump(Some(X86Condition::Zero), skip);
         code(self);
         self.writer.place(skip);
     }
 
     pub(super) fn store_lanes(
         &mut self,
-        ty: Type,
-        transfer: Transfer,
+        ty: MachineType,
+        transfer: LaneTransfer,
         first: u8,
         at: [Location; 4],
     ) {
@@ -191,7 +201,7 @@ impl Emitter<'_> {
         } else if transfer.storage == Storage::Half {
             let forms = [VEX_Vcvtps2ph_xmmm64_xmm_imm8, VEX_Vcvtps2ph_xmmm128_ymm_imm8];
             let size = Size::of(ty);
-            self.put(size, forms, &[to, size.register(vector), Operand::Byte(0)]);
+            self.put(size, forms, &[to, size.register(vector), X86Operand::Byte(0)]);
         } else if bytes < 4 {
             let signed = matches!(transfer.storage, Storage::I8 | Storage::I16);
             self.pack_to_words(Size::of(ty), vector, signed);
@@ -219,7 +229,7 @@ impl Emitter<'_> {
     }
 
     /// Stores the first elements of a 128-bit register, in the pieces that a load would read.
-    fn store_group(&mut self, transfer: Transfer, to: Operand, from: u8, count: usize) {
+    fn store_group(&mut self, transfer: LaneTransfer, to: X86Operand, from: u8, count: usize) {
         let bytes = transfer.storage.size_bytes();
         let stride = i64::from(transfer.stride);
         if stride == bytes as i64 && matches!(count * bytes, 4 | 8 | 16) {
@@ -231,8 +241,8 @@ impl Emitter<'_> {
     }
 
     /// Stores one of the parts of `bytes` bytes that a 128-bit register has.
-    pub(super) fn store_part(&mut self, bytes: usize, to: Operand, from: u8, part: usize) {
-        let operands = [to, XMM.register(from), Operand::Byte(part as u8)];
+    pub(super) fn store_part(&mut self, bytes: usize, to: X86Operand, from: u8, part: usize) {
+        let operands = [to, XMM.register(from), X86Operand::Byte(part as u8)];
         let (code, operand_count): (Code, usize) = match (bytes, part) {
             (1, _) => (VEX_Vpextrb_r32m8_xmm_imm8, 3),
             (2, _) => (VEX_Vpextrw_r32m16_xmm_imm8, 3),

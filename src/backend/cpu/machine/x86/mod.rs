@@ -12,12 +12,12 @@ mod vector;
 use iced_x86::Register;
 
 use super::allocate::{Assembler, Location, Registers, allocate};
-use super::assemble::{FunctionWriter, Mark};
+use super::assemble::{FunctionWriter, JumpTarget};
 use super::constants::shorten_constants;
-use super::function::{Function, Instruction, Label, Op};
-use super::types::{Class, Type};
+use super::function::{Instruction, Label, MachineFunction, MachineOp};
+use super::types::{Class, MachineType};
 use encode::Size;
-pub(super) use encode::Writer;
+pub(super) use encode::X86Writer;
 
 /// Of the longest vectors.
 const VECTOR_BYTES: usize = 64;
@@ -29,49 +29,49 @@ const SECOND: u8 = 15;
 /// Room for a callout's arguments, and for every register while it runs.
 const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
-impl FunctionWriter for Writer {
-    fn gate(&mut self) -> Mark {
-        control::gate(self)
+impl FunctionWriter for X86Writer {
+    fn trampoline(&mut self) -> JumpTarget {
+        control::trampoline(self)
     }
 
     fn function(
         &mut self,
-        function: &mut Function,
+        function: &mut MachineFunction,
         entries: &[Label],
-        places: &[Mark],
-        exit: Mark,
+        places: &[JumpTarget],
+        exit: JumpTarget,
     ) -> usize {
         shorten_constants(function);
         let has_512 = avx512::is_needed_by(function);
         let sizes = [Size::Xmm; 32];
-        let mut emitter = Emitter { writer: self, function, places, exit, has_512, sizes };
+        let mut emitter = X86Emitter { writer: self, function, places, exit, has_512, sizes };
         let slot_bytes = if has_512 { VECTOR_BYTES } else { VECTOR_BYTES / 2 };
         allocate(function, entries, &mut emitter, function.reserved_bytes + CALL_BYTES, slot_bytes)
     }
 }
 
-struct Emitter<'a> {
-    writer: &'a mut Writer,
-    function: &'a Function,
+struct X86Emitter<'a> {
+    writer: &'a mut X86Writer,
+    function: &'a MachineFunction,
     /// One for each label.
-    places: &'a [Mark],
-    exit: Mark,
+    places: &'a [JumpTarget],
+    exit: JumpTarget,
     /// Whether the function has vectors of 512 bits.
     has_512: bool,
     /// The size of what each vector register holds.
     sizes: [Size; 32],
 }
 
-impl Emitter<'_> {
+impl X86Emitter<'_> {
     fn with_avx2(&mut self, instruction: &Instruction, result: u8, from: [Location; 4]) {
         let Instruction { op, ty, .. } = *instruction;
         match op {
-            Op::Load(transfer) => self.load_lanes(ty, result, transfer, from),
-            Op::Gather(transfer) => {
+            MachineOp::Load(transfer) => self.load_lanes(ty, result, transfer, from),
+            MachineOp::Gather(transfer) => {
                 let indices = self.indices_in_memory(ty, from[1]);
                 self.gather(ty, result, transfer, from[0], indices);
             }
-            Op::Store { transfer, first, .. } => {
+            MachineOp::Store { transfer, first, .. } => {
                 self.guarded(from[3], |this| this.store_lanes(ty, transfer, first, from));
             }
             _ if ty.class == Class::Address => self.control(op, result, from),
@@ -80,7 +80,7 @@ impl Emitter<'_> {
     }
 }
 
-impl Assembler for Emitter<'_> {
+impl Assembler for X86Emitter<'_> {
     const WORKSPACE: u8 = 15;
 
     fn free(&self) -> Registers {
@@ -92,7 +92,7 @@ impl Assembler for Emitter<'_> {
         }
     }
 
-    fn suited(&self, ty: Type) -> u32 {
+    fn suited(&self, ty: MachineType) -> u32 {
         let [addresses, vectors] = self.free();
         match (ty.class, Size::of(ty)) {
             (Class::Address, _) => addresses,
@@ -103,8 +103,8 @@ impl Assembler for Emitter<'_> {
 
     fn takes_any(instruction: &Instruction, position: usize) -> bool {
         match instruction.op {
-            Op::MultiplyAdd => position > 0,
-            Op::Sum | Op::Branch(..) | Op::Select => position == 1,
+            MachineOp::MultiplyAdd => position > 0,
+            MachineOp::Sum | MachineOp::Branch(..) | MachineOp::Select => position == 1,
             op => position == 1 && vector::plain_binary(op, instruction.ty).is_some(),
         }
     }
@@ -117,7 +117,7 @@ impl Assembler for Emitter<'_> {
         busy: Registers,
     ) {
         match instruction.op {
-            Op::Call(callout) => self.call(callout, result, from, busy),
+            MachineOp::Call(callout) => self.call(callout, result, from, busy),
             _ if avx512::largest_size(instruction) == Size::Zmm => {
                 self.with_avx512(instruction, result, from);
             }
@@ -128,7 +128,7 @@ impl Assembler for Emitter<'_> {
         }
     }
 
-    fn load(&mut self, ty: Type, register: u8, from: Location) {
+    fn load(&mut self, ty: MachineType, register: u8, from: Location) {
         match ty.class {
             _ if from == Location::Register(register) => {}
             Class::Address => self.load_address(encode::general(register), from),
@@ -139,7 +139,7 @@ impl Assembler for Emitter<'_> {
         }
     }
 
-    fn spill(&mut self, ty: Type, offset: u32, register: u8) {
+    fn spill(&mut self, ty: MachineType, offset: u32, register: u8) {
         let to = encode::at(WORKSPACE, offset.into());
         match ty.class {
             Class::Address => self

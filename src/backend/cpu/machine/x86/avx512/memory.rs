@@ -5,11 +5,11 @@ use iced_x86::Code::{self, *};
 
 use super::{STAND_INS, ZMM};
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Storage, Transfer};
-use crate::backend::cpu::machine::types::Type;
-use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size};
+use crate::backend::cpu::machine::function::{LaneTransfer, Storage};
+use crate::backend::cpu::machine::types::MachineType;
+use crate::backend::cpu::machine::x86::encode::{Masking, Size, X86Operand};
 use crate::backend::cpu::machine::x86::memory::{WIDEST_PICKED_STRIDE, address, broadcast};
-use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND};
+use crate::backend::cpu::machine::x86::{FIRST, SECOND, X86Emitter};
 
 /// From elements that lie side by side, to lanes.
 fn extension(storage: Storage) -> Code {
@@ -24,26 +24,26 @@ fn extension(storage: Storage) -> Code {
     }
 }
 
-fn half(ty: Type) -> Type {
-    Type { lanes: ty.lanes / 2, ..ty }
+fn half(ty: MachineType) -> MachineType {
+    MachineType { lanes: ty.lanes / 2, ..ty }
 }
 
 /// The part of a transfer that each half has. The second may be empty.
-fn halves(ty: Type, transfer: Transfer) -> [Transfer; 2] {
+fn halves(ty: MachineType, transfer: LaneTransfer) -> [LaneTransfer; 2] {
     let lanes = half(ty).lanes;
-    let low = Transfer { count: transfer.count.min(lanes), ..transfer };
+    let low = LaneTransfer { count: transfer.count.min(lanes), ..transfer };
     let offset = transfer.offset + transfer.stride * i32::from(lanes);
-    [low, Transfer { count: transfer.count - low.count, offset, ..transfer }]
+    [low, LaneTransfer { count: transfer.count - low.count, offset, ..transfer }]
 }
 
-impl Emitter<'_> {
+impl X86Emitter<'_> {
     /// An instruction on the first `count` lanes.
-    fn put_for_first(&mut self, ty: Type, count: u8, code: Code, operands: [Operand; 2]) {
+    fn put_for_first(&mut self, ty: MachineType, count: u8, code: Code, operands: [X86Operand; 2]) {
         if count == ty.lanes {
             return self.writer.put(code, &operands);
         }
         self.set_mask((1 << count) - 1);
-        let is_store = matches!(operands[0], Operand::Memory { .. });
+        let is_store = matches!(operands[0], X86Operand::Memory { .. });
         self.writer.put_masked(
             code,
             &operands,
@@ -51,7 +51,13 @@ impl Emitter<'_> {
         );
     }
 
-    pub(super) fn load_512(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
+    pub(super) fn load_512(
+        &mut self,
+        ty: MachineType,
+        to: u8,
+        transfer: LaneTransfer,
+        at: [Location; 4],
+    ) {
         let from = address(transfer, at);
         let storage = transfer.storage;
         let bytes = storage.size_bytes() as i64;
@@ -80,7 +86,7 @@ impl Emitter<'_> {
         self.join_halves(to, [STAND_INS[0], upper]);
     }
 
-    fn broadcast_512(&mut self, storage: Storage, to: u8, from: Operand) {
+    fn broadcast_512(&mut self, storage: Storage, to: u8, from: X86Operand) {
         let to = ZMM.register(to);
         match storage.size_bytes() {
             4 => self.writer.put(EVEX_Vbroadcastss_zmm_k1z_xmmm32, &[to, from]),
@@ -94,7 +100,7 @@ impl Emitter<'_> {
     }
 
     /// Loads lanes that are a few elements apart from the runs of elements that cover them.
-    fn pick_512(&mut self, ty: Type, to: u8, transfer: Transfer, from: Operand) {
+    fn pick_512(&mut self, ty: MachineType, to: u8, transfer: LaneTransfer, from: X86Operand) {
         let bytes = transfer.storage.size_bytes() as i64;
         let step = i64::from(transfer.stride) / bytes;
         let lanes = i64::from(ty.lanes);
@@ -125,7 +131,13 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn gather_512(&mut self, ty: Type, to: u8, transfer: Transfer, at: [Location; 4]) {
+    pub(super) fn gather_512(
+        &mut self,
+        ty: MachineType,
+        to: u8,
+        transfer: LaneTransfer,
+        at: [Location; 4],
+    ) {
         let indices = self.indices_in_memory(ty, at[1]);
         let upper_indices = indices.moved(4 * i64::from(half(ty).lanes));
         self.gather(half(ty), STAND_INS[0], transfer, at[0], indices);
@@ -133,7 +145,13 @@ impl Emitter<'_> {
         self.join_halves(to, [STAND_INS[0], STAND_INS[1]]);
     }
 
-    pub(super) fn store_512(&mut self, ty: Type, transfer: Transfer, first: u8, at: [Location; 4]) {
+    pub(super) fn store_512(
+        &mut self,
+        ty: MachineType,
+        transfer: LaneTransfer,
+        first: u8,
+        at: [Location; 4],
+    ) {
         let to = address(transfer, at);
         let vector = at[2].register();
         let bytes = transfer.storage.size_bytes();
@@ -142,7 +160,7 @@ impl Emitter<'_> {
             return self.store_part(bytes, to, FIRST, usize::from(lane) * ty.lane_bytes() / bytes);
         }
         if transfer.storage == Storage::Half {
-            let operands = [to, ZMM.register(vector), Operand::Byte(0)];
+            let operands = [to, ZMM.register(vector), X86Operand::Byte(0)];
             return self.writer.put(EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, &operands);
         }
         if transfer.stride == bytes as i32 {
@@ -156,7 +174,7 @@ impl Emitter<'_> {
         }
         for (which, part) in (0..).zip(halves(ty, transfer)).filter(|(_, part)| part.count > 0) {
             let operands =
-                [Size::Ymm.register(STAND_INS[0]), ZMM.register(vector), Operand::Byte(which)];
+                [Size::Ymm.register(STAND_INS[0]), ZMM.register(vector), X86Operand::Byte(which)];
             self.writer.put(EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, &operands);
             let at = [at[0], at[1], Location::Register(STAND_INS[0]), Location::None];
             self.store_lanes(half(ty), part, 0, at);

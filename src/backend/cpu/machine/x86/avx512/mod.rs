@@ -9,11 +9,11 @@ mod vector;
 use iced_x86::Code::VEX_Kmovw_kr_km16;
 use iced_x86::Register::K1;
 
-use super::Emitter;
+use super::X86Emitter;
 use super::encode::Size;
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::{Function, Instruction, Op};
-use crate::backend::cpu::machine::types::{Class, Type};
+use crate::backend::cpu::machine::function::{Instruction, MachineFunction, MachineOp};
+use crate::backend::cpu::machine::types::{Class, MachineType};
 
 const ZMM: Size = Size::Zmm;
 /// The low registers that stand in for high ones.
@@ -23,19 +23,20 @@ const FIRST_HIGH_REGISTER: u8 = 16;
 /// The size of the largest vector that an instruction reads or writes.
 pub(super) fn largest_size(Instruction { op, ty, .. }: &Instruction) -> Size {
     match *op {
-        Op::Lane(vector, _) => Size::of(vector),
-        Op::NarrowFloat | Op::NarrowInt | Op::FloatToInt(Class::Wide) | Op::UpperHalf => {
-            Size::of(Type { class: Class::Wide, ..*ty })
-        }
+        MachineOp::Lane(vector, _) => Size::of(vector),
+        MachineOp::NarrowFloat
+        | MachineOp::NarrowInt
+        | MachineOp::FloatToInt(Class::Wide)
+        | MachineOp::UpperHalf => Size::of(MachineType { class: Class::Wide, ..*ty }),
         _ => Size::of(*ty),
     }
 }
 
-pub(super) fn is_needed_by(function: &Function) -> bool {
+pub(super) fn is_needed_by(function: &MachineFunction) -> bool {
     function.code.iter().any(|instruction| largest_size(instruction) == ZMM)
 }
 
-impl Emitter<'_> {
+impl X86Emitter<'_> {
     /// Emits an instruction on smaller vectors, whose registers may be high ones.
     pub(super) fn through_stand_ins(
         &mut self,
@@ -61,12 +62,12 @@ impl Emitter<'_> {
     pub(super) fn with_avx512(&mut self, instruction: &Instruction, to: u8, from: [Location; 4]) {
         let Instruction { op, ty, .. } = *instruction;
         match op {
-            Op::Load(transfer) => self.load_512(ty, to, transfer, from),
-            Op::Gather(transfer) => self.gather_512(ty, to, transfer, from),
-            Op::Store { transfer, first, .. } => {
+            MachineOp::Load(transfer) => self.load_512(ty, to, transfer, from),
+            MachineOp::Gather(transfer) => self.gather_512(ty, to, transfer, from),
+            MachineOp::Store { transfer, first, .. } => {
                 self.guarded(from[3], |this| this.store_512(ty, transfer, first, from));
             }
-            Op::Lane(vector, lane) => self.lane_512(vector, lane, to, from[0]),
+            MachineOp::Lane(vector, lane) => self.lane_512(vector, lane, to, from[0]),
             _ => self.vector_512(op, ty, to, from),
         }
     }

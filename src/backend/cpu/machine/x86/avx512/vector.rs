@@ -5,74 +5,74 @@ use iced_x86::Register::K1;
 
 use super::ZMM;
 use crate::backend::cpu::machine::allocate::Location;
-use crate::backend::cpu::machine::function::Op;
-use crate::backend::cpu::machine::types::{Class, Type};
-use crate::backend::cpu::machine::x86::encode::{Masking, Operand, Size, general};
-use crate::backend::cpu::machine::x86::{Emitter, FIRST, SECOND, vector};
+use crate::backend::cpu::machine::function::MachineOp;
+use crate::backend::cpu::machine::types::{Class, MachineType};
+use crate::backend::cpu::machine::x86::encode::{Masking, Size, X86Operand, general};
+use crate::backend::cpu::machine::x86::{FIRST, SECOND, X86Emitter, vector};
 
 const YMM: Size = Size::Ymm;
 
-fn by_width(ty: Type, narrow: Code, wide: Code) -> Code {
+fn by_width(ty: MachineType, narrow: Code, wide: Code) -> Code {
     if ty.class == Class::Wide { wide } else { narrow }
 }
 
 /// The instruction that does an op of two vectors on its own.
-fn plain_binary(op: Op, ty: Type) -> Option<Code> {
+fn plain_binary(op: MachineOp, ty: MachineType) -> Option<Code> {
     let either = |narrow, wide| by_width(ty, narrow, wide);
     Some(match op {
-        Op::Add => {
+        MachineOp::Add => {
             either(EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er, EVEX_Vaddpd_zmm_k1z_zmm_zmmm512b64_er)
         }
-        Op::Subtract => {
+        MachineOp::Subtract => {
             either(EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er, EVEX_Vsubpd_zmm_k1z_zmm_zmmm512b64_er)
         }
-        Op::Multiply => {
+        MachineOp::Multiply => {
             either(EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er, EVEX_Vmulpd_zmm_k1z_zmm_zmmm512b64_er)
         }
-        Op::Divide => {
+        MachineOp::Divide => {
             either(EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er, EVEX_Vdivpd_zmm_k1z_zmm_zmmm512b64_er)
         }
-        Op::Lesser => {
+        MachineOp::Lesser => {
             either(EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae, EVEX_Vminpd_zmm_k1z_zmm_zmmm512b64_sae)
         }
-        Op::Greater => {
+        MachineOp::Greater => {
             either(EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae, EVEX_Vmaxpd_zmm_k1z_zmm_zmmm512b64_sae)
         }
-        Op::IntAdd => {
+        MachineOp::IntAdd => {
             either(EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpaddq_zmm_k1z_zmm_zmmm512b64)
         }
-        Op::IntSubtract => {
+        MachineOp::IntSubtract => {
             either(EVEX_Vpsubd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsubq_zmm_k1z_zmm_zmmm512b64)
         }
-        Op::ShiftLeft => {
+        MachineOp::ShiftLeft => {
             either(EVEX_Vpsllvd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsllvq_zmm_k1z_zmm_zmmm512b64)
         }
-        Op::ShiftRight => {
+        MachineOp::ShiftRight => {
             either(EVEX_Vpsrlvd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsrlvq_zmm_k1z_zmm_zmmm512b64)
         }
-        Op::ShiftSigned => EVEX_Vpsravd_zmm_k1z_zmm_zmmm512b32,
-        Op::IntMultiply => EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32,
-        Op::MultiplyHalves => EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64,
-        Op::IntMinimum { signed: true } => EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32,
-        Op::IntMinimum { signed: false } => EVEX_Vpminud_zmm_k1z_zmm_zmmm512b32,
-        Op::IntMaximum { signed: true } => EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32,
-        Op::IntMaximum { signed: false } => EVEX_Vpmaxud_zmm_k1z_zmm_zmmm512b32,
-        Op::And => EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32,
-        Op::Or => EVEX_Vpord_zmm_k1z_zmm_zmmm512b32,
-        Op::Xor => EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32,
-        Op::AndNot => EVEX_Vpandnd_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::ShiftSigned => EVEX_Vpsravd_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::IntMultiply => EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::MultiplyHalves => EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64,
+        MachineOp::IntMinimum { signed: true } => EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::IntMinimum { signed: false } => EVEX_Vpminud_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::IntMaximum { signed: true } => EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::IntMaximum { signed: false } => EVEX_Vpmaxud_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::And => EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::Or => EVEX_Vpord_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::Xor => EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::AndNot => EVEX_Vpandnd_zmm_k1z_zmm_zmmm512b32,
         _ => return None,
     })
 }
 
 /// The instruction that compares two vectors into a mask register.
-fn comparison(op: Op, ty: Type) -> Option<Code> {
+fn comparison(op: MachineOp, ty: MachineType) -> Option<Code> {
     let either = |narrow, wide| Some(by_width(ty, narrow, wide));
     match op {
-        Op::IntIsEqual => {
+        MachineOp::IntIsEqual => {
             either(EVEX_Vpcmpeqd_kr_k1_zmm_zmmm512b32, EVEX_Vpcmpeqq_kr_k1_zmm_zmmm512b64)
         }
-        Op::IntIsGreater => {
+        MachineOp::IntIsGreater => {
             either(EVEX_Vpcmpgtd_kr_k1_zmm_zmmm512b32, EVEX_Vpcmpgtq_kr_k1_zmm_zmmm512b64)
         }
         _ => vector::predicate(op).and(either(
@@ -84,44 +84,46 @@ fn comparison(op: Op, ty: Type) -> Option<Code> {
 
 /// The instruction for an op of one vector, its immediate byte, and the sizes of its result and
 /// its argument.
-fn plain_unary(op: Op, ty: Type) -> Option<(Code, Option<u8>, [Size; 2])> {
+fn plain_unary(op: MachineOp, ty: MachineType) -> Option<(Code, Option<u8>, [Size; 2])> {
     let either = |narrow, wide| by_width(ty, narrow, wide);
     let same = |code, byte| (code, byte, [ZMM, ZMM]);
     let widening = |code| (code, None, [ZMM, YMM]);
     let narrowing = |code| (code, None, [YMM, ZMM]);
     Some(match op {
-        Op::Sqrt => same(
+        MachineOp::Sqrt => same(
             either(EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er, EVEX_Vsqrtpd_zmm_k1z_zmmm512b64_er),
             None,
         ),
         // The added bit keeps the inexact flag down.
-        Op::Round(how) => same(
+        MachineOp::Round(how) => same(
             either(
                 EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae,
                 EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae,
             ),
             Some(how as u8 | 8),
         ),
-        Op::ShiftLeftBy(bits) => same(
+        MachineOp::ShiftLeftBy(bits) => same(
             either(EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8),
             Some(bits),
         ),
-        Op::ShiftRightBy(bits) => same(
+        MachineOp::ShiftRightBy(bits) => same(
             either(EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8),
             Some(bits),
         ),
-        Op::ShiftSignedBy(bits) => same(EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8, Some(bits)),
-        Op::IntToFloat if ty.class == Class::Wide => widening(EVEX_Vcvtdq2pd_zmm_k1z_ymmm256b32_er),
-        Op::IntToFloat => same(EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er, None),
-        Op::FloatToInt(Class::Wide) => narrowing(EVEX_Vcvttpd2dq_ymm_k1z_zmmm512b64_sae),
-        Op::FloatToInt(_) => same(EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae, None),
-        Op::WidenFloat => widening(EVEX_Vcvtps2pd_zmm_k1z_ymmm256b32_sae),
-        Op::NarrowFloat => narrowing(EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er),
-        Op::WidenInt { signed: true } => widening(EVEX_Vpmovsxdq_zmm_k1z_ymmm256),
-        Op::WidenInt { signed: false } => widening(EVEX_Vpmovzxdq_zmm_k1z_ymmm256),
-        Op::NarrowInt => narrowing(EVEX_Vpmovqd_ymmm256_k1z_zmm),
-        Op::UpperHalf => (EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, Some(1), [YMM, ZMM]),
-        Op::Swap(distance) => match usize::from(distance) * ty.lane_bytes() {
+        MachineOp::ShiftSignedBy(bits) => same(EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8, Some(bits)),
+        MachineOp::IntToFloat if ty.class == Class::Wide => {
+            widening(EVEX_Vcvtdq2pd_zmm_k1z_ymmm256b32_er)
+        }
+        MachineOp::IntToFloat => same(EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er, None),
+        MachineOp::FloatToInt(Class::Wide) => narrowing(EVEX_Vcvttpd2dq_ymm_k1z_zmmm512b64_sae),
+        MachineOp::FloatToInt(_) => same(EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae, None),
+        MachineOp::WidenFloat => widening(EVEX_Vcvtps2pd_zmm_k1z_ymmm256b32_sae),
+        MachineOp::NarrowFloat => narrowing(EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er),
+        MachineOp::WidenInt { signed: true } => widening(EVEX_Vpmovsxdq_zmm_k1z_ymmm256),
+        MachineOp::WidenInt { signed: false } => widening(EVEX_Vpmovzxdq_zmm_k1z_ymmm256),
+        MachineOp::NarrowInt => narrowing(EVEX_Vpmovqd_ymmm256_k1z_zmm),
+        MachineOp::UpperHalf => (EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, Some(1), [YMM, ZMM]),
+        MachineOp::Swap(distance) => match usize::from(distance) * ty.lane_bytes() {
             4 => same(EVEX_Vpshufd_zmm_k1z_zmmm512b32_imm8, Some(0b10_11_00_01)),
             8 => same(EVEX_Vpshufd_zmm_k1z_zmmm512b32_imm8, Some(0b01_00_11_10)),
             16 => same(EVEX_Vpermq_zmm_k1z_zmmm512b64_imm8, Some(0b01_00_11_10)),
@@ -131,8 +133,14 @@ fn plain_unary(op: Op, ty: Type) -> Option<(Code, Option<u8>, [Size; 2])> {
     })
 }
 
-impl Emitter<'_> {
-    pub(super) fn vector_512(&mut self, op: Op, ty: Type, to: u8, [a, b, c, _]: [Location; 4]) {
+impl X86Emitter<'_> {
+    pub(super) fn vector_512(
+        &mut self,
+        op: MachineOp,
+        ty: MachineType,
+        to: u8,
+        [a, b, c, _]: [Location; 4],
+    ) {
         let [result, first] = [to, a.register()].map(|number| ZMM.register(number));
         if let Some(code) = plain_binary(op, ty) {
             let second = self.operand(ZMM, b);
@@ -149,34 +157,34 @@ impl Emitter<'_> {
             return self.put_with_byte(code, &operands, byte);
         }
         match op {
-            Op::MultiplyAdd => self.multiply_add(ty, to, a.register(), [b, c]),
-            Op::Select => self.select_512(to, a.register(), b, c.register()),
-            Op::MultiplyHigh => self.multiply_high_512(to, [a, b].map(Location::register)),
-            Op::HalfToFloat => {
+            MachineOp::MultiplyAdd => self.multiply_add(ty, to, a.register(), [b, c]),
+            MachineOp::Select => self.select_512(to, a.register(), b, c.register()),
+            MachineOp::MultiplyHigh => self.multiply_high_512(to, [a, b].map(Location::register)),
+            MachineOp::HalfToFloat => {
                 self.writer.put(EVEX_Vpmovdw_ymmm256_k1z_zmm, &[YMM.register(FIRST), first]);
                 self.writer.put(EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae, &[result, YMM.register(FIRST)]);
             }
-            Op::FloatToHalf => {
-                let operands = [YMM.register(FIRST), first, Operand::Byte(0)];
+            MachineOp::FloatToHalf => {
+                let operands = [YMM.register(FIRST), first, X86Operand::Byte(0)];
                 self.writer.put(EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, &operands);
                 self.writer.put(EVEX_Vpmovzxwd_zmm_k1z_ymmm256, &[result, YMM.register(FIRST)]);
             }
-            Op::JoinHalves => self.join_halves(to, [a, b].map(Location::register)),
-            Op::Swap(_) => {
-                let operands = [result, first, first, Operand::Byte(0b01_00_11_10)];
+            MachineOp::JoinHalves => self.join_halves(to, [a, b].map(Location::register)),
+            MachineOp::Swap(_) => {
+                let operands = [result, first, first, X86Operand::Byte(0b01_00_11_10)];
                 self.writer.put(EVEX_Vshufi64x2_zmm_k1z_zmm_zmmm512b64_imm8, &operands);
             }
-            Op::Zip { upper } => {
+            MachineOp::Zip { upper } => {
                 let lanes = usize::from(ty.lanes);
                 let skipped = if upper { lanes / 2 } else { 0 };
                 let source = |lane: usize| skipped + lane / 2 + lane % 2 * lanes;
                 self.shuffle_two(ty, to, [a, b].map(Location::register), source);
             }
-            Op::Unzip { odd } => {
+            MachineOp::Unzip { odd } => {
                 let source = |lane: usize| 2 * lane + usize::from(odd);
                 self.shuffle_two(ty, to, [a, b].map(Location::register), source);
             }
-            Op::Splat => {
+            MachineOp::Splat => {
                 let low = Size::Xmm.register(FIRST);
                 self.writer.put(VEX_Vmovq_xmm_rm64, &[low, general(a.register()).into()]);
                 let code = by_width(
@@ -191,7 +199,13 @@ impl Emitter<'_> {
     }
 
     /// Takes each lane from its `source` among those of two vectors.
-    fn shuffle_two(&mut self, ty: Type, to: u8, from: [u8; 2], source: impl Fn(usize) -> usize) {
+    fn shuffle_two(
+        &mut self,
+        ty: MachineType,
+        to: u8,
+        from: [u8; 2],
+        source: impl Fn(usize) -> usize,
+    ) {
         let order = self.writer.constant(ty.lane_bytes(), |lane| source(lane) as u64);
         let target = if from.contains(&to) { FIRST } else { to };
         self.move_vector(ZMM, target, order);
@@ -206,14 +220,15 @@ impl Emitter<'_> {
         }
     }
 
-    fn put_with_byte(&mut self, code: Code, operands: &[Operand], byte: Option<u8>) {
-        let mut all = [Operand::Byte(byte.unwrap_or(0)); 4];
+    fn put_with_byte(&mut self, code: Code, operands: &[X86Operand], byte: Option<u8>) {
+        let mut all = [X86Operand::Byte(byte.unwrap_or(0)); 4];
         all[..operands.len()].copy_from_slice(operands);
         self.writer.put(code, &all[..operands.len() + usize::from(byte.is_some())]);
     }
 
     pub(super) fn join_halves(&mut self, to: u8, [low, high]: [u8; 2]) {
-        let operands = [ZMM.register(to), ZMM.register(low), YMM.register(high), Operand::Byte(1)];
+        let operands =
+            [ZMM.register(to), ZMM.register(low), YMM.register(high), X86Operand::Byte(1)];
         self.writer.put(EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8, &operands);
     }
 
@@ -235,7 +250,7 @@ impl Emitter<'_> {
             (no, yes, table(A, C, B))
         };
         let third = self.operand(ZMM, third);
-        let operands = [ZMM.register(to), ZMM.register(second), third, Operand::Byte(function)];
+        let operands = [ZMM.register(to), ZMM.register(second), third, X86Operand::Byte(function)];
         self.writer.put(EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, &operands);
     }
 
@@ -244,11 +259,11 @@ impl Emitter<'_> {
         let [to, a, b, odd, even] = [to, a, b, SECOND, FIRST].map(|number| ZMM.register(number));
         let shift = EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8;
         let multiply = EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64;
-        self.writer.put(shift, &[even, a, Operand::Byte(32)]);
-        self.writer.put(shift, &[odd, b, Operand::Byte(32)]);
+        self.writer.put(shift, &[even, a, X86Operand::Byte(32)]);
+        self.writer.put(shift, &[odd, b, X86Operand::Byte(32)]);
         self.writer.put(multiply, &[odd, even, odd]);
         self.writer.put(multiply, &[even, a, b]);
-        self.writer.put(shift, &[even, even, Operand::Byte(32)]);
+        self.writer.put(shift, &[even, even, X86Operand::Byte(32)]);
         self.set_mask(0xaaaa);
         self.writer.put_masked(
             EVEX_Vpblendmd_zmm_k1z_zmm_zmmm512b32,
@@ -258,15 +273,15 @@ impl Emitter<'_> {
     }
 
     /// Puts the 128 bits that have a lane in the first scratch register, and gives its number there.
-    pub(super) fn extract_group(&mut self, ty: Type, vector: u8, lane: u8) -> u8 {
+    pub(super) fn extract_group(&mut self, ty: MachineType, vector: u8, lane: u8) -> u8 {
         let per_group = (16 / ty.lane_bytes()) as u8;
-        let group = Operand::Byte(lane / per_group);
+        let group = X86Operand::Byte(lane / per_group);
         let operands = [Size::Xmm.register(FIRST), ZMM.register(vector), group];
         self.writer.put(EVEX_Vextracti32x4_xmmm128_k1z_zmm_imm8, &operands);
         lane % per_group
     }
 
-    pub(super) fn lane_512(&mut self, ty: Type, lane: u8, to: u8, vector: Location) {
+    pub(super) fn lane_512(&mut self, ty: MachineType, lane: u8, to: u8, vector: Location) {
         let lane = self.extract_group(ty, vector.register(), lane);
         self.lane_to_general(ty.class, general(to), FIRST, lane);
     }
