@@ -45,7 +45,9 @@ pub use runtime::{
 };
 #[cfg(fuzzing)]
 pub use stablehlo::fuzz::check_program;
-pub use tensor::{Element, ElementType, Literal, Quantisation, Shape, TensorEntry, TensorFile};
+pub use tensor::{
+    Element, ElementType, Literal, Quantisation, Shape, ShardLayout, TensorEntry, TensorFile,
+};
 
 /// The manual's Rust snippets, as doctests.
 #[cfg(doctest)]

@@ -3,20 +3,25 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod exchange;
+pub(crate) mod group;
 mod scoped;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::compile::plan::{Base, Exchange, Place, Plan};
+use crate::compile::plan::{Base, Place, Plan};
 use crate::config::{Config, MemoryConfig, Platform};
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, Result, ensure};
 use crate::host::ReferenceManager;
-use crate::memory::{Allocation, DeviceAllocator};
+use crate::memory::{Allocation, DeviceAllocator, DeviceStream};
 use crate::pool::Pool;
 use crate::tensor::Literal;
+pub(crate) use cuda::new_group_id;
+use exchange::{Linkage, Partners};
+use group::{Group, GroupChoice, Membership};
 
-/// The devices of one kind. Unless they are the host, no method is called on a tokio worker.
+/// The devices of one kind. Only work that [is quick](Self::is_quick) is done on a tokio worker.
 pub(crate) trait Backend: Send + Sync {
     fn platform(&self) -> Platform;
 
@@ -24,8 +29,26 @@ pub(crate) trait Backend: Send + Sync {
 
     fn describe(&self, ordinal: usize) -> String;
 
-    /// Whether the devices' memory is the host's own.
-    fn is_host(&self) -> bool;
+    /// Whether allocating, copying this many bytes and running a tiny kernel never wait, and take
+    /// less time than handing them to another thread would.
+    fn is_quick(&self, _copied_bytes: usize) -> bool {
+        false
+    }
+
+    /// Memory that is `tensor`'s own, if the devices can read that in place.
+    fn share(
+        &self,
+        _allocator: &Arc<dyn DeviceAllocator>,
+        _ordinal: usize,
+        _tensor: &Literal,
+    ) -> Option<Result<Allocation>> {
+        None
+    }
+
+    /// Makes all later work on the stream's device follow what is queued on it. It may block.
+    fn wait_for_stream(&self, _stream: DeviceStream) -> Result<()> {
+        Ok(())
+    }
 
     fn default_allocator(
         &self,
@@ -54,55 +77,33 @@ pub(crate) trait Backend: Send + Sync {
 
     fn compile(&self, plan: &Arc<Plan>) -> Result<Arc<dyn Code>>;
 
-    /// Does the part of an exchange that falls to `ends`, which are all the partners in this
-    /// process, and blocks until it is over. It gives up waiting for another process once
-    /// `patience` fails. On the host, the runtime exchanges by itself.
-    fn exchange(
-        &self,
-        _: &Exchange,
-        _ends: &[End],
-        _patience: &dyn Fn() -> Result<()>,
-    ) -> Result<()> {
-        Err(err!(Internal, "this back end does no exchanges"))
-    }
+    /// The partners of each replica of a launch whose `devices` are all in this process.
+    fn connect(&self, linkage: Linkage, devices: usize) -> Vec<Box<dyn Partners>>;
 
     /// Has `report` called, at most once, if a device fails for good.
     fn on_fault(&self, _report: Box<dyn Fn(&Error) + Send + Sync>) {}
 }
 
-/// One device's side of an exchange.
-pub(crate) struct End {
-    /// Its place among the program's devices.
-    pub index: usize,
-    /// Each with the offset of its first piece.
-    pub source: (Arc<Allocation>, usize),
-    pub target: (Arc<Allocation>, usize),
-}
-
-/// A process's place in a group of `size`, each with one device.
-#[derive(Clone, Copy)]
-pub(crate) struct Membership {
-    pub id: [u8; cuda::ID_BYTES],
-    pub rank: usize,
-    pub size: usize,
-}
+/// A back end, and the group of processes that it is in.
+type Opened = (Box<dyn Backend>, Option<Arc<dyn Group>>);
 
 /// The back end that `config` names.
-pub(crate) fn open(
-    config: &Config,
-    pool: &Pool,
-    group: Option<Membership>,
-) -> Result<Box<dyn Backend>> {
-    if let Some(Membership { rank, size, .. }) = group {
-        let is_valid = rank < size && size <= i32::MAX as usize;
-        ensure!(is_valid, InvalidConfig, "there is no rank {rank} in a group of {size}");
-        let fits =
-            config.backend == Platform::Cuda && config.devices.is_none_or(|count| count == 1);
-        ensure!(fits, InvalidConfig, "each process of a group must use one CUDA device");
-    }
-    match config.backend {
-        Platform::Cpu => Ok(Box::new(cpu::CpuBackend::new(config, pool)?)),
-        Platform::Cuda => Ok(Box::new(cuda::CudaBackend::new(config, group)?)),
+pub(crate) fn open(config: &Config, pool: &Pool, group: Option<GroupChoice>) -> Result<Opened> {
+    let has_one_device = config.devices.is_none_or(|count| count == 1);
+    match (group, config.backend) {
+        (None, Platform::Cpu) => Ok((Box::new(cpu::CpuBackend::new(config, pool)?), None)),
+        (None, Platform::Cuda) => Ok((Box::new(cuda::CudaBackend::new(config, None)?), None)),
+        (Some(GroupChoice::Nccl(membership)), platform) => {
+            let Membership { rank, size, .. } = membership;
+            let is_valid = rank < size && size <= i32::MAX as usize;
+            ensure!(is_valid, InvalidConfig, "there is no rank {rank} in a group of {size}");
+            let fits = platform == Platform::Cuda && has_one_device;
+            ensure!(fits, InvalidConfig, "each process of a group must use one CUDA device");
+
+            let backend = cuda::CudaBackend::new(config, Some(membership))?;
+            let group = cuda::NcclGroup::new(membership, backend.carrier());
+            Ok((Box::new(backend), Some(Arc::new(group))))
+        }
     }
 }
 

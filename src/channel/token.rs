@@ -37,6 +37,8 @@ struct Signal {
 pub struct Token {
     /// `None` for work that has already succeeded.
     signal: Option<Arc<Signal>>,
+    /// For a token of one part of the work: set if that part succeeds before the rest has ended.
+    part: Option<Arc<SetOnce<()>>>,
     waiting: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
@@ -54,11 +56,32 @@ impl Token {
 
     /// Whether the work has ended, well or badly.
     pub fn is_ready(&self) -> bool {
-        self.signal.as_ref().is_none_or(|signal| signal.outcome.initialized())
+        self.is_part_done()
+            || self.signal.as_ref().is_none_or(|signal| signal.outcome.initialized())
+    }
+
+    /// A token that resolves as this one does, unless its part is [finished](Self::finish_part)
+    /// first. Cancelling it cancels all of the work.
+    pub(crate) fn new_part(&self) -> Self {
+        Self { part: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// Has the token of a part succeed. The whole work must not have ended.
+    pub(crate) fn finish_part(&self) {
+        if let Some(part) = &self.part {
+            let _ = part.set(());
+        }
+    }
+
+    fn is_part_done(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.initialized())
     }
 
     pub(crate) fn outcome(&self) -> Option<Result<()>> {
-        self.signal.as_ref().map_or(Some(Ok(())), |signal| signal.outcome.get().cloned())
+        let whole =
+            self.signal.as_ref().map_or(Some(Ok(())), |signal| signal.outcome.get().cloned());
+        // The part is read last, since it is set first.
+        if self.is_part_done() { Some(Ok(())) } else { whole }
     }
 
     pub(crate) fn has_succeeded(&self) -> bool {
@@ -112,9 +135,14 @@ impl Future for Token {
             fork::check()?;
             let waiting = this.waiting.get_or_insert_with(|| {
                 let signal = this.signal.clone().expect("an unresolved token has a signal");
-                Box::pin(async move {
-                    signal.outcome.wait().await;
-                })
+                match this.part.clone() {
+                    None => Box::pin(async move {
+                        signal.outcome.wait().await;
+                    }),
+                    Some(part) => Box::pin(async move {
+                        select(pin!(signal.outcome.wait()), pin!(part.wait())).await;
+                    }),
+                }
             });
             ready!(waiting.as_mut().poll(cx));
         }
@@ -123,7 +151,7 @@ impl Future for Token {
 
 impl Clone for Token {
     fn clone(&self) -> Self {
-        Self { signal: self.signal.clone(), waiting: None }
+        Self { signal: self.signal.clone(), part: self.part.clone(), waiting: None }
     }
 }
 
@@ -147,18 +175,19 @@ impl fmt::Debug for Token {
 #[derive(Clone, Debug, Default)]
 pub struct ShardedToken {
     whole: Token,
-    devices: usize,
+    devices: Vec<Token>,
 }
 
 impl ShardedToken {
-    pub(crate) fn new(whole: Token, devices: usize) -> Self {
+    pub(crate) fn new(whole: Token, devices: Vec<Token>) -> Self {
         Self { whole, devices }
     }
 
-    /// A token for each of the launch's devices; none by default. A launch succeeds, fails and is
-    /// cancelled as one, so they all resolve together and alike.
+    /// A token for each of the launch's devices; none by default. Each succeeds when its device has
+    /// finished, and that device's outputs are then ready. If the launch fails first, it fails
+    /// alike. Cancelling one that has not resolved cancels the launch.
     pub fn device_tokens(&self) -> Vec<Token> {
-        vec![self.whole.clone(); self.devices]
+        self.devices.clone()
     }
 
     /// Whether every device has ended.
@@ -207,7 +236,7 @@ impl Resolver {
     }
 
     pub(crate) fn token(&self) -> Token {
-        Token { signal: Some(self.0.clone()), waiting: None }
+        Token { signal: Some(self.0.clone()), part: None, waiting: None }
     }
 
     /// Asks all parts of the work to stop, and returns the reason that stands.

@@ -138,7 +138,7 @@ impl Graph {
 pub(crate) struct Module {
     pub name: String,
     /// What each device runs. In a partitioned program every device is given the whole arguments
-    /// and computes the whole results.
+    /// and computes the whole results, unless the compiler has left them in shards.
     pub graph: Graph,
     /// The name that the program records for each parameter.
     pub parameter_names: Vec<Option<String>>,

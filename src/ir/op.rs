@@ -189,7 +189,10 @@ impl Op {
             Self::DeviceIndex => "replica_id",
             Self::Collective { kind: Collective::AllReduce { .. }, .. } => "all_reduce",
             Self::Collective { kind: Collective::ReduceScatter { .. }, .. } => "reduce_scatter",
-            Self::Collective { kind: Collective::AllGather { .. }, .. } => "all_gather",
+            Self::Collective {
+                kind: Collective::AllGather { .. } | Collective::JoinShards { .. },
+                ..
+            } => "all_gather",
             Self::Collective { kind: Collective::AllToAll { .. }, .. } => "all_to_all",
             Self::CollectivePermute { .. } => "collective_permute",
         }
@@ -354,10 +357,24 @@ pub(crate) struct Convolution {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Collective {
-    AllReduce { body: Computation },
-    ReduceScatter { axis: usize, body: Computation },
-    AllGather { axis: usize },
-    AllToAll { split_axis: usize, concat_axis: usize },
+    AllReduce {
+        body: Computation,
+    },
+    ReduceScatter {
+        axis: usize,
+        body: Computation,
+    },
+    AllGather {
+        axis: usize,
+    },
+    /// The all-gather that makes a manual computation's result whole.
+    JoinShards {
+        axis: usize,
+    },
+    AllToAll {
+        split_axis: usize,
+        concat_axis: usize,
+    },
 }
 
 /// The axes below `rank` that are in none of the lists, ascending.

@@ -159,6 +159,9 @@ pub unsafe trait DeviceAllocator: Send + Sync + 'static {
     unsafe fn deallocate(&self, ordinal: usize, memory: DeviceMemory) -> Result<()>;
 
     /// Whether a block may be deallocated while work queued on [`stream`](Self::stream) uses it.
+    ///
+    /// If so, a block that it gives out may still be in use on that stream, and the client waits
+    /// for the stream before it touches the block.
     fn allows_asynchronous_deallocation(&self) -> bool {
         false
     }

@@ -36,7 +36,7 @@ pub(crate) trait MemorySource: Send + Sync + 'static {
 }
 
 pub(crate) struct MemoryPool {
-    shelves: DropElsewhere<Vec<Arc<Shelf>>>,
+    shelves: DropElsewhere<Vec<Arc<DeviceShelf>>>,
     platform: Platform,
     cache_bytes: usize,
     /// Host objects that wait to be destroyed may hold device memory.
@@ -44,7 +44,7 @@ pub(crate) struct MemoryPool {
 }
 
 /// One device's share of a pool.
-struct Shelf {
+struct DeviceShelf {
     ordinal: usize,
     source: Arc<dyn MemorySource>,
     stock: Mutex<Stock>,
@@ -52,11 +52,11 @@ struct Shelf {
 }
 
 /// The addresses of free blocks, by their size and space.
-type Cache = FxHashMap<(usize, MemorySpace), Vec<usize>>;
+type FreeBlocks = FxHashMap<(usize, MemorySpace), Vec<usize>>;
 
 #[derive(Default)]
 struct Stock {
-    cache: Cache,
+    cache: FreeBlocks,
     /// Blocks on their way back to the source.
     releasing_bytes: usize,
     statistics: MemoryStatistics,
@@ -80,13 +80,13 @@ impl MemoryPool {
         let shelves = limits.into_iter().enumerate().map(|(ordinal, limit_bytes)| {
             let statistics = MemoryStatistics { limit_bytes, ..MemoryStatistics::default() };
             let stock = Mutex::new(Stock { statistics, ..Stock::default() });
-            Arc::new(Shelf { ordinal, source: source.clone(), stock, freed: Condvar::new() })
+            Arc::new(DeviceShelf { ordinal, source: source.clone(), stock, freed: Condvar::new() })
         });
         let shelves = DropElsewhere::new(shelves.collect());
         Self { shelves, platform: source.platform(), cache_bytes, references }
     }
 
-    fn shelf(&self, ordinal: usize) -> Result<&Arc<Shelf>> {
+    fn shelf(&self, ordinal: usize) -> Result<&Arc<DeviceShelf>> {
         self.shelves.get(ordinal).ok_or_else(|| {
             err!(InvalidArgument, "there is no device {ordinal}: there are {}", self.shelves.len())
         })
@@ -106,14 +106,14 @@ impl Stock {
         limit_bytes.saturating_sub(live_bytes + cached_bytes + self.releasing_bytes)
     }
 
-    /// Empties the cache, for [`Shelf::release`].
-    fn evict(&mut self) -> Cache {
+    /// Empties the cache, for [`DeviceShelf::release`].
+    fn evict(&mut self) -> FreeBlocks {
         self.releasing_bytes += std::mem::take(&mut self.statistics.cached_bytes);
         std::mem::take(&mut self.cache)
     }
 }
 
-impl Shelf {
+impl DeviceShelf {
     fn take(&self, bytes: usize, space: MemorySpace) -> Option<usize> {
         let mut stock = self.stock.lock();
         if let Some(address) = stock.cache.get_mut(&(bytes, space)).and_then(Vec::pop) {
@@ -134,7 +134,7 @@ impl Shelf {
         address.inspect(|_| stock.lend(bytes))
     }
 
-    fn release(&self, evicted: Cache) {
+    fn release(&self, evicted: FreeBlocks) {
         let mut released_bytes = 0;
         for ((bytes, space), addresses) in evicted {
             for address in addresses {
@@ -167,7 +167,7 @@ impl Shelf {
     }
 }
 
-impl Drop for Shelf {
+impl Drop for DeviceShelf {
     fn drop(&mut self) {
         self.trim();
     }

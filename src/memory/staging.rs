@@ -14,11 +14,12 @@ const CACHE_BYTES: usize = 64 << 20;
 
 /// Makes literals whose memory is reused once they are dropped, so that filling a large one costs
 /// one copy, with no zeroing and no page faults.
+#[derive(Clone)]
 pub(crate) struct Staging(Arc<dyn DeviceAllocator>);
 
-struct Block(Allocation);
+struct StagedBytes(Allocation);
 
-impl AsRef<[u8]> for Block {
+impl AsRef<[u8]> for StagedBytes {
     fn as_ref(&self) -> &[u8] {
         let start = ptr::with_exposed_provenance(self.0.address());
         // SAFETY: the block is initialised host memory, which nothing writes once it is wrapped.
@@ -46,6 +47,6 @@ impl Staging {
         let start = ptr::with_exposed_provenance_mut(block.address());
         // SAFETY: the block is host memory that began as zeros, and nothing else refers to it.
         fill(unsafe { slice::from_raw_parts_mut(start, bytes) })?;
-        Literal::from_owner(shape.clone(), Arc::new(Block(block)))
+        Literal::from_owner(shape.clone(), Arc::new(StagedBytes(block)))
     }
 }

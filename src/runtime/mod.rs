@@ -3,61 +3,52 @@
 //! A [`Call`] checks its arguments and becomes a launch. A tiny one runs at once; any other becomes
 //! a job on the compute pool, which waits for its inputs, for admission and for memory, and then
 //! walks the plan's steps once for each device.
+//!
+//! Each folder uses only those after it:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `launching` | From a call to an execution |
+//! | `handles` | What the application holds: clients, devices, buffers and executables |
+//! | `running` | A launch on the compute pool |
+//! | `compiling` | From a program to its code |
+//! | `state` | What a client's handles and its running work share |
+//! | `matching` | Which tensor of a checkpoint each argument takes |
+//! | `program` | A program, before and after it is compiled |
 
-mod admission;
-mod argument;
-mod binding;
-mod buffer;
-mod cache;
-mod call;
-mod checkpoint;
-mod client;
-mod compilation;
-mod compiled;
-mod demand;
-mod device;
-mod exchange;
-mod executable;
-mod execution;
-mod finishing;
-mod frame;
-mod group;
-mod job;
-mod launch;
+mod compiling;
+mod handles;
+mod launching;
 mod matching;
-mod meeting;
-mod profile;
 mod program;
-mod quantising;
-mod receiver;
-mod replica;
-mod setup;
-mod signature;
+mod running;
 mod state;
-mod statistics;
-mod streaming;
-mod supply;
 
-pub use admission::{Priority, Slot};
-pub use argument::{Argument, ArgumentKey};
-pub use buffer::Buffer;
-pub use call::{Call, ExecuteOptions, TryLaunchError};
-pub use checkpoint::Checkpoint;
-pub use client::Client;
-pub use compilation::{Compilation, Stage};
-pub use compiled::{Consumer, MemoryUsage};
-pub use device::Device;
-pub use executable::{Executable, LogicalId};
-pub use execution::{Execution, ShardedExecution};
-pub use group::GroupId;
-pub use profile::{Profile, ProfileEvent, StepProfile};
-pub(crate) use program::HostParts;
-pub use program::{Fingerprint, Program};
-pub use receiver::OutfeedReceiver;
-pub use setup::ClientBuilder;
-pub use signature::Parameter;
-pub use statistics::{
+pub use compiling::compilation::Compilation;
+pub use compiling::stage::Stage;
+pub use handles::argument::Argument;
+pub use handles::buffer::Buffer;
+pub use handles::client::Client;
+pub use handles::device::Device;
+pub use handles::executable::{Executable, LogicalId};
+pub use handles::group_id::GroupId;
+pub use handles::receiver::OutfeedReceiver;
+pub use handles::setup::ClientBuilder;
+pub use launching::call::Call;
+pub use launching::execution::{Execution, ShardedExecution};
+pub use launching::launch::TryLaunchError;
+pub use launching::streaming::Streaming;
+pub use matching::checkpoint::Checkpoint;
+pub use program::argument_key::ArgumentKey;
+pub use program::compiled::{Consumer, MemoryUsage};
+pub use program::fingerprint::Fingerprint;
+pub(crate) use program::input::HostParts;
+pub use program::input::Program;
+pub use program::signature::Parameter;
+pub use running::options::ExecuteOptions;
+pub use running::profile::{Profile, ProfileEvent, StepProfile};
+pub use state::admission::{Priority, Slot};
+pub use state::statistics::{
     BufferInfo, CacheStatistics, DeviceStatistics, ExecutableInfo, ExecutionStatistics,
     ShutdownReport, Statistics,
 };
-pub use streaming::Streaming;

@@ -48,7 +48,7 @@ scenarios! {
     async fn an_executable_describes_itself() {
         let client = client("");
         let program = client.compile(Program::text(double(100))).await?;
-        let line = line!();
+        let line = line!() - 1;
         let location = program.traceback().location();
         assert_eq!((location.file(), location.line()), (file!(), line));
         assert_eq!(program.client(), &client);
@@ -69,7 +69,7 @@ scenarios! {
         let client = client("");
         let add = client.compile(Program::text(ADD).name("add")).await?;
         let input = client.default_device().upload(1).await?;
-        let line = line!();
+        let line = line!() - 1;
         let outputs = add.call().args([&input, &input]).await?;
         let lines: Vec<_> = client.live_buffers().iter().map(|info| info.origin.line()).collect();
         assert_eq!(lines, [line, line + 1]);

@@ -27,4 +27,6 @@ mod memory;
 mod outfeed;
 mod process;
 mod programs;
+mod shards;
+mod stream_order;
 mod threads;

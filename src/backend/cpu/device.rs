@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::{ptr, slice};
 
+use crate::backend::exchange::{Linkage, Partners, boards};
 use crate::backend::{Backend, Code};
 use crate::compile::plan::Plan;
 use crate::config::{Config, CpuConfig, MemoryConfig, Platform};
@@ -76,8 +77,22 @@ impl Backend for CpuBackend {
         format!("{architecture} with {}, {threads} threads", self.instruction_set)
     }
 
-    fn is_host(&self) -> bool {
-        true
+    fn is_quick(&self, copied_bytes: usize) -> bool {
+        // Copying this much takes about a microsecond.
+        copied_bytes <= 32 << 10
+    }
+
+    fn share(
+        &self,
+        allocator: &Arc<dyn DeviceAllocator>,
+        ordinal: usize,
+        tensor: &Literal,
+    ) -> Option<Result<Allocation>> {
+        Some(Allocation::share(allocator, ordinal, tensor.clone()))
+    }
+
+    fn connect(&self, linkage: Linkage, devices: usize) -> Vec<Box<dyn Partners>> {
+        boards::connect(linkage, devices)
     }
 
     fn default_allocator(

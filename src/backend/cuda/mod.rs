@@ -15,6 +15,7 @@ mod exit;
 mod generate;
 mod gpu;
 mod graph;
+mod group;
 mod looping;
 mod memory;
 mod module;
@@ -27,26 +28,29 @@ mod stream;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use super::{Backend, Code, End, Membership};
-use crate::compile::plan::{Exchange, Plan};
+use super::exchange::meetings::{self, Carrier};
+use super::exchange::{Linkage, Partners};
+use super::group::{GROUP_ID_BYTES, Membership};
+use super::{Backend, Code};
+use crate::compile::plan::Plan;
 use crate::config::{Config, CudaConfig, MemoryConfig, Platform};
 use crate::error::{Result, ensure, err};
 use crate::host::ReferenceManager;
-use crate::memory::{Allocation, DeviceAllocator, MemoryPool};
+use crate::memory::{Allocation, DeviceAllocator, DeviceStream, MemoryPool};
 use crate::tensor::{ElementType, Literal, Shape};
 pub(super) use clear::clear;
 use collective::Collectives;
 use driver::{Health, Report};
 use gpu::Gpu;
+pub(super) use group::NcclGroup;
 use module::Loader;
-pub(crate) use nccl::ID_BYTES;
 
 pub(super) struct CudaBackend {
     config: CudaConfig,
     time_slice: Duration,
     health: Arc<Health>,
     loader: Loader,
-    collectives: Collectives,
+    collectives: Arc<Collectives>,
     gpus: Arc<[Arc<Gpu>]>,
 }
 
@@ -61,13 +65,17 @@ fn apart<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 }
 
 /// The id of a new group of processes.
-pub(crate) fn new_group_id() -> Result<[u8; ID_BYTES]> {
+pub(crate) fn new_group_id() -> Result<[u8; GROUP_ID_BYTES]> {
     apart(|| nccl::Nccl::get()?.new_id())
 }
 
 impl CudaBackend {
     pub(super) fn new(config: &Config, group: Option<Membership>) -> Result<Self> {
         apart(|| Self::open(config, group))
+    }
+
+    pub(super) fn carrier(&self) -> Arc<dyn Carrier> {
+        self.collectives.clone()
     }
 
     fn open(config: &Config, group: Option<Membership>) -> Result<Self> {
@@ -92,7 +100,7 @@ impl CudaBackend {
             config: config.cuda.clone(),
             time_slice: Duration::from_micros(config.scheduler.time_slice_us),
             loader: Loader { compiler, disk: disk::DiskCache::new(&config.cuda) },
-            collectives: Collectives::new(&gpus, group, config.cuda.nccl)?,
+            collectives: Arc::new(Collectives::new(&gpus, group, config.cuda.nccl)?),
             health,
             gpus,
         })
@@ -113,8 +121,16 @@ impl Backend for CudaBackend {
         format!("{name}, sm_{architecture}")
     }
 
-    fn is_host(&self) -> bool {
-        false
+    fn wait_for_stream(&self, stream: DeviceStream) -> Result<()> {
+        let gpu = &self.gpus[stream.ordinal()];
+        let queue = std::ptr::with_exposed_provenance_mut(stream.handle());
+        // Whoever has the compute stream was lent it, so copies are ordered on it too.
+        if queue == gpu.compute.raw() {
+            return Ok(());
+        }
+        let _bound = gpu.context.bind()?;
+        // SAFETY: an allocator's stream is a live one of its device.
+        unsafe { driver::cu!(gpu.context, cuStreamSynchronize(queue)) }
     }
 
     fn default_allocator(
@@ -168,13 +184,8 @@ impl Backend for CudaBackend {
         Ok(Arc::new(code::CudaCode::new(self, plan)?))
     }
 
-    fn exchange(
-        &self,
-        exchange: &Exchange,
-        ends: &[End],
-        patience: nccl::Patience<'_>,
-    ) -> Result<()> {
-        self.collectives.exchange(exchange, ends, patience)
+    fn connect(&self, linkage: Linkage, devices: usize) -> Vec<Box<dyn Partners>> {
+        meetings::connect(linkage, devices, self.carrier())
     }
 
     fn on_fault(&self, report: Report) {

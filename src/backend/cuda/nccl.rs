@@ -12,9 +12,10 @@ use libloading::Library;
 
 use super::driver::Handle;
 use super::gpu::Gpu;
+use crate::backend::exchange::meetings::Patience;
+use crate::backend::group::GROUP_ID_BYTES;
 use crate::error::{Result, ensure, err};
 
-pub(crate) const ID_BYTES: usize = 128;
 /// NCCL 2.14, the first with non-blocking communicators.
 const OLDEST_VERSION: c_int = 21_400;
 const SUCCESS: c_int = 0;
@@ -24,11 +25,12 @@ const UINT8: c_int = 1;
 const LINGER: Duration = Duration::from_secs(2);
 
 type Comm = *mut c_void;
-type Transfer = unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Comm, CUstream) -> c_int;
+type SendOrReceive =
+    unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Comm, CUstream) -> c_int;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct UniqueId([u8; ID_BYTES]);
+struct UniqueId([u8; GROUP_ID_BYTES]);
 
 /// The start of `ncclConfig_t`. NCCL reads `size` bytes, and takes defaults for the rest.
 #[repr(C)]
@@ -49,8 +51,8 @@ pub(super) struct Nccl {
     abort: unsafe extern "C" fn(Comm) -> c_int,
     group_start: unsafe extern "C" fn() -> c_int,
     group_end: unsafe extern "C" fn() -> c_int,
-    send: Transfer,
-    receive: Transfer,
+    send: SendOrReceive,
+    receive: SendOrReceive,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
     _library: Library,
 }
@@ -105,8 +107,8 @@ impl Nccl {
         Err(err!(Device, "NCCL: {}", cause.to_string_lossy()))
     }
 
-    pub(super) fn new_id(&self) -> Result<[u8; ID_BYTES]> {
-        let mut id = UniqueId([0; ID_BYTES]);
+    pub(super) fn new_id(&self) -> Result<[u8; GROUP_ID_BYTES]> {
+        let mut id = UniqueId([0; GROUP_ID_BYTES]);
         // SAFETY: NCCL writes one id.
         self.check(unsafe { (self.get_unique_id)(&mut id) }).map(|_| id.0)
     }
@@ -121,9 +123,6 @@ impl Nccl {
         }
     }
 }
-
-/// Says whether to go on waiting: an error is the reason to give up.
-pub(crate) type Patience<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Polls, at first without a pause, and later with pauses short beside the time already waited.
 fn wait_until(patience: Patience<'_>, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
@@ -159,7 +158,7 @@ impl Communicator {
     /// Makes the GPUs the ranks from `first_rank` of a clique of `size`, and waits for the others.
     pub(super) fn join(
         gpus: &Arc<[Arc<Gpu>]>,
-        id: [u8; ID_BYTES],
+        id: [u8; GROUP_ID_BYTES],
         (first_rank, size): (usize, usize),
         patience: Patience<'_>,
     ) -> Result<Self> {
@@ -231,7 +230,7 @@ impl Communicator {
             let address = ptr::without_provenance_mut(post.address);
             let transfer = if post.is_sent { nccl.send } else { nccl.receive };
             let _bound = gpu.context.bind()?;
-            // SAFETY: the caller's promise.
+            // SAFETY: the address is of `bytes` on this member's device, which last as NCCL needs.
             let status =
                 unsafe { transfer(address, bytes, UINT8, post.rank as c_int, member, stream) };
             nccl.check(status).map(drop)

@@ -26,7 +26,9 @@ impl Lowerer<'_> {
         let members = groups[0].len();
         let shape = self.graph.shape(node.results[0]);
         let (stacked, axis) = match kind {
-            &Collective::AllGather { axis } => (self.gather_all(tensor, groups), axis),
+            &Collective::AllGather { axis } | &Collective::JoinShards { axis } => {
+                (self.gather_all(tensor, groups), axis)
+            }
             &Collective::AllToAll { split_axis, concat_axis } => {
                 (self.deal(tensor, split_axis, groups), concat_axis)
             }

@@ -72,7 +72,7 @@ pub(super) fn collective(
             check_combiner(body, &[operand])?;
             split(operand, *axis)
         }
-        Collective::AllGather { axis } => join(operand, *axis),
+        Collective::AllGather { axis } | Collective::JoinShards { axis } => join(operand, *axis),
         Collective::AllToAll { split_axis, concat_axis } => {
             join(&split(operand, *split_axis)?, *concat_axis)
         }

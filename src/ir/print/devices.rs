@@ -53,7 +53,9 @@ impl Printer<'_> {
         let own = match kind {
             Collective::AllReduce { .. } => String::new(),
             Collective::ReduceScatter { axis, .. } => format!(", scatter_dimension = {axis} : i64"),
-            Collective::AllGather { axis } => format!(", all_gather_dim = {axis} : i64"),
+            Collective::AllGather { axis } | Collective::JoinShards { axis } => {
+                format!(", all_gather_dim = {axis} : i64")
+            }
             Collective::AllToAll { split_axis, concat_axis } => {
                 return format!(
                     "{}, split_dimension = {split_axis} : i64, concat_dimension = {concat_axis} : i64, \

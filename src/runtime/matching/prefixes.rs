@@ -8,7 +8,8 @@ use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Choice, Match, Matcher, PathTable, Paths};
+use super::listing::{Choice, Match};
+use super::matcher::{Matcher, PathTable, Paths};
 use crate::tensor::path::{dotted, within};
 
 /// No checkpoint is nested so deeply, and this keeps a key with many dots quick.
@@ -41,13 +42,13 @@ fn tally<T: Hash + Eq>(items: impl Iterator<Item = T>) -> FxHashMap<T, usize> {
 
 /// How many arguments in one part of a tree are open, and whether the listing has matched any.
 #[derive(Clone, Copy, Default)]
-struct Coverage {
+struct PrefixCoverage {
     open: usize,
     is_matched: bool,
 }
 
 impl<'m> Matcher<'m> {
-    pub(super) fn infer_prefixes(&mut self, paths: &PathTable<'m>) {
+    pub(crate) fn infer_prefixes(&mut self, paths: &PathTable<'m>) {
         let of_listing = |(listing, paths): (_, &Vec<_>)| self.candidates(listing, paths);
         let mut candidates = Vec::from_iter(paths.iter().enumerate().flat_map(of_listing));
         while let Some(most) = candidates.iter().map(|candidate| candidate.pairs.len()).max() {
@@ -123,8 +124,8 @@ impl<'m> Matcher<'m> {
         &self,
         listing: usize,
         paths: &'p [Paths<'m>],
-    ) -> FxHashMap<(&'m str, &'p str), Coverage> {
-        let mut parts = FxHashMap::<_, Coverage>::default();
+    ) -> FxHashMap<(&'m str, &'p str), PrefixCoverage> {
+        let mut parts = FxHashMap::<_, PrefixCoverage>::default();
         for (index, paths) in paths.iter().enumerate() {
             let Some(path) = paths.rootless.first() else { continue };
             let is_matched = match &self.matches[index] {
@@ -166,7 +167,7 @@ impl<'m> Matcher<'m> {
     }
 }
 
-impl Coverage {
+impl PrefixCoverage {
     /// A prefix is believed if the listing matched nothing here without it, and most with it.
     fn is_covered_by(self, pairs: &[(usize, Choice)]) -> bool {
         !self.is_matched && 2 * pairs.len() > self.open

@@ -9,14 +9,14 @@ use crate::stablehlo::syntax::Operation;
 
 /// What the numbers in an op's groups are, as the specification's process groups.
 #[derive(Clone, Copy)]
-enum Mode {
+enum GroupMode {
     CrossReplica,
     CrossPartition,
     CrossReplicaAndPartition,
     FlattenedIds,
 }
 
-impl Mode {
+impl GroupMode {
     /// `with_channel` is the op's mode if it has a channel but no global ids.
     fn of(op: &Operation, with_channel: Self) -> Result<Self> {
         Ok(
@@ -57,7 +57,7 @@ impl Mode {
 }
 
 /// The rows of the table `name`, as devices. An empty table gives none.
-fn rows(devices: Devices, op: &Operation, name: &str, mode: Mode) -> Result<Vec<Vec<usize>>> {
+fn rows(devices: Devices, op: &Operation, name: &str, mode: GroupMode) -> Result<Vec<Vec<usize>>> {
     let ids = op.attributes.integers(name)?;
     let count = mode.id_count(devices);
     ensure!(
@@ -86,13 +86,13 @@ fn rows(devices: Devices, op: &Operation, name: &str, mode: Mode) -> Result<Vec<
 }
 
 /// An empty table means one group of all.
-fn groups(devices: Devices, op: &Operation, with_channel: Mode) -> Result<Vec<Vec<usize>>> {
+fn groups(devices: Devices, op: &Operation, with_channel: GroupMode) -> Result<Vec<Vec<usize>>> {
     ensure!(
         !op.attributes.flag("has_dynamic_root")?,
         Unsupported,
         "a root that is chosen at run time is not supported"
     );
-    let mode = Mode::of(op, with_channel)?;
+    let mode = GroupMode::of(op, with_channel)?;
     let groups = rows(devices, op, "replica_groups", mode)?;
     Ok(if groups.is_empty() {
         mode.expand(&Vec::from_iter(0..mode.id_count(devices)), devices)
@@ -110,7 +110,7 @@ fn collective(
     op: &Operation,
     operands: &[ValueId],
     kind: Collective,
-    with_channel: Mode,
+    with_channel: GroupMode,
 ) -> Result<Values> {
     let groups = groups(cx.devices, op, with_channel)?;
     let count = cx.devices.count();
@@ -133,7 +133,7 @@ pub(super) fn reduce(cx: &mut Importer, op: &Operation, operands: &[ValueId]) ->
                 Collective::ReduceScatter { axis: op.attributes.index("scatter_dimension")?, body }
             }
         };
-        collective(cx, op, &operands, kind, Mode::CrossReplicaAndPartition)
+        collective(cx, op, &operands, kind, GroupMode::CrossReplicaAndPartition)
     })
 }
 
@@ -144,9 +144,14 @@ pub(super) fn reduce_to_first(
     operands: &[ValueId],
 ) -> Result<Values> {
     cx.computation(&regions::<1>(op)?[0]).and_then(|body| {
-        let totals =
-            collective(cx, op, operands, Collective::AllReduce { body }, Mode::CrossPartition)?;
-        let groups = groups(cx.devices, op, Mode::CrossPartition)?;
+        let totals = collective(
+            cx,
+            op,
+            operands,
+            Collective::AllReduce { body },
+            GroupMode::CrossPartition,
+        )?;
+        let groups = groups(cx.devices, op, GroupMode::CrossPartition)?;
         send(cx, &totals, groups.iter().map(|group| (group[0], group[0])))
     })
 }
@@ -157,7 +162,7 @@ pub(super) fn all_gather(
     operands: &[ValueId],
 ) -> Result<Values> {
     let kind = Collective::AllGather { axis: op.attributes.index("all_gather_dim")? };
-    collective(cx, op, operands, kind, Mode::CrossReplicaAndPartition)
+    collective(cx, op, operands, kind, GroupMode::CrossReplicaAndPartition)
 }
 
 pub(super) fn all_to_all(
@@ -169,7 +174,7 @@ pub(super) fn all_to_all(
         split_axis: op.attributes.index("split_dimension")?,
         concat_axis: op.attributes.index("concat_dimension")?,
     };
-    collective(cx, op, operands, kind, Mode::CrossPartition)
+    collective(cx, op, operands, kind, GroupMode::CrossPartition)
 }
 
 /// Sends from the first device of each pair to the second.
@@ -190,7 +195,8 @@ fn send(
 }
 
 pub(super) fn permute(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
-    let pairs = rows(cx.devices, op, "source_target_pairs", Mode::of(op, Mode::CrossPartition)?)?;
+    let pairs =
+        rows(cx.devices, op, "source_target_pairs", GroupMode::of(op, GroupMode::CrossPartition)?)?;
     ensure!(
         pairs.iter().all(|pair| pair.len() == 2),
         InvalidProgram,
@@ -200,7 +206,7 @@ pub(super) fn permute(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
 }
 
 pub(super) fn broadcast(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
-    let groups = groups(cx.devices, op, Mode::CrossPartition)?;
+    let groups = groups(cx.devices, op, GroupMode::CrossPartition)?;
     send(
         cx,
         operands,

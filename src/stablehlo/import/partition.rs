@@ -1,7 +1,7 @@
 //! Programs for several devices.
 //!
 //! Every partition holds whole arrays. A manual computation slices its own shard out of each
-//! operand, and gathers whole results again.
+//! operand, and joins whole results again. The compiler can then leave them in shards.
 
 use smol_str::SmolStr;
 
@@ -116,7 +116,8 @@ impl Split {
             count *= size;
             for (shard, first) in &mut places {
                 let coordinate = *first / stride % size;
-                (*shard, *first) = (*shard * size + coordinate, *first - coordinate * stride);
+                *shard = *shard * size + coordinate;
+                *first -= coordinate * stride;
             }
         }
         let mut shards = places.clone();
@@ -226,7 +227,7 @@ fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[ValueSlot]) -> Resu
     for (&slot, splits) in slots.iter().zip(splits(cx, op, "out_shardings", slots.len())?) {
         for mut value in cx.read(&[slot]) {
             for split in &splits {
-                let kind = Collective::AllGather { axis: split.axis };
+                let kind = Collective::JoinShards { axis: split.axis };
                 let groups = split.groups(cx.devices);
                 value = cx.value(Op::Collective { kind, groups }, &[value])?;
             }

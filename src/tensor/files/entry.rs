@@ -3,13 +3,16 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::slicing::{RunReader, file_reader};
 use super::{io_error, narrowing, npz};
 use crate::error::{Error, Result, ensure, err};
+use crate::tensor::cutout::Cutout;
 use crate::tensor::{Dims, ElementType, Literal, Shape, row_major_strides};
 
 /// How much of a column-major tensor is held at a time while it is rearranged.
@@ -23,7 +26,7 @@ pub struct TensorEntry {
     pub(super) name: String,
     /// An error for a type that hlostream has no equivalent of.
     pub(super) layout: Result<Layout>,
-    pub(super) source: Source,
+    pub(super) source: StoredAt,
 }
 
 /// What a header says about the data that goes with it.
@@ -40,9 +43,22 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
-    File { file: Arc<Mutex<File>>, offset: u64 },
-    Archive { archive: Arc<Mutex<npz::Archive>>, member: usize, offset: u64 },
+pub(super) enum StoredAt {
+    File {
+        file: Arc<Mutex<File>>,
+        offset: u64,
+    },
+    Archive {
+        archive: Arc<Mutex<npz::Archive>>,
+        member: usize,
+        offset: u64,
+    },
+    /// These `ranges` of a tensor of the shape `whole`, which is not a slice itself.
+    Slice {
+        of: Box<StoredAt>,
+        whole: Shape,
+        ranges: Vec<Range<usize>>,
+    },
 }
 
 impl TensorEntry {
@@ -71,6 +87,36 @@ impl TensorEntry {
             layout.untyped = false;
         }
         entry
+    }
+
+    /// The part of the tensor that has these indices in each dimension. Reading it passes over the
+    /// rest of the file, except in an `.npz`, whose checksum needs all of the tensor.
+    ///
+    /// Fails unless there is a range within each dimension.
+    pub fn slice(&self, ranges: &[Range<usize>]) -> Result<Self> {
+        let layout = self.layout()?;
+        let shape = &layout.shape;
+        let is_within =
+            |(range, &size): (&Range<usize>, _)| range.start <= range.end && range.end <= size;
+        if ranges.len() != shape.rank() || !ranges.iter().zip(shape.dims()).all(is_within) {
+            return Err(self.placed(err!(InvalidArgument, "{shape} has no slice {ranges:?}")));
+        }
+
+        let source = match self.source.clone() {
+            StoredAt::Slice { of, whole, ranges: outer } => {
+                let shift = |(inner, outer): (&Range<usize>, Range<usize>)| {
+                    outer.start + inner.start..outer.start + inner.end
+                };
+                StoredAt::Slice { of, whole, ranges: ranges.iter().zip(outer).map(shift).collect() }
+            }
+            source => {
+                let whole =
+                    shape.with_element(layout.narrowed_from.unwrap_or(shape.element_type()));
+                StoredAt::Slice { of: Box::new(source), whole, ranges: ranges.to_vec() }
+            }
+        };
+        let shape = shape.with_dims(Dims::from_iter(ranges.iter().map(Range::len)));
+        Ok(Self { layout: Ok(Layout { shape, ..*layout }), source, ..self.clone() })
     }
 
     /// The same tensor as the `ui8`s that are stored, if its file does not say what it holds.
@@ -165,16 +211,37 @@ impl TensorEntry {
     }
 
     fn with_reader(&self, mut decode: impl FnMut(&mut dyn Read) -> io::Result<()>) -> Result<()> {
-        match &self.source {
-            Source::File { file, offset } => {
+        let layout = self.layout()?;
+        let stored_element = layout.narrowed_from.unwrap_or(layout.shape.element_type());
+        let all = layout.shape.with_element(stored_element);
+        let everything = Vec::from_iter(all.dims().iter().map(|&size| 0..size));
+        let (source, whole, mut ranges) = match &self.source {
+            StoredAt::Slice { of, whole, ranges } => (&**of, whole, ranges.clone()),
+            source => (source, &all, everything),
+        };
+
+        let mut dims = Dims::from_slice(whole.dims());
+        if layout.column_major {
+            dims.reverse();
+            ranges.reverse();
+        }
+        let cutout = Cutout::new(&dims, &ranges, stored_element.size_bytes());
+
+        match source {
+            StoredAt::File { file, offset } => {
                 let mut file = file.lock();
-                file.seek(SeekFrom::Start(*offset))
-                    .and_then(|_| decode(&mut *file))
-                    .map_err(io_error)
+                file.seek(SeekFrom::Start(*offset)).map_err(io_error)?;
+                let reader = file_reader(&file, cutout.run_bytes());
+                decode(&mut RunReader::new(reader, cutout.runs())).map_err(io_error)
             }
-            Source::Archive { archive, member, offset } => {
-                npz::read_member(&mut archive.lock(), *member, *offset, decode)
+            StoredAt::Archive { archive, member, offset } => {
+                npz::read_member(&mut archive.lock(), *member, *offset, |reader| {
+                    let mut reader = RunReader::new(reader, cutout.runs());
+                    decode(&mut reader)?;
+                    reader.skip_to(whole.size_bytes())
+                })
             }
+            StoredAt::Slice { .. } => Err(err!(Internal, "a slice is of another slice")),
         }
     }
 

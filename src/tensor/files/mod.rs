@@ -12,6 +12,7 @@ mod npy;
 mod npy_header;
 mod npz;
 mod safetensors;
+mod slicing;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::entry::{Layout, Source, TensorEntry};
+use super::entry::{Layout, StoredAt, TensorEntry};
 use super::{check_stored_bytes, file_length, io_error, npy_header};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
@@ -57,7 +57,7 @@ fn element_type(code: &str) -> Option<ElementType> {
 pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Vec<TensorEntry>> {
     let length = file_length(&file)?;
     let NpyHeader { layout, data_offset } = NpyHeader::read(&mut file, length)?;
-    let source = Source::File { file: Arc::new(Mutex::new(file)), offset: data_offset };
+    let source = StoredAt::File { file: Arc::new(Mutex::new(file)), offset: data_offset };
     Ok(vec![TensorEntry { path: path.into(), name: String::new(), layout, source }])
 }
 

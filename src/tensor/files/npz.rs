@@ -10,7 +10,7 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::entry::{Source, TensorEntry, in_tensor};
+use super::entry::{StoredAt, TensorEntry, in_tensor};
 use super::{file_length, io_error, npy};
 use crate::error::{Error, Result, ensure, err};
 use crate::tensor::Literal;
@@ -33,7 +33,7 @@ pub(super) fn read_entries(path: &Path, file: File) -> Result<Vec<TensorEntry>> 
         };
         let npy::NpyHeader { layout, data_offset } =
             read_header(&mut archive, member, length).map_err(|error| in_tensor(error, &name))?;
-        let source = Source::Archive { archive: shared.clone(), member, offset: data_offset };
+        let source = StoredAt::Archive { archive: shared.clone(), member, offset: data_offset };
         entries.push(TensorEntry { path: path.clone(), name, layout, source });
     }
     ensure!(

@@ -14,7 +14,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{Layout, Source, TensorEntry, in_tensor};
+use super::entry::{Layout, StoredAt, TensorEntry, in_tensor};
 use super::{Listed, check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
@@ -76,7 +76,7 @@ pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Listed> {
         };
         let end = check_extent(&info, layout.as_ref().ok(), start, length - data_offset)
             .map_err(|error| in_tensor(error, &name))?;
-        let source = Source::File { file: file.clone(), offset: data_offset + start };
+        let source = StoredAt::File { file: file.clone(), offset: data_offset + start };
         entries.push(TensorEntry { path: path.clone(), name, layout, source });
         start = end;
     }

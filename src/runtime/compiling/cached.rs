@@ -1,0 +1,96 @@
+//! The ways into a compile through the client's cache.
+
+use std::sync::Arc;
+
+use super::compilation::Compilation;
+use super::worker::queue_compile;
+use crate::error::Result;
+use crate::host::background::{DropElsewhere, offload};
+use crate::runtime::program::compiled::{CompileKey, PreparedProgram, ProgramBody};
+use crate::runtime::program::input::Program;
+use crate::runtime::state::cache::AwaitedCompile;
+use crate::runtime::state::client_state::ClientState;
+use crate::tensor::{Blocks, Shape};
+
+/// Compiles `program` on a blocking thread, unless the cache has it.
+pub(crate) async fn compile_through_cache(
+    state: &Arc<ClientState>,
+    program: Program,
+) -> Result<PreparedProgram> {
+    let state = state.clone();
+    let span = tracing::Span::current();
+    let started = offload(move || {
+        let _span = span.enter();
+        let mut compilation = Compilation::default();
+        let key = compilation.read(&state, program)?;
+        Ok(start(&state, key, compilation))
+    });
+    started.await?.wait().await
+}
+
+/// Queues the rest of `compilation`, unless the cache has `key` or is waiting for it.
+fn start(
+    state: &Arc<ClientState>,
+    key: CompileKey,
+    mut compilation: Compilation,
+) -> AwaitedCompile {
+    let (outcome, claimed) = state.cache.claim(&key);
+    if !claimed {
+        if compilation.holds_input() {
+            // Freeing a large input is slow.
+            drop(DropElsewhere::new(compilation));
+        }
+        return outcome;
+    }
+    let demand = outcome.demand();
+    let own_key = key.clone();
+    let own_demand = demand.clone();
+    let queued = queue_compile(demand, state, move |state| {
+        let prepared = compilation.run(state, own_key.clone());
+        state.cache.complete(&own_key, &own_demand, prepared);
+    });
+    if let Err(error) = queued {
+        state.cache.complete(&key, demand, Err(error));
+    }
+    outcome
+}
+
+/// Starts compiling a program for arguments of `shapes`, which fix its symbolic sizes and may have
+/// the element types of stored weights, unless the cache has that. It never blocks.
+pub(crate) fn specialise_program(
+    state: &Arc<ClientState>,
+    prepared: &PreparedProgram,
+    mut shapes: Vec<Shape>,
+) -> AwaitedCompile {
+    let mut key = prepared.key.clone();
+    key.options.stored_types = prepared.signature.take_stored_types(&mut shapes);
+    let compilation = match &prepared.body {
+        ProgramBody::Symbolic(source) => {
+            key.options.shapes = Some(shapes);
+            Compilation::from_source(source)
+        }
+        ProgramBody::Compiled(compiled) => {
+            key.options
+                .stored_types
+                .get_or_insert_with(|| shapes.iter().map(Shape::element_type).collect());
+            Compilation::from_compiled(compiled, &prepared.signature)
+        }
+    };
+    start(state, key, compilation)
+}
+
+/// A program as it is for arguments that are held in these blocks, as well as any that already are.
+pub(crate) async fn compile_for_blocks(
+    state: &Arc<ClientState>,
+    prepared: &PreparedProgram,
+    mut blocks: Vec<Option<Blocks>>,
+) -> Result<PreparedProgram> {
+    let mut key = prepared.key.clone();
+    blocks.iter_mut().zip(&key.options.blocks).for_each(|(new, old)| *new = old.or(*new));
+    key.options.blocks = blocks;
+    let ProgramBody::Compiled(compiled) = &prepared.body else {
+        return Ok(PreparedProgram { key, ..prepared.clone() });
+    };
+    let compilation = Compilation::from_compiled(compiled, &prepared.signature);
+    start(state, key, compilation).wait().await
+}

@@ -1,0 +1,6 @@
+//! From a program to its code, off the executor.
+
+pub(super) mod cached;
+pub(super) mod compilation;
+pub(super) mod stage;
+mod worker;

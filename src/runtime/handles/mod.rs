@@ -1,0 +1,20 @@
+//! What the application holds: clients, devices, buffers and executables.
+//!
+//! A method that makes one handle from another is in the file of what it makes or does, so that
+//! these files depend one way.
+
+pub(super) mod argument;
+mod binding;
+pub(super) mod bound;
+pub(super) mod buffer;
+pub(super) mod client;
+mod compile;
+pub(super) mod device;
+pub(super) mod executable;
+pub(super) mod group_id;
+mod loading;
+mod quantising;
+pub(super) mod receiver;
+pub(super) mod setup;
+mod subscribing;
+mod transfer;

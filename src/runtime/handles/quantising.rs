@@ -1,0 +1,102 @@
+//! Chooses the weights of a checkpoint to hold in blocks, and reads them so.
+
+use std::sync::Arc;
+
+use super::buffer::{Buffer, CallSite};
+use super::device::Device;
+use super::executable::Executable;
+use crate::compile;
+use crate::config::Platform;
+use crate::error::{Result, ensure, err};
+use crate::ir::Module;
+use crate::runtime::matching::checkpoint::FoundTensor;
+use crate::runtime::program::compiled::{PreparedProgram, ProgramBody};
+use crate::runtime::program::signature::Parameter;
+use crate::tensor::{Blocks, ElementType, Quantisation, Shape, TensorEntry};
+
+/// The sizes that are tried for symbolic dimensions, to see what a program does with its weights.
+const TRIAL_SIZES: [usize; 7] = [16, 2, 1, 64, 224, 512, 3000];
+
+impl Executable {
+    /// For each argument, how it is held if it was [loaded quantised](crate::Checkpoint::quantise).
+    /// Fails if the executable was deleted.
+    pub fn quantisations(&self) -> Result<Vec<Option<Quantisation>>> {
+        let held = self.held()?;
+        let blocks = |index: usize| *held.prepared.key.options.blocks.get(index)?;
+        Ok((0..self.parameters().len()).map(|index| Some(blocks(index)?.quantisation)).collect())
+    }
+
+    /// The blocks for each tensor that is to be quantised and can be. It may compile, so it blocks.
+    pub(crate) fn choose_blocks(
+        &self,
+        found: &[Option<FoundTensor>],
+    ) -> Result<Vec<Option<Blocks>>> {
+        let wanted = |(found, parameter): (&Option<FoundTensor>, &Parameter)| {
+            let FoundTensor { entry, quantisation, .. } = found.as_ref()?;
+            let shape = entry.shape().ok()?;
+            let is_float = shape.element_type().is_short_float();
+            // An argument of symbolic shape is data, however large it is this time.
+            let fits = parameter.shape().is_some_and(|own| own.dims() == shape.dims());
+            quantisation.filter(|_| is_float && fits)
+        };
+        if found.iter().flatten().all(|found| found.quantisation.is_none()) {
+            return Ok(vec![None; found.len()]);
+        }
+        let is_cpu = self.client().platform() == Platform::Cpu;
+        ensure!(is_cpu, Unsupported, "only the CPU back end holds weights quantised");
+        let module = self.typical_module(&self.held()?.prepared, found)?;
+        let is_single = module.replicas * module.partitions == 1;
+        ensure!(is_single, Unsupported, "a program for several devices cannot be loaded quantised");
+        let wanted: Vec<_> = found.iter().zip(self.parameters()).map(wanted).collect();
+        Ok(compile::choose_blocks(&module, &wanted))
+    }
+
+    /// The optimised program, for some sizes of its symbolic dimensions.
+    fn typical_module(
+        &self,
+        prepared: &PreparedProgram,
+        found: &[Option<FoundTensor>],
+    ) -> Result<Arc<Module>> {
+        let source = match &prepared.body {
+            ProgramBody::Compiled(compiled) => return Ok(compiled.parts.module.clone()),
+            ProgramBody::Symbolic(source) => source,
+        };
+        let limits = &self.client().config().limits;
+        let shape = |index: usize, size: usize| {
+            let parameter = &self.parameters()[index];
+            let stored = found[index].as_ref().and_then(|found| found.entry.shape().ok());
+            let bound = self.bindings.arguments.get(index).map(|bound| &bound.given.shape);
+            let guessed = parameter.dims().iter().map(|dim| dim.unwrap_or(size)).collect();
+            let dims: Vec<_> = stored.or(bound).map_or(guessed, |shape| shape.dims().to_vec());
+            Shape::new(parameter.element_type(), dims)
+        };
+        let import = |size: usize| {
+            let shapes: Vec<_> = (0..found.len()).map(|index| shape(index, size)).collect();
+            source.import(&prepared.key.options.entry, &shapes, limits).ok()
+        };
+        let module = TRIAL_SIZES.into_iter().find_map(import).ok_or_else(|| {
+            err!(
+                InvalidArgument,
+                "{}: specialise it before loading its weights quantised",
+                self.name()
+            )
+        })?;
+        compile::optimise(&module, limits).map(Arc::new)
+    }
+}
+
+impl Device {
+    /// A buffer of the bytes of a tensor's blocks.
+    pub(crate) async fn read_in_blocks(
+        self,
+        entry: TensorEntry,
+        blocks: Blocks,
+        origin: CallSite,
+    ) -> Result<Buffer> {
+        let shape = Shape::new(ElementType::U8, [blocks.size_bytes()]);
+        self.create(shape, origin, false, move |backend, to| {
+            backend.write(to, &mut |bytes| blocks.read(&entry, bytes))
+        })
+        .await
+    }
+}
