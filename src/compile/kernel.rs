@@ -19,7 +19,6 @@ pub(crate) enum Kernel {
     Product(Box<Product>),
     Convolution(Box<Convolution>),
     Looped(Box<Looped>),
-    /// Only for the CPU, as is the next.
     Attention(Box<Attending>),
     Quantised(Box<Quantised>),
     /// Any other op, on dense tensors, of which some may be empty: sorts, transforms and
@@ -89,11 +88,6 @@ pub(crate) struct Looped {
 }
 
 impl Looped {
-    /// The results that are also the op's first operands.
-    pub(crate) fn updated(&self) -> &[Slot] {
-        if matches!(self.op, Op::Scatter { .. }) { &self.results } else { &[] }
-    }
-
     fn work(&self) -> usize {
         let count = |at: usize| self.operands[at].shape.element_count();
         let results = self.results[0].shape.element_count();
@@ -222,9 +216,9 @@ pub(crate) struct Fold {
 /// Matrix products. Each view has the same batch axes first; then `lhs` is `m × k`, `rhs` is
 /// `k × n` and `result` is `m × n`. Any stride may be zero or negative, except the result's.
 ///
-/// An `f32` result has operands of `f32`, `f16` or `bf16`, which may differ. On the CPU, an `i32`
-/// result may have operands of one of [`Product::SHORT_INTEGERS`]. Otherwise all three have one
-/// type: `f64`, complex, `i32` or `i64`.
+/// An `f32` result has operands of `f32`, `f16` or `bf16`, which may differ. An `i32` result may
+/// have operands of one of [`Product::SHORT_INTEGERS`]. Otherwise all three have one type: `f64`,
+/// complex, `i32`, `i64`, or on a GPU a 16-bit float, which is summed as `f32`.
 #[derive(Debug)]
 pub(crate) struct Product {
     pub lhs: View,
@@ -233,6 +227,9 @@ pub(crate) struct Product {
 }
 
 impl Product {
+    /// With so few rows or columns, a GPU takes no longer over a product than over reading it.
+    pub(crate) const THIN: usize = 4;
+
     /// The types whose values all fit in an `i16`.
     pub(crate) const SHORT_INTEGERS: [ElementType; 5] =
         [ElementType::I4, ElementType::U4, ElementType::I8, ElementType::U8, ElementType::I16];
@@ -246,7 +243,8 @@ impl Product {
     }
 }
 
-/// A convolution whose input and result are `f32`. The weights are `f32`, `f16` or `bf16`.
+/// A convolution whose input and result are `f32`, with weights of `f32`, `f16` or `bf16`. On a GPU
+/// all three may be of one 16-bit type instead.
 #[derive(Debug)]
 pub(crate) struct Convolution {
     pub spec: ir::Convolution,

@@ -20,11 +20,10 @@ mod stored;
 pub(crate) mod verify;
 pub(crate) mod view;
 mod weights;
-pub(crate) mod windows;
 
 use crate::config::{Config, Limits, Platform};
 use crate::error::Result;
-use crate::ir::Module;
+use crate::ir::{Attention, Module};
 use crate::tensor::{Blocks, ElementType, Shape};
 use plan::Plan;
 pub(crate) use shards::{ProgramShards, keep_shards};
@@ -38,11 +37,31 @@ pub(crate) fn optimise(module: &Module, limits: &Limits) -> Result<Module> {
     Ok(module.with_graph(passes::remove_dead_code(&simplified)?))
 }
 
-/// Rewrites that only the CPU's kernels gain from. `None` if they change nothing.
-fn for_cpu(module: &Module, limits: &Limits, blocks: &[Option<Blocks>]) -> Result<Option<Module>> {
+/// A GPU's kernel reads the keys and values again for each query, and holds a query in the
+/// registers of one warp. Beyond these sizes the library's products do better.
+fn suits_a_gpu(attention: &Attention) -> bool {
+    const MOST_QUERIES: usize = 64;
+    const MOST_FEATURES: usize = 512;
+    let is_narrow = |view: usize| attention.views[view].dims.last() <= Some(&MOST_FEATURES);
+    attention.queries_for_each_key() <= MOST_QUERIES
+        && is_narrow(Attention::KEY)
+        && is_narrow(Attention::VALUE)
+}
+
+/// Rewrites for the sake of particular kernels, after which a module no longer prints as StableHLO.
+/// `None` if they change nothing.
+fn for_kernels(
+    module: &Module,
+    config: &Config,
+    blocks: &[Option<Blocks>],
+) -> Result<Option<Module>> {
     let held = weights::Weights::of(module, |index| blocks.get(index).is_some_and(Option::is_some));
     let is_held = |value| held.forms.contains_key(&value);
-    let fused = passes::fuse_attention(&module.graph, limits, is_held)?;
+    let suits = match config.backend {
+        Platform::Cpu => |_: &Attention| true,
+        Platform::Cuda => suits_a_gpu,
+    };
+    let fused = passes::fuse_attention(&module.graph, &config.limits, is_held, suits)?;
     let narrow = dequantise::dequantise_at_use(fused.as_ref().unwrap_or(&module.graph))?;
     Ok(narrow.or(fused).map(|graph| module.with_graph(graph)))
 }
@@ -50,8 +69,7 @@ fn for_cpu(module: &Module, limits: &Limits, blocks: &[Option<Blocks>]) -> Resul
 /// Fuses an optimised module's ops into the kernels that suit a platform, and plans their memory.
 /// `blocks` says how the first arguments are held, if any is quantised.
 pub(crate) fn plan(module: &Module, config: &Config, blocks: &[Option<Blocks>]) -> Result<Plan> {
-    let is_cpu = config.backend == Platform::Cpu;
-    let rewritten = if is_cpu { for_cpu(module, &config.limits, blocks)? } else { None };
+    let rewritten = for_kernels(module, config, blocks)?;
     let module = rewritten.as_ref().unwrap_or(module);
     let mut draft = lower::lower(module, config.backend, blocks)?;
     let arena_bytes = buffers::assign(&mut draft)?;

@@ -1,6 +1,6 @@
 //! Recognises the usual bodies of reductions, scatters and sorts.
 
-use crate::ir::{BinaryOp, Graph, Indexing, Op, ValueId, eval};
+use crate::ir::{BinaryOp, Direction, Graph, Indexing, Op, ValueId, eval};
 use crate::tensor::{ElementType, Literal, Shape};
 
 /// The op of a body that only combines its two parameters, in a way for which order is immaterial.
@@ -49,11 +49,23 @@ pub(crate) fn identity(op: BinaryOp, element: ElementType) -> Literal {
 /// For the body of JAX's `argmax` or `argmin`, the op that picks the value. The first NaN wins, and
 /// otherwise the first of equals.
 pub(super) fn arg_extreme(body: &Graph) -> Option<BinaryOp> {
-    let spelled = [spell(body, 0)?, spell(body, 1)?];
-    [("Gt", BinaryOp::Maximum), ("Lt", BinaryOp::Minimum)].into_iter().find_map(|(better, op)| {
-        let wins = format!("Or({better}(p0,p2),Ne(p0,p0))");
-        let index = format!("select(Or({wins},And(Eq(p0,p2),Lt(p1,p3))),p1,p3)");
-        (spelled == [format!("select({wins},p0,p2)"), index]).then_some(op)
+    let [value, index, other, other_index] = [0, 1, 2, 3].map(Formula::Parameter);
+    let is_nan = Formula::compare(Direction::Ne, &value, &value);
+    let ties = Formula::compare(Direction::Eq, &value, &other);
+    let is_earlier = Formula::compare(Direction::Lt, &index, &other_index);
+    let wins_tie = Formula::of(Op::Binary(BinaryOp::And), [&ties, &is_earlier]);
+
+    let found = [Formula::of_result(body, 0)?, Formula::of_result(body, 1)?];
+    let ways = [(Direction::Gt, BinaryOp::Maximum), (Direction::Lt, BinaryOp::Minimum)];
+    ways.into_iter().find_map(|(better, op)| {
+        let is_better = Formula::compare(better, &value, &other);
+        let wins = Formula::of(Op::Binary(BinaryOp::Or), [&is_better, &is_nan]);
+        let keeps_index = Formula::of(Op::Binary(BinaryOp::Or), [&wins, &wins_tie]);
+        let expected = [
+            Formula::of(Op::Select, [&wins, &value, &other]),
+            Formula::of(Op::Select, [&keeps_index, &index, &other_index]),
+        ];
+        (found == expected).then_some(op)
     })
 }
 
@@ -69,51 +81,66 @@ pub(crate) struct KeyOrder {
 /// Recognises a comparator that looks only at the first operand, and orders it totally.
 pub(crate) fn key_order(less: &Graph) -> Option<KeyOrder> {
     let element = less.shape(less.main().parameters[0]).element_type();
-    let spelled = spell(less, 0)?;
-    let total = if element.is_float() { "Total" } else { "" };
-    let [zero, nan] = [0.0, f64::NAN].map(|value| format!("{:?}", scalar(element, value)));
-    let key = |p: &str, canonical: bool| match canonical {
-        true => format!("select(Ne({p},{p}),{nan},select(Eq({p},{zero}),{zero},{p}))"),
-        false => p.to_owned(),
+    let [zero, nan] = [0.0, f64::NAN].map(|x| Formula::of(Op::Constant(scalar(element, x)), []));
+    let key = |parameter: usize, canonical: bool| {
+        let x = Formula::Parameter(parameter);
+        if !canonical {
+            return x;
+        }
+        let is_zero = Formula::compare(Direction::Eq, &x, &zero);
+        let one_zero = Formula::of(Op::Select, [&is_zero, &zero, &x]);
+        Formula::of(Op::Select, [&Formula::compare(Direction::Ne, &x, &x), &nan, &one_zero])
     };
+
+    let found = Formula::of_result(less, 0)?;
     let orders = [(false, false), (false, true), (true, false), (true, true)];
     orders.into_iter().find_map(|(descending, canonical)| {
-        let direction = if descending { "Gt" } else { "Lt" };
-        let a = key("p0", canonical);
-        let b = key("p1", canonical);
-        (spelled == format!("{direction}{total}({a},{b})"))
-            .then_some(KeyOrder { descending, canonical })
+        let direction = if descending { Direction::Gt } else { Direction::Lt };
+        let compare = Op::Compare { direction, total_order: element.is_float() };
+        let expected = Formula::of(compare, [&key(0, canonical), &key(1, canonical)]);
+        (found == expected).then_some(KeyOrder { descending, canonical })
     })
 }
 
-/// One result of a small body as a formula over the parameters `p0`, `p1`, ….
-fn spell(body: &Graph, result: usize) -> Option<String> {
-    // A formula repeats shared values, so its length can double with every op.
-    const MOST_TERMS: usize = 64;
+/// A value of a small body as a tree, which can be compared with the one that is looked for.
+#[derive(Clone, PartialEq)]
+enum Formula {
+    Parameter(usize),
+    Apply(Op, Vec<Formula>),
+}
 
-    fn term(body: &Graph, value: ValueId, budget: &mut usize) -> Option<String> {
-        *budget = budget.checked_sub(1)?;
-        let Some(node) = body.producer(value) else {
-            let index = body.main().parameters.iter().position(|&p| p == value)?;
-            return Some(format!("p{index}"));
-        };
-        let is_float = |operand| body.shape(operand).element_type().is_float();
-        let name = match &node.op {
-            Op::Constant(literal) => return Some(format!("{literal:?}")),
-            Op::Binary(op) => format!("{op:?}"),
-            Op::Select => "select".to_owned(),
-            Op::Compare { direction, total_order: true } if is_float(node.operands[0]) => {
-                format!("{direction:?}Total")
-            }
-            Op::Compare { direction, .. } => format!("{direction:?}"),
-            _ => return None,
-        };
-        let operands: Option<Vec<_>> =
-            node.operands.iter().map(|&operand| term(body, operand, budget)).collect();
-        Some(format!("{name}({})", operands?.join(",")))
+impl Formula {
+    fn of<const N: usize>(op: Op, operands: [&Self; N]) -> Self {
+        Self::Apply(op, operands.map(Self::clone).into())
     }
 
-    term(body, *body.main().results.get(result)?, &mut { MOST_TERMS })
+    fn compare(direction: Direction, a: &Self, b: &Self) -> Self {
+        Self::of(Op::Compare { direction, total_order: false }, [a, b])
+    }
+
+    fn of_result(body: &Graph, result: usize) -> Option<Self> {
+        // A tree repeats shared values, so its size can double with every op.
+        const MOST_TERMS: usize = 64;
+        Self::of_value(body, *body.main().results.get(result)?, &mut { MOST_TERMS })
+    }
+
+    fn of_value(body: &Graph, value: ValueId, budget: &mut usize) -> Option<Self> {
+        *budget = budget.checked_sub(1)?;
+        let Some(node) = body.producer(value) else {
+            return body.main().parameters.iter().position(|&p| p == value).map(Self::Parameter);
+        };
+        let op = match node.op {
+            // Only floats have two orders.
+            Op::Compare { direction, .. }
+                if !body.shape(node.operands[0]).element_type().is_float() =>
+            {
+                Op::Compare { direction, total_order: false }
+            }
+            ref op => op.clone(),
+        };
+        let operands = node.operands.iter().map(|&operand| Self::of_value(body, operand, budget));
+        Some(Self::Apply(op, operands.collect::<Option<_>>()?))
+    }
 }
 
 /// Whether a gather takes one element of a flat table for each of its `i32` indices.

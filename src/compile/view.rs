@@ -133,6 +133,19 @@ pub(crate) struct View {
     pub shifts: Vec<Shift>,
 }
 
+impl View {
+    /// The place of the first element, before any shift.
+    pub(crate) fn first_place(&self) -> Place {
+        let skipped = self.layout.start as usize * self.element.size_bytes();
+        Place { offset_bytes: self.place.offset_bytes + skipped, ..self.place }
+    }
+
+    /// With the given axes, in the given order.
+    pub(crate) fn reordered(&self, axes: &[usize]) -> Self {
+        Self { layout: self.layout.select(axes), ..self.clone() }
+    }
+}
+
 impl From<&Slot> for View {
     fn from(slot: &Slot) -> Self {
         let element = slot.shape.element_type();

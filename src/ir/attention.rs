@@ -38,4 +38,14 @@ impl Attention {
 
     pub(crate) const HAS_POSITIONS: [bool; 8] =
         [false, true, true, true, true, false, false, false];
+
+    /// Whether the rows along an axis share their keys and values.
+    pub(crate) fn is_query_axis(&self, axis: usize) -> bool {
+        [Self::KEY, Self::VALUE].iter().all(|&view| self.views[view].strides[axis] == 0)
+    }
+
+    pub(crate) fn queries_for_each_key(&self) -> usize {
+        let rows = self.views[Self::FIRST].dims.iter().enumerate();
+        rows.filter(|&(axis, _)| self.is_query_axis(axis)).map(|(_, size)| size).product()
+    }
 }

@@ -217,6 +217,15 @@ unsafe impl DeviceAllocator for MemoryPool {
         let bytes = block_bytes(memory.size_bytes());
         let mut stock = shelf.stock.lock();
         stock.statistics.live_bytes -= bytes;
+        if bytes > self.cache_bytes {
+            // It could never be kept, so it does not displace those that are.
+            stock.releasing_bytes += bytes;
+            drop(stock);
+            let shelf = shelf.clone();
+            let alone = Cache::from_iter([((bytes, memory.space()), vec![memory.address()])]);
+            background::detach(move || shelf.release(alone));
+            return Ok(());
+        }
         stock.statistics.cached_bytes += bytes;
         stock.cache.entry((bytes, memory.space())).or_default().push(memory.address());
         if stock.statistics.cached_bytes > self.cache_bytes {

@@ -7,9 +7,9 @@ enum { COMPUTE_32F = 68, COMPUTE_64F = 70, COMPUTE_TF32 = 77 };
 struct Blas { Context* context = current(); };
 struct Layout { DataType type; uint64_t rows, columns; int64_t stride, batch_stride = 0; int32_t batch = 1; };
 struct Operation { int compute; DataType scale; int32_t transposed[2] = {}; };
-struct Preference { uint64_t workspace_bytes = 0; uint32_t alignments[4] = {256, 256, 256, 256}; };
+struct Preference { uint64_t workspace_bytes = 0; uint32_t alignments[4] = {256, 256, 256, 256}, schemes = 7; };
 // It remembers what it was promised.
-struct Algorithm { Preference needs; uint64_t unused[5]; };
+struct Algorithm { Preference needs; uint64_t unused[4]; };
 struct Heuristic { Algorithm algorithm; size_t workspace_bytes; int state; float waves; int reserved[4]; };
 
 size_t size_of(DataType type) { return type == R16 || type == BF16 ? 2 : type == R32 ? 4 : type == C64 ? 16 : 8; }
@@ -19,6 +19,8 @@ template <class T> int set_attribute(T& field, const void* value, size_t size) {
     memcpy(&field, value, size);
     return LT_SUCCESS;
 }
+
+API size_t cublasLtGetVersion() { return setting("CUDA_STAND_IN_BLAS_VERSION", 120800); }
 
 API int cublasLtCreate(Blas** blas) {
     ENTER(LT_NOT_SUPPORTED);
@@ -51,6 +53,7 @@ API int cublasLtMatmulDescSetAttribute(Operation* operation, int which, const vo
 
 API int cublasLtMatmulPreferenceSetAttribute(Preference* preference, int which, const void* value, size_t size) {
     if (which == 1) return set_attribute(preference->workspace_bytes, value, size);
+    if (which == 3) return set_attribute(preference->schemes, value, size);
     RULE(which >= 5 && which <= 8, "the attribute is not modelled");
     return set_attribute(preference->alignments[which - 5], value, size);
 }
@@ -78,10 +81,14 @@ API int cublasLtMatmulAlgoGetHeuristic(Blas* blas, Operation* operation, Layout*
     RULE(lhs.rows() == d->rows && lhs.columns() == rhs.rows() && rhs.columns() == d->columns, "the sizes differ");
     RULE(c == d && a->batch == d->batch && b->batch == d->batch, "the batches differ");
     bool is_narrow = a->type == R16 || a->type == BF16, is_wide = d->type == R64 || d->type == C64;
-    bool is_listed = a->type == b->type && d->type == (is_narrow ? R32 : a->type) && operation->scale == d->type &&
+    DataType sum_type = is_narrow ? R32 : a->type;
+    bool is_listed = a->type == b->type && (d->type == a->type || d->type == sum_type) && operation->scale == sum_type &&
                      (operation->compute == (is_wide ? COMPUTE_64F : COMPUTE_32F) ||
                       (operation->compute == COMPUTE_TF32 && (a->type == R32 || a->type == C32)));
-    if (!is_listed) return LT_NOT_SUPPORTED;
+    if (!is_listed || long(lhs.columns()) == setting("CUDA_STAND_IN_REFUSED_DEPTH", 0)) return LT_NOT_SUPPORTED;
+    RULE(d->type == sum_type || preference->schemes == 2, "parts of a sum may be added in 16 bits");
+    for (Layout* layout : {a, b, d})
+        RULE(layout->stride > 1 || layout->columns == 1, "a vector is given as a row, which excludes most algorithms");
     *results = {{*preference}, lhs.columns() >= 64 ? std::min<size_t>(preference->workspace_bytes, 4096) : 0};
     results->algorithm.needs.workspace_bytes = results->workspace_bytes;
     *found = 1;
@@ -95,9 +102,19 @@ template <class T> T load(DataType type, bool tf32, const char* at) {
     return *(T*)at;
 }
 
+template <class T> void store(DataType type, char* at, T value) {
+    if constexpr (std::is_same_v<T, float>) {
+        uint32_t bits = __builtin_bit_cast(uint32_t, value);
+        if (type == R16) return void(*(uint16_t*)at = to_f16(value));
+        if (type == BF16) return void(*(uint16_t*)at = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+    *(T*)at = value;
+}
+
 template <class T> Work product(Operand a, Operand b, Operand d, bool tf32, const void* alpha, const void* beta) {
     RULE(*(T*)alpha == T(1) && *(T*)beta == T(0), "only plain products are modelled");
     return [=] {
+        count_launch();
         size_t m = d.rows(), k = a.columns();
         std::vector<T> packed(m * k), total(m);
         for (int batch = 0; batch < d.layout.batch; batch++) {
@@ -109,7 +126,7 @@ template <class T> Work product(Operand a, Operand b, Operand d, bool tf32, cons
                     T factor = load<T>(b.layout.type, tf32, b.at(batch, p, j));
                     for (size_t i = 0; i < m; i++) total[i] += packed[p * m + i] * factor;
                 }
-                memcpy(d.at(batch, 0, j), total.data(), m * sizeof(T));
+                for (size_t i = 0; i < m; i++) store(d.layout.type, d.at(batch, i, j), total[i]);
             }
         }
     };
@@ -134,10 +151,10 @@ API int cublasLtMatmul(Blas* blas, Operation* operation, const void* alpha, char
         WITHIN(workspace, workspace_bytes, current()->device);
         stream->add([=] { memset(workspace, GARBAGE, workspace_bytes); });
     }
-    auto make = d_layout->type == R32   ? product<float>
-                : d_layout->type == R64 ? product<double>
-                : d_layout->type == C32 ? product<std::complex<float>>
-                                        : product<std::complex<double>>;
-    stream->add(make(operands[0], operands[1], operands[3], operation->compute == COMPUTE_TF32, alpha, beta));
-    return LT_SUCCESS;
+    auto make = operation->scale == R32   ? product<float>
+                : operation->scale == R64 ? product<double>
+                : operation->scale == C32 ? product<std::complex<float>>
+                                          : product<std::complex<double>>;
+    Status status = stream->add(make(operands[0], operands[1], operands[3], operation->compute == COMPUTE_TF32, alpha, beta));
+    return status == SUCCESS ? LT_SUCCESS : LT_EXECUTION_FAILED;
 }

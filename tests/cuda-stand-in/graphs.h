@@ -29,7 +29,10 @@ struct Graph {
 };
 
 // An executable graph shares its template, which may not change afterwards.
-struct Executable { std::shared_ptr<Graph> graph; };
+struct Executable {
+    std::shared_ptr<Graph> graph;
+    std::atomic<int> launchers{0};
+};
 
 std::mutex& graphs_mutex = *new std::mutex;
 auto& graphs = *new std::map<Graph*, std::shared_ptr<Graph>>;
@@ -69,6 +72,7 @@ API Status cuStreamBeginCaptureToGraph(Stream* stream, Graph* graph, const void*
     stream->capture = graph;
     stream->capturer = std::this_thread::get_id();
     is_capturing = graph->is_open = true;
+    stream->is_spoiled = captures_to_spoil > 0 && captures_to_spoil-- > 0;
     return SUCCESS;
 }
 
@@ -78,7 +82,11 @@ API Status cuStreamEndCapture(Stream* stream, Graph** graph) {
     RULE(stream->capture && stream->capturer == std::this_thread::get_id(), "this thread began no capture");
     *graph = std::exchange(stream->capture, nullptr);
     (*graph)->is_open = false;
-    return SUCCESS;
+    if (!std::exchange(stream->is_spoiled, false)) return SUCCESS;
+    // The graph is lost with the capture.
+    Lock lock(graphs_mutex);
+    graphs.erase(std::exchange(*graph, nullptr));
+    return CAPTURE_INVALIDATED;
 }
 
 API Status cuGraphGetNodes(Graph* graph, Node** nodes, size_t* count) {
@@ -142,6 +150,8 @@ API Status cuGraphExecDestroy(Executable* executable) {
 API Status cuGraphLaunch(Executable* executable, Stream* stream) {
     ON_STREAM(stream);
     RULE(!stream->capture && executable->graph->context == current(), "the graph cannot go on this stream");
+    RULE(executable->launchers++ == 0, "two threads use one graph at once");
+    struct Leave { Executable* of; ~Leave() { of->launchers--; } } leave{executable};
     return stream->add([graph = executable->graph] {
         running_graph = graph.get();
         // Without a default, a handle's value is undefined until a kernel sets it.

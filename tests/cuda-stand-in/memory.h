@@ -65,7 +65,15 @@ int owner(const void* start, size_t size) {
 struct Location { int type, id; };
 struct PoolProperties { int allocation_type, handle_types; Location location; char rest[72]; };
 struct Access { Location location; int flags; };
-struct Pool { Context* context; };
+
+// Only its sizes are modelled. It maps memory when it has none spare, and unmaps what is freed
+// beyond its threshold, which the driver does at the next synchronisation.
+struct Pool {
+    Context* context;
+    uint64_t threshold = 0, used = 0, mapped = 0;
+};
+std::mutex& pools_mutex = *new std::mutex;
+auto& pool_of = *new std::map<const char*, Pool*>;
 
 API Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     IN_CONTEXT();
@@ -82,9 +90,16 @@ API Status cuMemPoolCreate(Pool** pool, const PoolProperties* properties) {
     return SUCCESS;
 }
 
-API Status cuMemPoolDestroy(Pool* pool) {
+API Status cuMemPoolDestroy(Pool*) {
     IN_CONTEXT();
-    delete pool;
+    // It stays, since its blocks may be freed later.
+    return SUCCESS;
+}
+
+API Status cuMemPoolSetAttribute(Pool* pool, int attribute, const uint64_t* value) {
+    IN_CONTEXT();
+    RULE(attribute == 4, "only the release threshold is modelled");
+    pool->threshold = *value;
     return SUCCESS;
 }
 
@@ -96,8 +111,10 @@ API Status cuMemPoolSetAccess(Pool* pool, const Access* access, size_t count) {
     return SUCCESS;
 }
 
-API Status cuMemPoolTrimTo(Pool*, size_t) {
+API Status cuMemPoolTrimTo(Pool* pool, size_t kept) {
     IN_CONTEXT();
+    Lock lock(pools_mutex);
+    pool->mapped = std::max<uint64_t>(pool->used, std::min<uint64_t>(pool->mapped, kept));
     return SUCCESS;
 }
 
@@ -108,6 +125,13 @@ API Status cuMemAllocFromPoolAsync(char** start, size_t size, Pool* pool, Stream
         return OUT_OF_MEMORY;
     pool->context->used_bytes += size;
     *start = block.start;
+    Lock lock(pools_mutex);
+    pool_of[block.start] = pool;
+    pool->used += size;
+    if (pool->used > pool->mapped) {
+        counter("bytes mapped") += pool->used - pool->mapped;
+        pool->mapped = pool->used;
+    }
     // This spoils whatever another stream writes without waiting.
     return stream->add([=] { soil(block); });
 }
@@ -115,6 +139,10 @@ API Status cuMemAllocFromPoolAsync(char** start, size_t size, Pool* pool, Stream
 API Status cuMemFreeAsync(char* start, Stream* stream) {
     ON_STREAM(stream);
     Block block = forget_block(start, current()->device);
+    Lock lock(pools_mutex);
+    Pool* pool = pool_of.extract(start).mapped();
+    pool->used -= block.size;
+    pool->mapped = std::max(pool->used, std::min(pool->mapped, pool->threshold));
     return stream->add([=] {
         unmap_block(block);
         contexts[block.device].used_bytes -= block.size;
@@ -140,6 +168,7 @@ API Status cuMemFreeHost(char* start) {
 Status queue_copy(char* to, int to_device, const char* from, int from_device, size_t size, Stream* stream) {
     WITHIN(to, size, to_device);
     WITHIN(from, size, from_device);
+    counter("copies behind kernels") += stream->has_kernels;
     RULE(to + size <= from || from + size <= to, "the ranges overlap");
     return stream->add([=] { memcpy(to, from, size); });
 }
@@ -169,6 +198,7 @@ API Status cuMemcpyPeerAsync(char* to, Context* target, const char* from, Contex
 API Status cuMemsetD8Async(char* to, unsigned char value, size_t size, Stream* stream) {
     ON_STREAM(stream);
     WITHIN(to, size, current()->device);
+    counter("copies behind kernels") += stream->has_kernels;
     return stream->add([=] { memset(to, value, size); });
 }
 

@@ -3,7 +3,7 @@
 
 struct ImageHeader {
     char magic[8] = "standin";
-    uint64_t architecture = 0, size = 0;
+    uint64_t architecture = 0, is_ptx = 0, size = 0;
 };
 
 struct Module;
@@ -35,7 +35,8 @@ API Status cuModuleLoadData(Module** module, const char* image) {
     ImageHeader header;
     if (memcmp(image, header.magic, sizeof header.magic) != 0) return INVALID_IMAGE;
     memcpy(&header, image, sizeof header);
-    if (header.architecture != uint64_t(ARCHITECTURE)) return NO_BINARY_FOR_GPU;
+    uint64_t own = ARCHITECTURE;
+    if (header.is_ptx ? header.architecture > own : header.architecture != own) return NO_BINARY_FOR_GPU;
     std::string folder = scratch_folder(), path = folder + "/module.so";
     write_file(path, image + sizeof header, header.size);
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -72,6 +73,12 @@ API Status cuModuleGetFunction(Function** function, Module* module, const char* 
     return SUCCESS;
 }
 
+API Status cuModuleGetGlobal_v2(void** address, size_t*, Module* module, const char* name) {
+    IN_CONTEXT();
+    *address = module->library ? dlsym(module->library, name) : nullptr;
+    return *address ? SUCCESS : NOT_FOUND;
+}
+
 API Status cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                           unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                           Stream* stream, void** parameters, void** extra) {
@@ -90,7 +97,9 @@ API Status cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, 
         int device = owner(word, 1);
         RULE(device < 0 || device == current()->device, "a kernel is given another device's memory");
     }
+    stream->has_kernels = true;
     return stream->add([=] {
+        count_launch();
         if (is_doomed.exchange(false)) *(volatile char*)nullptr = 0;
         Lock lock(module->mutex);
         RULE(module->library, "the kernel's module has been unloaded");

@@ -2,7 +2,7 @@
 // file in it, so ranks may be in different processes. As on a GPU, a transfer holds up its stream
 // until its partner has come.
 
-enum { NCCL_SUCCESS = 0, NCCL_SYSTEM_ERROR = 2, NCCL_REMOTE_ERROR = 6, NCCL_IN_PROGRESS = 7 };
+enum { NCCL_SUCCESS = 0, NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_USAGE = 5, NCCL_REMOTE_ERROR = 6, NCCL_IN_PROGRESS = 7 };
 
 struct UniqueId { char folder_name[128]; };
 struct CommSettings { size_t size; unsigned magic, version; int blocking; };
@@ -86,6 +86,11 @@ API int ncclCommInitRankConfig(Comm** comm, int size, UniqueId id, int rank, Com
          "only non-blocking communicators are modelled");
     std::string folder = scratch_root() + "/" + std::string(id.folder_name, strnlen(id.folder_name, sizeof id));
     if (!id.folder_name[0] || !Comm::exists(folder)) return NCCL_SYSTEM_ERROR;
+    static std::once_flag started;
+    std::call_once(started, register_exit_handler);
+    // Two ranks may not share a GPU.
+    std::string of_device = folder + "/device" + std::to_string(current()->device);
+    if (mkdir(of_device.c_str(), 0700) != 0) return NCCL_INVALID_USAGE;
     *comm = new Comm{folder, rank, size};
     RULE(!Comm::exists((*comm)->note("rank", rank)), "the rank is taken");
     write_file((*comm)->note("rank", rank), "", 0);

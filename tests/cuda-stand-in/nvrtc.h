@@ -2,12 +2,31 @@
 
 enum { NVRTC_SUCCESS = 0, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
 
-struct Program { std::string source, log, image; };
+struct Program {
+    std::string source, log, image;
+    bool is_ptx = false;
+};
 
-// No real version has this minor, so the two never share a cache entry.
+// It is of version 13, unless its file is named for 12. No real version has this minor, so the two
+// never share a cache entry.
 API int nvrtcVersion(int* major, int* minor) {
-    *major = 13;
+    Dl_info own;
+    RULE(dladdr((void*)&broken, &own), "the library cannot find its file");
+    *major = strstr(own.dli_fname, ".so.12") ? 12 : 13;
     *minor = 999;
+    return NVRTC_SUCCESS;
+}
+
+API const char* nvrtcGetErrorString(int status) {
+    return status == NVRTC_INVALID_OPTION ? "NVRTC_ERROR_INVALID_OPTION" : "NVRTC_ERROR_COMPILATION";
+}
+
+constexpr int KNOWN_ARCHITECTURES[] = {75, 80, 86, 89, 90};
+
+API int nvrtcGetNumSupportedArchs(int* count) { return *count = std::size(KNOWN_ARCHITECTURES), NVRTC_SUCCESS; }
+
+API int nvrtcGetSupportedArchs(int* architectures) {
+    for (int known : KNOWN_ARCHITECTURES) *architectures++ = known;
     return NVRTC_SUCCESS;
 }
 
@@ -36,15 +55,23 @@ std::string exports(const std::string& source) {
 API int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
     ENTER(NVRTC_COMPILATION);
     ImageHeader header;
-    for (int at = 0; at < count; at++) sscanf(options[at], "--gpu-architecture=sm_%lu", &header.architecture);
-    if (!header.architecture) return NVRTC_INVALID_OPTION;
+    for (int at = 0; at < count; at++) {
+        sscanf(options[at], "--gpu-architecture=sm_%lu", &header.architecture);
+        header.is_ptx |= sscanf(options[at], "--gpu-architecture=compute_%lu", &header.architecture) == 1;
+    }
+    bool is_known = false;
+    for (uint64_t known : KNOWN_ARCHITECTURES) is_known |= known == header.architecture;
+    if (!is_known) return NVRTC_INVALID_OPTION;
+    program->is_ptx = header.is_ptx;
 
     std::string folder = scratch_folder(), text = program->source + exports(program->source);
     std::string input = folder + "/kernels.cpp", output = folder + "/kernels.so", log = folder + "/log";
     write_file(input, text.data(), text.size());
+    // As on a GPU, an access that is not aligned to its size is fatal.
     const char* command[] = {
         "g++", "-std=c++17", "-Og", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden",
         "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off", "-nostdlib", "-DSTAND_IN_MODULE",
+        "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-Wl,-Bsymbolic",
         "-include", DEVICE_HEADER, input.c_str(), "-o", output.c_str(), "-lgcc", nullptr};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -74,12 +101,23 @@ API int nvrtcGetProgramLog(Program* program, char* log) {
     return NVRTC_SUCCESS;
 }
 
+// A compile for a virtual architecture has no cubin.
 API int nvrtcGetCUBINSize(Program* program, size_t* size) {
-    *size = program->image.size();
+    *size = program->is_ptx ? 0 : program->image.size();
     return NVRTC_SUCCESS;
 }
 
 API int nvrtcGetCUBIN(Program* program, char* image) {
+    if (!program->is_ptx) program->image.copy(image, program->image.size());
+    return NVRTC_SUCCESS;
+}
+
+API int nvrtcGetPTXSize(Program* program, size_t* size) {
+    *size = program->image.size();
+    return NVRTC_SUCCESS;
+}
+
+API int nvrtcGetPTX(Program* program, char* image) {
     program->image.copy(image, program->image.size());
     return NVRTC_SUCCESS;
 }

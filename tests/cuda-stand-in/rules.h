@@ -16,6 +16,7 @@ enum Status {
     NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
     NOT_SUPPORTED = 801,
+    CAPTURE_INVALIDATED = 901,
 };
 
 [[noreturn]] void broken(const char* call, const char* rule) {
@@ -65,6 +66,11 @@ bool is_refused(const char* call) {
 // Set by the exit handler, which stands for those that take the real libraries apart.
 std::atomic<bool> is_exiting;
 
+// Each library calls this as it starts. Handlers run last to first.
+void register_exit_handler() {
+    atexit([] { is_exiting = true, usleep(2000); });
+}
+
 void check_thread(const char* call) {
     if (is_exiting) broken(call, "called while the process exits");
     char name[16] = {};
@@ -86,12 +92,25 @@ void check_thread(const char* call) {
     RULE(current() && current()->retained > 0, "no live context is current"); \
     if (fault) return fault
 
-// How often a function has been called, or "live bytes".
+// How often a function has been called, or one of the counts that are named in words.
 API long standInCount(const char* name) { return counter(name); }
 
 // Makes the next kernel write to address zero.
 std::atomic<bool> is_doomed;
 API void standInFault() { is_doomed = true; }
+
+// Makes so many captures fail, as they do if another thread waits for the whole device meanwhile.
+std::atomic<int> captures_to_spoil;
+API void standInSpoilCaptures(int count) { captures_to_spoil = count; }
+
+// Counts a kernel or a library's product as it runs, in a graph or not. A file can have a byte for
+// each, to count across a whole process.
+void count_launch() {
+    static const char* const path = getenv("CUDA_STAND_IN_LAUNCHES");
+    static const int file = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : -1;
+    counter("launches")++;
+    RULE(!path || write(file, ".", 1) == 1, "cannot write the file of launches");
+}
 
 std::string scratch_root() {
     const char* root = getenv("CUDA_STAND_IN_SCRATCH");
@@ -135,7 +154,7 @@ std::atomic<bool> is_started;
 API Status cuInit(unsigned flags) {
     ENTER(NOT_SUPPORTED);
     RULE(flags == 0, "the flags must be zero");
-    if (!is_started.exchange(true)) atexit([] { is_exiting = true, usleep(2000); });
+    if (!is_started.exchange(true)) register_exit_handler();
     return DEVICES ? SUCCESS : NO_DEVICE;
 }
 
@@ -192,6 +211,12 @@ API Status cuCtxPushCurrent_v2(Context* context) {
 API Status cuCtxPopCurrent_v2(Context** context) {
     RULE(context_depth > 0, "no context is current");
     *context = context_stack[--context_depth];
+    return SUCCESS;
+}
+
+API Status cuCtxGetDevice(int* device) {
+    IN_CONTEXT();
+    *device = current()->device;
     return SUCCESS;
 }
 

@@ -83,8 +83,11 @@ struct Stream {
     std::shared_ptr<Queue> queue = std::make_shared<Queue>();
     Graph* capture = nullptr;
     std::thread::id capturer;
+    bool is_spoiled = false;
+    std::atomic<bool> has_kernels{false};
 
     Status add(Work work) {
+        if (is_spoiled) return CAPTURE_INVALIDATED;
         if (capture) return add_node(capture, std::move(work)), SUCCESS;
         RULE(!is_capturing, "work escapes a capture, to another stream");
         Lock lock(queue->mutex);
@@ -124,6 +127,12 @@ API Status cuStreamDestroy_v2(Stream* stream) {
     return SUCCESS;
 }
 
+API Status cuStreamGetCtx(Stream* stream, Context** context) {
+    ENTER(NOT_SUPPORTED);
+    *context = stream->context;
+    return SUCCESS;
+}
+
 API Status cuStreamSynchronize(Stream* stream) {
     ON_STREAM(stream);
     return stream->end().wait();
@@ -157,6 +166,12 @@ API Status cuEventRecord(Event* event, Stream* stream) {
     RULE(event->context == stream->context, "the event is of another context");
     event->point = stream->end();
     return SUCCESS;
+}
+
+API Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
+    ON_STREAM(stream);
+    RULE(flags == 0 && event->point.queue, "the flags are not modelled, or the event was never recorded");
+    return stream->add([point = event->point] { point.wait(); });
 }
 
 API Status cuEventQuery(Event* event) {

@@ -130,13 +130,15 @@ public:
         static thread_local bool reversed;
         reversed = !reversed;
         Processor& self = own();
-        *machine = {{}, {}, [] { own().suspend(AT_BARRIER); }, shuffle_xor, set_condition};
+        *machine = {{}, {}, [] { own().suspend(AT_BARRIER); }, shuffle_xor, set_condition, broken, count};
         self.machine = machine;
         self.entry = entry;
         self.parameter = parameter;
         for (unsigned at = 0; at < blocks; at++) {
             machine->block.x = reversed ? blocks - 1 - at : at;
+            machine->fences = 0;
             self.run_block(count, reversed);
         }
+        counter("swaps") += machine->swaps;
     }
 };

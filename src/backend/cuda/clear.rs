@@ -14,10 +14,11 @@ use crate::memory::{DeviceMemory, DeviceStream};
 pub(in crate::backend) unsafe fn clear(stream: DeviceStream, block: DeviceMemory) -> Result<()> {
     let health = Arc::<Health>::default();
     driver::start(&health)?;
-    let context = Context::retain(&health, stream.ordinal())?;
-    let _bound = context.bind()?;
     let queue = std::ptr::with_exposed_provenance_mut(stream.handle());
-    // SAFETY: the caller vouches for the block, and its allocator for the stream.
+    // SAFETY: an allocator's stream is alive for as long as the allocator is.
+    let context = unsafe { Context::of_stream(&health, queue, stream.ordinal())? };
+    let _bound = context.bind()?;
+    // SAFETY: the block is of the stream's device, and nothing else uses it until this returns.
     unsafe {
         cu!(context, cuMemsetD8Async(block.address() as u64, 0, block.size_bytes(), queue))?;
         cu!(context, cuStreamSynchronize(queue))

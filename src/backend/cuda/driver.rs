@@ -150,6 +150,37 @@ impl Context {
         Ok(Arc::new(Self { device, health: health.clone(), handle: Handle(raw) }))
     }
 
+    /// The context of a stream of an allocator's device `ordinal`. In a group of processes that is
+    /// not the GPU's number with the driver, so the stream is asked, unless it is a default one.
+    ///
+    /// # Safety
+    ///
+    /// The stream is alive, and its context outlasts the result.
+    pub(super) unsafe fn of_stream(
+        health: &Arc<Health>,
+        stream: sys::CUstream,
+        ordinal: usize,
+    ) -> Result<Arc<Self>> {
+        /// `CU_STREAM_PER_THREAD`. The handles of the legacy stream come before it.
+        const LAST_DEFAULT_STREAM: usize = 2;
+        if stream.addr() <= LAST_DEFAULT_STREAM {
+            return Self::retain(health, ordinal);
+        }
+        let _visit = Visit::begin()?;
+        let mut raw = ptr::null_mut();
+        let mut device = 0;
+        // SAFETY: the stream is alive, and so its context is. The driver writes only to these
+        // variables, and the push and the pop are a pair.
+        unsafe {
+            cu!(health, cuStreamGetCtx(stream, &mut raw))?;
+            cu!(health, cuCtxPushCurrent_v2(raw))?;
+            let found = cu!(health, cuCtxGetDevice(&mut device));
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+            found?;
+        }
+        Ok(Arc::new(Self { device, health: health.clone(), handle: Handle(raw) }))
+    }
+
     pub(super) fn raw(&self) -> sys::CUcontext {
         self.handle.0
     }
@@ -210,7 +241,7 @@ impl<T, S: fmt::Debug> Owned<T, S> {
 impl<T, S: fmt::Debug> Drop for Owned<T, S> {
     fn drop(&mut self) {
         let (false, Ok(_bound)) = (self.raw().is_null(), self.context.bind()) else { return };
-        // SAFETY: the promise made to `Context::own`.
+        // SAFETY: `Context::own` paired the handle with this function, and this is its only owner.
         let status = unsafe { (self.destroy)(self.raw()) };
         // It fails only after a fault or at exit, and must not surface in an unrelated call.
         tracing::trace!(?status, "destroyed {}", std::any::type_name::<T>());

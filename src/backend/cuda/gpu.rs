@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute};
 
 use super::driver::{Context, Health, cu};
 use super::memory::{DriverPool, PinnedPool};
-use super::module::Module;
+use super::module::KernelModule;
 use super::stream::{Stream, Waiter};
 use crate::error::{Result, ensure};
 
@@ -22,24 +22,28 @@ pub(super) struct Gpu {
     pub architecture: i32,
     /// What was free when the device was opened.
     pub free_bytes: usize,
-    /// Every execution's kernels.
+    /// Every execution's kernels. A module's kernels count on running one at a time.
     pub compute: Stream,
     pub waiter: Waiter,
     /// Collectives, which may wait long for another process.
     pub collective: Stream,
+    /// Copies, allocations and frees.
     transfer: Stream,
-    /// Whether the application has been given the compute stream.
+    /// The one that the allocator gives out. Work on it comes before our later uses of memory.
+    application: Stream,
+    /// Until it has been given out, that stream is known to be idle.
     is_lent: AtomicBool,
     pub pool: DriverPool,
     pub pinned: PinnedPool,
     /// The kernel that steers loops on the device, unless the driver refuses it.
-    pub gate: OnceLock<Option<Module>>,
+    pub gate: OnceLock<Option<KernelModule>>,
 }
 
 impl Gpu {
-    pub(super) fn open(health: &Arc<Health>, ordinal: usize) -> Result<Self> {
+    /// Opens the GPU that has this number with the driver.
+    pub(super) fn open(health: &Arc<Health>, number: usize) -> Result<Self> {
         use CUdevice_attribute::*;
-        let context = Context::retain(health, ordinal)?;
+        let context = Context::retain(health, number)?;
         let _bound = context.bind()?;
         let device = context.device;
         let attribute = |which| {
@@ -70,6 +74,7 @@ impl Gpu {
             waiter: Waiter::new()?,
             collective: Stream::new(&context)?,
             transfer: Stream::new(&context)?,
+            application: Stream::new(&context)?,
             is_lent: false.into(),
             pool: DriverPool::new(&context)?,
             pinned: PinnedPool::new(&context),
@@ -78,22 +83,33 @@ impl Gpu {
         })
     }
 
-    /// Gives the application the compute stream, which from now on orders all uses of memory.
     pub(super) fn lend_stream(&self) -> sys::CUstream {
         self.is_lent.store(true, Ordering::SeqCst);
-        self.compute.raw()
+        self.application.raw()
     }
 
-    /// The stream for copies, allocations and frees. The runtime does those only to memory that its
-    /// kernels are done with, so they need not queue behind kernels, unless the application may
-    /// have queued its own.
-    pub(super) fn memory_stream(&self) -> &Stream {
-        if self.is_lent.load(Ordering::SeqCst) { &self.compute } else { &self.transfer }
+    /// Whether our uses of memory already come after the work on a stream.
+    pub(super) fn follows(&self, stream: sys::CUstream) -> bool {
+        stream == self.application.raw()
     }
 
-    /// Waits for the application's own work on the compute stream, if it can have any.
+    /// Has one of this device's streams wait for what the application has queued so far.
+    pub(super) fn follow_application(&self, stream: &Stream) -> Result<()> {
+        if self.is_lent.load(Ordering::SeqCst) && !self.application.is_idle()? {
+            stream.wait_for(&self.application)?;
+        }
+        Ok(())
+    }
+
+    /// The stream for the next copy, allocation or free. The runtime does those only to memory that
+    /// its kernels are done with, so they need not queue behind kernels.
+    pub(super) fn memory_stream(&self) -> Result<&Stream> {
+        self.follow_application(&self.transfer).map(|()| &self.transfer)
+    }
+
+    /// Blocks until the application's own work is over, if it can have any.
     pub(super) fn settle(&self) -> Result<()> {
-        if self.is_lent.load(Ordering::SeqCst) { self.compute.synchronize() } else { Ok(()) }
+        if self.is_lent.load(Ordering::SeqCst) { self.application.synchronize() } else { Ok(()) }
     }
 
     /// # Safety
@@ -102,10 +118,11 @@ impl Gpu {
     pub(super) unsafe fn download(&self, from: usize, into: &mut [u8]) -> Result<()> {
         self.context.health.ensure_sound()?;
         let _bound = self.context.bind()?;
-        let stream = self.memory_stream();
+        let stream = self.memory_stream()?;
         for (from, piece) in (from..).step_by(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)) {
             let mut pinned = self.pinned.take(piece.len())?;
-            // SAFETY: the caller's promise. The copy is over before the pinned block is used.
+            // SAFETY: the piece is within the bytes at `from`, and the copy is over before the pinned
+            // block is used.
             unsafe { pinned.queue_download(from, piece.len(), stream)? };
             stream.synchronize()?;
             piece.copy_from_slice(pinned.bytes());
@@ -119,12 +136,13 @@ impl Gpu {
     pub(super) unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()> {
         self.context.health.ensure_sound()?;
         let _bound = self.context.bind()?;
-        let stream = self.memory_stream();
+        let stream = self.memory_stream()?;
         for (to, piece) in (to as u64..).step_by(PIECE_BYTES).zip(from.chunks(PIECE_BYTES)) {
             let mut pinned = self.pinned.take(piece.len())?;
             pinned.bytes_mut().copy_from_slice(piece);
             let from = pinned.bytes().as_ptr().cast();
-            // SAFETY: the caller's promise. The copy is over before the pinned block is dropped.
+            // SAFETY: the piece is within the bytes at `to`, and the copy is over before the pinned
+            // block is dropped.
             unsafe {
                 cu!(self.context, cuMemcpyHtoDAsync_v2(to, from, piece.len(), stream.raw()))?
             };
@@ -151,7 +169,7 @@ impl Gpu {
         let from = from as u64;
         let to = to as u64;
         let stream = stream.raw();
-        // SAFETY: the caller's promise.
+        // SAFETY: both ranges stay valid and apart until the stream has passed the copy.
         unsafe {
             match own.device == other.device {
                 true => cu!(own, cuMemcpyDtoDAsync_v2(to, from, bytes, stream)),

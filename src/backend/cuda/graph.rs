@@ -7,16 +7,31 @@ use cudarc::driver::sys;
 
 use super::driver::{Context, Owned, cu};
 use super::stream::Stream;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, err};
 
 type Template = Owned<sys::CUgraph_st>;
 
 /// A graph that can be launched.
-pub(super) struct Graph {
+pub(super) struct DeviceGraph {
     executable: Owned<sys::CUgraphExec_st>,
     /// A loop's handle belongs to the template, which is therefore kept.
     _template: Template,
 }
+
+/// Why there is no graph.
+pub(super) enum CaptureFailure {
+    /// Another thread did what a capture does not survive, such as waiting for the whole device.
+    Spoiled,
+    Refused(Error),
+}
+
+impl From<Error> for CaptureFailure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+type Captured<T> = Result<T, CaptureFailure>;
 
 fn template(context: &Arc<Context>) -> Result<Template> {
     // SAFETY: the calls are a pair.
@@ -33,23 +48,32 @@ unsafe fn capture(
     context: &Arc<Context>,
     graph: sys::CUgraph,
     queue: impl FnOnce(&Stream) -> Result<()>,
-) -> Result<()> {
+) -> Captured<()> {
     let stream = Stream::new(context)?;
     let raw = stream.raw();
     let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-    // SAFETY: the caller's promise. The capture ends on this thread, whether or not `queue` fails.
-    unsafe {
-        cu!(context, cuStreamBeginCaptureToGraph(raw, graph, ptr::null(), ptr::null(), 0, mode))?;
-        let queued = queue(&stream);
-        queued.and(cu!(context, cuStreamEndCapture(raw, &mut ptr::null_mut())))
+    let none = ptr::null();
+    // SAFETY: the graph is alive and this thread's alone, and the stream is new.
+    unsafe { cu!(context, cuStreamBeginCaptureToGraph(raw, graph, none, ptr::null(), 0, mode))? };
+    let queued = queue(&stream);
+    // SAFETY: this thread began the capture, and the driver writes one handle.
+    let ended = unsafe { sys::cuStreamEndCapture(raw, &mut ptr::null_mut()) };
+
+    // A call of our own that a capture forbids spoils it too, and would do so every time. The
+    // pauses between attempts grow, so that costs little.
+    if ended == sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
+        tracing::debug!("a capture was spoiled, and will be tried again");
+        return Err(CaptureFailure::Spoiled);
     }
+    Ok(queued.and(context.check("cuStreamEndCapture", ended))?)
 }
 
 /// Fills a new template. A capture that fails may have destroyed its graph, so that is leaked.
 fn build(
     context: &Arc<Context>,
-    fill: impl FnOnce(sys::CUgraph) -> Result<()>,
-) -> Result<Template> {
+    fill: impl FnOnce(sys::CUgraph) -> Captured<()>,
+) -> Captured<Template> {
+    let _bound = context.bind()?;
     let template = template(context)?;
     match fill(template.raw()) {
         Ok(()) => Ok(template),
@@ -60,8 +84,8 @@ fn build(
     }
 }
 
-impl Graph {
-    fn instantiate(template: Template) -> Result<Self> {
+impl DeviceGraph {
+    fn instantiate(template: Template) -> Captured<Self> {
         let context = &template.context;
         let raw = template.raw();
         // SAFETY: the template is alive, and the calls are a pair.
@@ -72,22 +96,22 @@ impl Graph {
         Ok(Self { executable, _template: template })
     }
 
-    /// A graph of what `queue` puts on a stream. The context must be current.
+    /// A graph of what `queue` puts on a stream.
     pub(super) fn straight(
         context: &Arc<Context>,
         queue: impl FnOnce(&Stream) -> Result<()>,
-    ) -> Result<Self> {
+    ) -> Captured<Self> {
         // SAFETY: the graph is new.
         Self::instantiate(build(context, |graph| unsafe { capture(context, graph, queue) })?)
     }
 
     /// A graph of `enter`, which is one kernel, and then of `turn` for as long as the loop's handle
-    /// is set. Both are given the handle. The context must be current.
+    /// is set. Both are given the handle.
     pub(super) fn repeating(
         context: &Arc<Context>,
         enter: impl FnOnce(u64, &Stream) -> Result<()>,
         turn: impl FnOnce(u64, &Stream) -> Result<()>,
-    ) -> Result<Self> {
+    ) -> Captured<Self> {
         // SAFETY: the graph is new. The node's parameters are zeros but for the fields set here, as
         // the driver requires, and it fills in a list of one body, which the graph owns.
         let fill = |graph| unsafe {
@@ -97,7 +121,9 @@ impl Graph {
             cu!(context, cuGraphConditionalHandleCreate(&mut handle, graph, context.raw(), 0, 0))?;
             capture(context, graph, |stream| enter(handle, stream))?;
             cu!(context, cuGraphGetNodes(graph, &mut first, &mut count))?;
-            ensure!(count == 1, Internal, "a loop begins with {count} nodes");
+            if count != 1 {
+                return Err(err!(Internal, "a loop begins with {count} nodes").into());
+            }
 
             let mut parameters: sys::CUgraphNodeParams = std::mem::zeroed();
             parameters.type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
@@ -123,9 +149,10 @@ impl Graph {
     ///
     /// # Safety
     ///
-    /// The kernels and memory that were captured last until it has run.
-    pub(super) unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
-        // SAFETY: the caller's promise.
+    /// The kernels and the memory that it will use last until it has run, and no other thread is
+    /// launching it.
+    pub(super) unsafe fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are alive, and what the graph uses outlasts it.
         unsafe { cu!(stream.context, cuGraphLaunch(self.executable.raw(), stream.raw())) }
     }
 }

@@ -10,50 +10,57 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::code::Instance;
 use super::driver::cu;
-use super::generate::{DeviceLoop, Header, Message};
-use super::graph::Graph;
+use super::generate::{DeviceLoop, Header, LoggedMessage};
+use super::graph::{CaptureFailure, DeviceGraph};
+use super::instance::{Addressing, Instance};
 use super::memory::Pinned;
 use super::stream::{Mark, Stream};
 use crate::compile::plan::Place;
 use crate::error::{Result, err};
 
-/// Captures the loop with this index. The device's context must be current.
-pub(super) fn capture(instance: &Instance, index: usize) -> Result<Graph> {
+/// Captures the loop with this index.
+pub(super) fn capture(instance: &Instance, index: usize) -> Result<DeviceGraph, CaptureFailure> {
     let gpu = instance.gpu();
     let found = &instance.code.commands.loops[index];
     let gate = gpu.gate.get().and_then(Option::as_ref);
     let gate = gate.ok_or_else(|| err!(Device, "the driver cannot steer loops"))?;
+    // Without kernels there is no table, and the loop does nothing or never ends.
+    let module = instance.loaded().module.as_ref();
+    let table = module.ok_or_else(|| err!(Unsupported, "the loop has no kernel"))?.table()?;
+    let log = instance.word(found.log, Addressing::Relative)?;
+    let condition = instance.word(found.condition, Addressing::Relative)?;
+
     let steer = |handle: u64, is_first: bool, stream: &Stream| {
-        let [log, condition] = [found.log, found.condition].map(|at| instance.address(at) as u64);
-        // SAFETY: these are the gate's arguments. Nothing runs until the graph is launched.
-        unsafe { gate.launch(0, 1, &mut [handle, log, condition, is_first.into()], stream) }
+        // SAFETY: these are the gate's arguments. Nothing runs until the graph is replayed.
+        unsafe { gate.launch(0, 1, &mut [handle, log, condition, table, is_first.into()], stream) }
     };
     let turn = |handle, stream: &Stream| {
         let mut messages = found.messages.iter().peekable();
         for step in found.turn() {
-            // SAFETY: nothing runs until the graph is launched.
+            // SAFETY: the stream is being captured, for a graph that `Batches` replays.
             unsafe {
                 match messages.next_if(|message| message.step == step) {
-                    Some(message) => instance.launch(&message.record, stream)?,
-                    None => instance.queue(step..step + 1, stream)?,
+                    Some(message) => {
+                        instance.launch(&message.record, Addressing::Relative, stream)?
+                    }
+                    None => instance.queue(step..step + 1, Addressing::Relative, stream)?,
                 }
             }
         }
         steer(handle, false, stream)
     };
-    Graph::repeating(&gpu.context, |handle, stream| steer(handle, true, stream), turn)
+    DeviceGraph::repeating(&gpu.context, |handle, stream| steer(handle, true, stream), turn)
 }
 
-struct Batch {
+struct QueuedBatch {
     log: Pinned,
     mark: Option<Mark>,
     queued: Instant,
 }
 
 /// The messages of a batch that has finished.
-struct Finished {
+struct FinishedBatch {
     log: Pinned,
     index: usize,
     count: usize,
@@ -63,8 +70,8 @@ struct Finished {
 /// One execution's batches. The run must be idle before this is dropped.
 #[derive(Default)]
 pub(super) struct Batches {
-    queued: VecDeque<Batch>,
-    finished: Option<Finished>,
+    queued: VecDeque<QueuedBatch>,
+    finished: Option<FinishedBatch>,
     last_finish: Option<Instant>,
     is_closed: bool,
 }
@@ -84,36 +91,36 @@ impl Batches {
     ///
     /// # Safety
     ///
-    /// `graph` is this loop's for this frame, the execution is at the loop's test, and `instance`
-    /// and `self` last until the compute stream has passed what this queues.
+    /// `graph` is this loop's for this frame, the execution is at the loop's test, and it,
+    /// `instance` and `self` last until the compute stream has passed what this queues.
     pub(super) unsafe fn poll(
         &mut self,
         cx: &mut task::Context<'_>,
         instance: &Instance,
         index: usize,
-        graph: &mut Graph,
+        graph: &DeviceGraph,
     ) -> Poll<Result<bool>> {
         if self.queued.is_empty() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the contract is the same.
             unsafe { self.queue(instance, index, graph)? };
         }
         if let Some(mark) = &mut self.queued[0].mark {
             ready!(mark.poll(cx))?;
         }
-        let Batch { log, queued, .. } = self.queued.pop_front().expect("a batch was queued");
+        let QueuedBatch { log, queued, .. } = self.queued.pop_front().expect("a batch was queued");
         let header: Header = bytemuck::pod_read_unaligned(&log.bytes()[..size_of::<Header>()]);
         let code = &instance.code;
         let now = Instant::now();
         let began = self.last_finish.replace(now).map_or(queued, |last| last.max(queued));
         let found = &code.commands.loops[index];
         let count = header.turns as usize * found.messages.len();
-        self.finished = Some(Finished { log, index, count, taken: 0 });
+        self.finished = Some(FinishedBatch { log, index, count, taken: 0 });
         if header.holds != 0 && !self.is_closed {
             let turns = turns_per_slice(header.turns, now - began, code.time_slice);
             code.turns[index].store(turns.min(found.most_turns), Relaxed);
             // A batch that finds the loop already over does nothing.
             while self.queued.len() < 2 {
-                // SAFETY: the caller's promise.
+                // SAFETY: the contract is the same.
                 unsafe { self.queue(instance, index, graph)? };
             }
         }
@@ -123,20 +130,27 @@ impl Batches {
     /// # Safety
     ///
     /// As for [`poll`](Self::poll).
-    unsafe fn queue(&mut self, instance: &Instance, index: usize, graph: &mut Graph) -> Result<()> {
+    unsafe fn queue(
+        &mut self,
+        instance: &Instance,
+        index: usize,
+        graph: &DeviceGraph,
+    ) -> Result<()> {
         let gpu = instance.gpu();
         let found = &instance.code.commands.loops[index];
         let stream = &gpu.compute;
         let turns = instance.code.turns[index].load(Relaxed);
         let log = gpu.pinned.take(found.log_bytes(found.most_turns))?;
         // It is kept first, so that a failure below cannot free memory that a copy will write.
-        let batch = self.queued.push_back_mut(Batch { log, mark: None, queued: Instant::now() });
+        let batch =
+            self.queued.push_back_mut(QueuedBatch { log, mark: None, queued: Instant::now() });
         let address = instance.address(found.log);
         let most = (address + std::mem::offset_of!(Header, most_turns)) as u64;
-        // SAFETY: the caller's promise. The log has room for this many turns.
+        // SAFETY: the log is in the frame, with room for this many turns. The frame, the graph and
+        // the pinned block last until the stream has passed.
         unsafe {
             cu!(gpu.context, cuMemsetD32Async(most, turns, 1, stream.raw()))?;
-            graph.launch(stream)?;
+            instance.replay(graph)?;
             batch.log.queue_download(address, found.log_bytes(turns), stream)?;
         }
         batch.mark = Some(gpu.waiter.mark(stream, Duration::ZERO)?);
@@ -159,9 +173,9 @@ impl Batches {
     }
 }
 
-impl Finished {
+impl FinishedBatch {
     /// The message that was taken last, and the log from the start of its turn.
-    fn message<'a>(&'a self, loops: &'a [DeviceLoop]) -> (&'a Message, &'a [u8]) {
+    fn message<'a>(&'a self, loops: &'a [DeviceLoop]) -> (&'a LoggedMessage, &'a [u8]) {
         let found = &loops[self.index];
         let at = self.taken - 1;
         let turn = at / found.messages.len();

@@ -20,8 +20,8 @@ use crate::memory::{
 /// Enough for several copies at once. Pinning memory anew is slow.
 const PINNED_CACHE_BYTES: usize = 128 << 20;
 
-/// A stream-ordered pool of our own, so that other libraries' settings do not matter. It gives spare
-/// memory back at each synchronisation, because the caching pool already keeps what is worth keeping.
+/// A stream-ordered pool of our own, so that other libraries' settings do not matter. It keeps what is
+/// freed until room is short or it is dropped, since mapping a large block anew takes milliseconds.
 pub(super) type DriverPool = Owned<sys::CUmemPoolHandle_st>;
 
 fn location(context: &Context) -> sys::CUmemLocation {
@@ -32,14 +32,22 @@ fn location(context: &Context) -> sys::CUmemLocation {
 impl DriverPool {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
         // SAFETY: zero is valid for every field, and is the default. The calls are a pair.
-        unsafe {
+        let pool = unsafe {
             let properties = sys::CUmemPoolProps {
                 allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
                 location: location(context),
                 ..std::mem::zeroed()
             };
-            context.own(|to| cu!(context, cuMemPoolCreate(to, &properties)), sys::cuMemPoolDestroy)
-        }
+            context
+                .own(|to| cu!(context, cuMemPoolCreate(to, &properties)), sys::cuMemPoolDestroy)?
+        };
+        let _bound = context.bind()?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut kept_bytes = u64::MAX;
+        let value = ptr::from_mut(&mut kept_bytes).cast();
+        // SAFETY: the pool is alive, and the attribute has 64 bits.
+        unsafe { cu!(context, cuMemPoolSetAttribute(pool.raw(), threshold, value))? };
+        Ok(pool)
     }
 
     /// Lets `peer` reach this memory directly, if it can. Otherwise copies go through the host.
@@ -75,7 +83,7 @@ fn pin(context: &Context, size_bytes: usize) -> Result<usize> {
 /// [`pin`] gave the block, and nothing uses it afterwards.
 unsafe fn unpin(context: &Context, block: DeviceMemory) -> Result<()> {
     let _bound = context.bind()?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is from `cuMemHostAlloc`, and is not used again.
     unsafe { cu!(context, cuMemFreeHost(ptr::with_exposed_provenance_mut(block.address()))) }
 }
 
@@ -91,7 +99,7 @@ impl GpuMemory {
     fn allocate(gpu: &Gpu, size_bytes: usize) -> Result<usize> {
         let context = &gpu.context;
         let pool = gpu.pool.raw();
-        let stream = gpu.memory_stream();
+        let stream = gpu.memory_stream()?;
         let _bound = context.bind()?;
         let mut address = 0;
         // SAFETY: the pool and the stream are alive, and the driver writes one address.
@@ -113,8 +121,9 @@ impl GpuMemory {
     /// As for [`MemorySource::release`].
     unsafe fn free(gpu: &Gpu, block: DeviceMemory) -> Result<()> {
         let _bound = gpu.context.bind()?;
-        let stream = gpu.memory_stream();
-        // SAFETY: the caller's promise. Whatever the application queued comes before the free.
+        let stream = gpu.memory_stream()?;
+        // SAFETY: the block is this device's and is not used again. Whatever the application queued
+        // comes before the free.
         unsafe {
             if block.space() == MemorySpace::PinnedHost {
                 return gpu.settle().and_then(|()| unpin(&gpu.context, block));
@@ -142,7 +151,7 @@ impl MemorySource for GpuMemory {
     }
 
     unsafe fn release(&self, ordinal: usize, block: DeviceMemory) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the contract is the same.
         noted(unsafe { Self::free(&self.0[ordinal], block) });
     }
 
@@ -167,7 +176,7 @@ impl MemorySource for PinnedMemory {
     }
 
     unsafe fn release(&self, _: usize, block: DeviceMemory) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `acquire` had the block from `pin`, and it is not used again.
         noted(unsafe { unpin(&self.0, block) });
     }
 
@@ -230,7 +239,7 @@ impl Pinned {
     ) -> Result<()> {
         assert!(bytes <= self.block.size_bytes());
         let to = self.start().cast();
-        // SAFETY: the caller's promise.
+        // SAFETY: the block has room, and both sides are left alone until the stream has passed.
         unsafe { cu!(stream.context, cuMemcpyDtoHAsync_v2(to, from as u64, bytes, stream.raw())) }
     }
 }

@@ -9,13 +9,14 @@ mod clear;
 mod code;
 mod collective;
 mod disk;
-mod download;
 mod driver;
 mod exit;
 mod generate;
 mod gpu;
 mod graph;
 mod group;
+mod instance;
+mod library;
 mod looping;
 mod memory;
 mod module;
@@ -47,6 +48,8 @@ use module::Loader;
 
 pub(super) struct CudaBackend {
     config: CudaConfig,
+    /// The major version of CUDA that the driver is for.
+    driver_major: i32,
     time_slice: Duration,
     health: Arc<Health>,
     loader: Loader,
@@ -82,11 +85,13 @@ impl CudaBackend {
         let _visit = exit::Visit::begin()?;
         let health = Arc::new(Health::default());
         let (driver_major, present) = driver::start(&health)?;
-        let compiler = nvrtc::Compiler::open(driver_major)?;
+        let compiler = nvrtc::Nvrtc::get(driver_major)?;
         let wanted = config.devices.unwrap_or(if group.is_some() { 1 } else { present });
         ensure!(wanted <= present, Device, "`devices` is {wanted}, and the driver finds {present}");
-        let open = |ordinal| Gpu::open(&health, ordinal).map(Arc::new);
-        let gpus: Arc<[_]> = (0..wanted).map(open).collect::<Result<_>>()?;
+        // NCCL refuses two ranks on one GPU, and the ranks of a machine are usually consecutive.
+        let first = group.as_ref().map_or(0, |group| group.rank % present);
+        let open = |number| Gpu::open(&health, number).map(Arc::new);
+        let gpus: Arc<[_]> = (first..first + wanted).map(open).collect::<Result<_>>()?;
         static FIRST: Once = Once::new();
         FIRST.call_once(exit::precede_libraries);
         for (gpu, peer) in gpus.iter().flat_map(|gpu| gpus.iter().map(move |peer| (gpu, peer))) {
@@ -98,6 +103,7 @@ impl CudaBackend {
         }
         Ok(Self {
             config: config.cuda.clone(),
+            driver_major,
             time_slice: Duration::from_micros(config.scheduler.time_slice_us),
             loader: Loader { compiler, disk: disk::DiskCache::new(&config.cuda) },
             collectives: Arc::new(Collectives::new(&gpus, group, config.cuda.nccl)?),
@@ -124,8 +130,7 @@ impl Backend for CudaBackend {
     fn wait_for_stream(&self, stream: DeviceStream) -> Result<()> {
         let gpu = &self.gpus[stream.ordinal()];
         let queue = std::ptr::with_exposed_provenance_mut(stream.handle());
-        // Whoever has the compute stream was lent it, so copies are ordered on it too.
-        if queue == gpu.compute.raw() {
+        if gpu.follows(queue) {
             return Ok(());
         }
         let _bound = gpu.context.bind()?;
@@ -173,7 +178,7 @@ impl Backend for CudaBackend {
         }
         let source = &*self.gpus[from.ordinal()];
         let gpu = &self.gpus[to.ordinal()];
-        let stream = gpu.memory_stream();
+        let stream = gpu.memory_stream()?;
         source.settle()?;
         // SAFETY: both allocations have this size, and are borrowed until the copy is over.
         unsafe { gpu.queue_copy((source, from.address()), to.address(), to.size_bytes(), stream)? };

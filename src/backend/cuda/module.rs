@@ -13,20 +13,20 @@ use super::disk::DiskCache;
 use super::driver::{Context, Handle, Owned, cu};
 use super::generate::BLOCK;
 use super::gpu::Gpu;
-use super::nvrtc::Compiler;
+use super::nvrtc::Nvrtc;
 use super::stream::Stream;
 use crate::error::{Result, ensure, err};
 
-pub(super) struct Module {
+pub(super) struct KernelModule {
     /// `k0`, `k1` and so on.
     kernels: Vec<Handle<sys::CUfunc_st>>,
     pub size_bytes: usize,
-    _module: Owned<sys::CUmod_st>,
+    module: Owned<sys::CUmod_st>,
 }
 
 /// Turns source into modules.
 pub(super) struct Loader {
-    pub compiler: Compiler,
+    pub compiler: &'static Nvrtc,
     pub disk: Option<DiskCache>,
 }
 
@@ -38,31 +38,33 @@ impl Loader {
         source: &str,
         count: usize,
         gpus: &[Arc<Gpu>],
-    ) -> Result<Vec<Module>> {
+    ) -> Result<Vec<KernelModule>> {
         let mut images = FxHashMap::default();
         let load = |gpu: &Arc<Gpu>| {
-            let options = Compiler::options(gpu.architecture);
+            let kind = self.compiler.image_kind(gpu.architecture)?;
             let mut hasher = Xxh3::new();
-            (&self.compiler, &options, source).hash(&mut hasher);
+            (self.compiler.version, kind.options(), source).hash(&mut hasher);
             let key = hasher.digest128();
             let known = images.get(&key).cloned().or_else(|| self.disk.as_ref()?.get(key));
             // The driver may have changed since the entry was made, so a refusal is only a miss.
-            if let Some(Ok(module)) = known.map(|image| Module::new(&gpu.context, &image, count)) {
+            if let Some(Ok(module)) =
+                known.map(|image| KernelModule::new(&gpu.context, &image, count))
+            {
                 return Ok(module);
             }
-            let image = self.compiler.compile(source, &options)?;
+            let image = self.compiler.compile(source, kind)?;
             self.disk.iter().for_each(|disk| disk.put(key, &image));
-            Module::new(&gpu.context, images.entry(key).insert_entry(image).get(), count)
+            KernelModule::new(&gpu.context, images.entry(key).insert_entry(image).get(), count)
         };
         gpus.iter().map(load).collect()
     }
 }
 
-impl Module {
+impl KernelModule {
     fn new(context: &Arc<Context>, image: &[u8], count: usize) -> Result<Self> {
         let _bound = context.bind()?;
         let start = image.as_ptr().cast();
-        // SAFETY: the image is a whole cubin, and the calls are a pair.
+        // SAFETY: the image is a whole cubin or PTX text, and the calls are a pair.
         let module = unsafe {
             context.own(|to| cu!(context, cuModuleLoadData(to, start)), sys::cuModuleUnload)?
         };
@@ -75,7 +77,20 @@ impl Module {
             Ok(Handle(raw))
         };
         let kernels = (0..count).map(kernel).collect::<Result<_>>()?;
-        Ok(Self { kernels, size_bytes: image.len(), _module: module })
+        Ok(Self { kernels, size_bytes: image.len(), module })
+    }
+
+    /// The address of the table of allocations that its kernels read in graphs.
+    pub(super) fn table(&self) -> Result<u64> {
+        let context = &self.module.context;
+        let _bound = context.bind()?;
+        let mut address = 0;
+        let name = c"frame".as_ptr();
+        // SAFETY: the module is alive, and the driver writes one address and one size.
+        unsafe {
+            cu!(context, cuModuleGetGlobal_v2(&mut address, &mut 0, self.module.raw(), name))?
+        };
+        Ok(address)
     }
 
     /// Queues a kernel. The stream's context, which is the module's, must be current.
@@ -99,7 +114,8 @@ impl Module {
         let extra = ptr::null_mut();
         let context = &stream.context;
         let stream = stream.raw();
-        // SAFETY: the caller's promise. The driver copies the one parameter before it returns.
+        // SAFETY: the kernel was made for this grid and parameter, which the driver copies before it
+        // returns.
         unsafe {
             cu!(
                 context,

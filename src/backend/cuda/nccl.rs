@@ -4,13 +4,14 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUstream;
 use libloading::Library;
 
 use super::driver::Handle;
+use super::exit;
 use super::gpu::Gpu;
 use crate::backend::exchange::meetings::Patience;
 use crate::backend::group::GROUP_ID_BYTES;
@@ -192,7 +193,11 @@ impl Communicator {
             }
             Ok(())
         })?;
-        wait_until(patience, || this.is_ready())?;
+        let outcome = wait_until(patience, || this.is_ready());
+        // NCCL starts itself, and its copy of the CUDA runtime, with its first communicator.
+        static FIRST: Once = Once::new();
+        FIRST.call_once(exit::precede_libraries);
+        outcome?;
         this.is_sound = true;
         Ok(this)
     }

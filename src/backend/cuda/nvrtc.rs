@@ -1,93 +1,176 @@
-//! From CUDA C++ to machine code.
+//! From CUDA C++ to an image that the driver loads.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::{Once, OnceLock};
 
-use cudarc::nvrtc::sys::{self, nvrtcResult};
-
-use super::exit::Visit;
+use super::exit::{self, Visit};
+use super::library::{LibraryName, functions};
 use crate::error::{Result, ensure, err};
 
-/// NVRTC, which is known to be there.
-#[derive(Hash)]
-pub(super) struct Compiler {
-    version: (i32, i32),
-}
+const NAME: LibraryName = LibraryName { title: "NVRTC", stem: "nvrtc", windows_suffix: "0_0" };
 
-struct Program(sys::nvrtcProgram);
+type RawProgram = *mut c_void;
+type Strings = *const *const c_char;
+type GetSize = unsafe extern "C" fn(RawProgram, *mut usize) -> c_int;
+type GetBytes = unsafe extern "C" fn(RawProgram, *mut u8) -> c_int;
 
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program was created, and this is its only owner.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+functions! {
+    struct NvrtcFunctions {
+        fn nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
+        fn nvrtcGetErrorString(c_int) -> *const c_char;
+        fn nvrtcGetNumSupportedArchs(*mut c_int) -> c_int;
+        fn nvrtcGetSupportedArchs(*mut c_int) -> c_int;
+        fn nvrtcCreateProgram(*mut RawProgram, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int;
+        fn nvrtcDestroyProgram(*mut RawProgram) -> c_int;
+        fn nvrtcCompileProgram(RawProgram, c_int, Strings) -> c_int;
+        fn nvrtcGetProgramLogSize(RawProgram, *mut usize) -> c_int;
+        fn nvrtcGetProgramLog(RawProgram, *mut u8) -> c_int;
+        fn nvrtcGetCUBINSize(RawProgram, *mut usize) -> c_int;
+        fn nvrtcGetCUBIN(RawProgram, *mut u8) -> c_int;
+        fn nvrtcGetPTXSize(RawProgram, *mut usize) -> c_int;
+        fn nvrtcGetPTX(RawProgram, *mut u8) -> c_int;
     }
 }
 
-fn check(status: nvrtcResult) -> Result<()> {
-    ensure!(status == nvrtcResult::NVRTC_SUCCESS, Device, "NVRTC: {status:?}");
-    Ok(())
+/// What to compile to, with a compute capability as in `sm_90`.
+#[derive(Clone, Copy)]
+pub(super) enum ImageKind {
+    MachineCode(i32),
+    /// For a GPU that is newer than NVRTC. The driver compiles it further as it loads it.
+    Ptx(i32),
 }
 
-impl Compiler {
-    /// Fails unless a driver for CUDA `driver_major` can load what it makes.
-    pub(super) fn open(driver_major: i32) -> Result<Self> {
-        let mut major = 0;
-        let mut minor = 0;
-        // SAFETY: the library is NVRTC, and the call writes two integers.
-        unsafe {
-            ensure!(
-                sys::is_culib_present(),
-                Device,
-                "NVRTC's library, libnvrtc.so.{driver_major}, was not found: \
-                 put its folder in LD_LIBRARY_PATH"
-            );
-            check(sys::nvrtcVersion(&mut major, &mut minor))?;
-        }
-        ensure!(
-            (12..=driver_major).contains(&major),
-            Device,
-            "NVRTC is version {major}.{minor}, and the driver needs libnvrtc.so.{driver_major}"
-        );
-        Ok(Self { version: (major, minor) })
-    }
-
+impl ImageKind {
     /// Multiplies and adds are not contracted, so that each op rounds as it does on the CPU.
-    pub(super) fn options(architecture: i32) -> [String; 4] {
-        let target = format!("--gpu-architecture=sm_{architecture}");
+    pub(super) fn options(self) -> [String; 4] {
+        let target = match self {
+            Self::MachineCode(architecture) => format!("--gpu-architecture=sm_{architecture}"),
+            Self::Ptx(architecture) => format!("--gpu-architecture=compute_{architecture}"),
+        };
         [&target, "--std=c++17", "--device-as-default-execution-space", "--fmad=false"]
             .map(str::to_owned)
     }
+}
 
-    /// The cubin of `source`.
-    pub(super) fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
+pub(super) struct Nvrtc {
+    functions: NvrtcFunctions,
+    pub version: (i32, i32),
+    architectures: Vec<i32>,
+}
+
+struct NvrtcProgram<'a> {
+    nvrtc: &'a Nvrtc,
+    raw: RawProgram,
+}
+
+impl Nvrtc {
+    /// Fails unless a driver for CUDA `driver_major` can load what it makes.
+    pub(super) fn get(driver_major: i32) -> Result<&'static Self> {
+        static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
+        let open = || NAME.open(driver_major, Self::bind);
+        NVRTC.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    fn bind(library: libloading::Library) -> Result<(Self, i32)> {
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
+        // SAFETY: the functions are as `nvrtc.h` declares them. Each writes one integer to each
+        // pointer, but for the list, which has the length that NVRTC gave.
+        unsafe {
+            let functions = NvrtcFunctions::bind(library)?;
+            functions.check((functions.nvrtcVersion)(&mut major, &mut minor))?;
+            functions.check((functions.nvrtcGetNumSupportedArchs)(&mut count))?;
+            let mut architectures = vec![0; count as usize];
+            functions.check((functions.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()))?;
+            Ok((Self { functions, version: (major, minor), architectures }, major))
+        }
+    }
+
+    pub(super) fn image_kind(&self, architecture: i32) -> Result<ImageKind> {
+        let known = self.architectures.iter().copied().filter(|&known| known <= architecture);
+        match known.max() {
+            Some(newest) if newest == architecture => Ok(ImageKind::MachineCode(newest)),
+            Some(newest) => Ok(ImageKind::Ptx(newest)),
+            None => {
+                let (major, minor) = self.version;
+                Err(err!(
+                    Device,
+                    "the GPU, sm_{architecture}, is too old for NVRTC {major}.{minor}"
+                ))
+            }
+        }
+    }
+
+    pub(super) fn compile(&self, source: &str, kind: ImageKind) -> Result<Vec<u8>> {
         let _span = tracing::debug_span!("nvrtc", source_bytes = source.len()).entered();
         let _visit = Visit::begin()?;
+        let functions = &self.functions;
         let c_string = |text: &str| CString::new(text).map_err(|error| err!(Internal, "{error}"));
         let source = c_string(source)?;
-        let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
+        let options =
+            kind.options().iter().map(|text| c_string(text)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+
         let name = c"kernels.cu".as_ptr();
         let none = ptr::null();
         let mut raw = ptr::null_mut();
-        // SAFETY: the strings outlive the calls, and each output has the size that NVRTC gave.
-        unsafe {
-            check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name, 0, none, none))?;
-            let program = Program(raw);
-            let mut bytes = 0;
-            let status =
-                sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr());
-            if let Err(error) = check(status) {
-                check(sys::nvrtcGetProgramLogSize(program.0, &mut bytes))?;
-                let mut log = vec![0u8; bytes];
-                check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
-                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-                let first = log.lines().find(|line| line.contains("error")).unwrap_or(log.trim());
-                return Err(err!(Device, "{error}: {first}"));
-            }
-            check(sys::nvrtcGetCUBINSize(program.0, &mut bytes))?;
-            let mut cubin = vec![0u8; bytes];
-            check(sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()))?;
-            Ok(cubin)
+        // SAFETY: the strings outlive the call, which writes one handle.
+        functions.check(unsafe {
+            (functions.nvrtcCreateProgram)(&mut raw, source.as_ptr(), name, 0, none, none)
+        })?;
+        let program = NvrtcProgram { nvrtc: self, raw };
+        // SAFETY: the program is alive, and there are this many options.
+        let status =
+            unsafe { (functions.nvrtcCompileProgram)(raw, options.len() as i32, options.as_ptr()) };
+        // The compiler starts itself on its first use.
+        static FIRST: Once = Once::new();
+        FIRST.call_once(exit::precede_libraries);
+
+        if let Err(error) = functions.check(status) {
+            let log =
+                program.output(functions.nvrtcGetProgramLogSize, functions.nvrtcGetProgramLog)?;
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            let first = log.lines().find(|line| line.contains("error")).unwrap_or(log.trim());
+            return Err(err!(Device, "{error}: {first}"));
         }
+        match kind {
+            ImageKind::MachineCode(_) => {
+                program.output(functions.nvrtcGetCUBINSize, functions.nvrtcGetCUBIN)
+            }
+            // It ends with the zero that the driver looks for.
+            ImageKind::Ptx(_) => program.output(functions.nvrtcGetPTXSize, functions.nvrtcGetPTX),
+        }
+    }
+}
+
+impl NvrtcFunctions {
+    fn check(&self, status: c_int) -> Result<()> {
+        // SAFETY: NVRTC gives a static C string for any status.
+        let name = || unsafe { CStr::from_ptr((self.nvrtcGetErrorString)(status)) };
+        ensure!(status == 0, Device, "NVRTC: {}", name().to_string_lossy());
+        Ok(())
+    }
+}
+
+impl NvrtcProgram<'_> {
+    /// One of the program's outputs, by the pair of functions for it.
+    fn output(&self, get_size: GetSize, get_bytes: GetBytes) -> Result<Vec<u8>> {
+        let functions = &self.nvrtc.functions;
+        let mut size = 0;
+        // SAFETY: the program is alive, and the call writes one size.
+        functions.check(unsafe { get_size(self.raw, &mut size) })?;
+        let mut bytes = vec![0; size];
+        // SAFETY: the program is alive, and there is room for the size that NVRTC gave.
+        functions.check(unsafe { get_bytes(self.raw, bytes.as_mut_ptr()) })?;
+        Ok(bytes)
+    }
+}
+
+impl Drop for NvrtcProgram<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program was created, and this is its only owner.
+        unsafe { (self.nvrtc.functions.nvrtcDestroyProgram)(&mut self.raw) };
     }
 }

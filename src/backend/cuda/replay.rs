@@ -1,102 +1,128 @@
-//! Which graphs exist for which memory.
+//! Which graphs a program has on one device, for all its executions.
 //!
-//! A graph holds addresses, so it serves only executions with the same frame. The allocator hands a
-//! steady caller the same blocks again, so graphs are kept between executions, by their addresses.
-//! Steps are captured the second time that they are reached: what runs once is not worth a graph,
+//! In a graph, generated kernels find their memory through the module's table of allocations, which
+//! is set before each launch. So one graph serves every execution. Only cuBLASLt takes plain
+//! addresses: steps with such products have a graph for each choice of the allocations that those
+//! use, and the allocator hands steady callers the same few again.
+//!
+//! Steps are captured the second time that they are reached. What runs once is not worth a graph,
 //! and the first run has loaded whatever cuBLASLt loads lazily.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::graph::Graph;
-use crate::backend::Frame;
-use crate::error::Result;
+use super::graph::{CaptureFailure, DeviceGraph};
 
-/// The frames that one device remembers for one program.
-const MOST_KEPT: usize = 16;
+/// The choices of allocations that are remembered for one step.
+const MOST_KEPT: usize = 256;
+const MOST_DELAY: u32 = 1 << 12;
 
-enum State {
-    Seen,
-    Captured(Graph),
-    Refused,
+/// The graph for one choice of allocations.
+struct Variant {
+    library_addresses: Vec<usize>,
+    graph: Option<Arc<DeviceGraph>>,
 }
 
-/// The graphs of one frame, by their first steps.
+/// The graphs that begin at one step.
 #[derive(Default)]
-pub(super) struct Replays {
-    addresses: Vec<usize>,
-    states: FxHashMap<usize, State>,
+struct StepGraphs {
+    /// The most recently used last.
+    variants: VecDeque<Variant>,
+    is_refused: bool,
+    /// While one execution captures, the others do without.
+    is_capturing: bool,
+    /// After a capture that another thread spoiled: how many are put off, and how many still are.
+    delay: u32,
+    delay_left: u32,
 }
+
+enum Visit {
+    Replay(Arc<DeviceGraph>),
+    Capture,
+    DoWithout,
+}
+
+#[derive(Default)]
+pub(super) struct Replays(Mutex<FxHashMap<usize, StepGraphs>>);
 
 impl Replays {
-    /// Notes that `step` is reached, and says whether to try a graph for it.
-    pub(super) fn visit(&mut self, step: usize) -> bool {
-        match self.states.entry(step) {
-            Entry::Occupied(state) => !matches!(state.get(), State::Refused),
-            Entry::Vacant(state) => {
-                state.insert(State::Seen);
-                false
-            }
-        }
-    }
-
-    /// The graph for a step that was visited, unless the driver refuses to make it.
+    /// Notes that `step` is reached, and gives its graph if it has one or is now due one.
     pub(super) fn graph(
-        &mut self,
+        &self,
         step: usize,
-        capture: impl FnOnce() -> Result<Graph>,
-    ) -> Option<&mut Graph> {
-        let state = self.states.get_mut(&step)?;
-        if let State::Seen = state {
-            let note = |error: &_| tracing::warn!("step {step} runs without a graph: {error}");
-            *state = capture().inspect_err(note).map_or(State::Refused, State::Captured);
-        }
-        match state {
-            State::Captured(graph) => Some(graph),
-            _ => None,
-        }
-    }
-}
+        library_addresses: &[usize],
+        capture: impl FnOnce() -> Result<DeviceGraph, CaptureFailure>,
+    ) -> Option<Arc<DeviceGraph>> {
+        let mut steps = self.0.lock();
+        let graphs = steps.entry(step).or_default();
+        let visit = graphs.visit(library_addresses);
+        let evicted = (graphs.variants.len() > MOST_KEPT).then(|| graphs.variants.pop_front());
+        // Destroying a graph is slow, and so is making one.
+        drop(steps);
+        drop(evicted);
 
-/// The graphs that no execution is using, the most recent last.
-#[derive(Default)]
-pub(super) struct Shelf {
-    kept: Mutex<VecDeque<Replays>>,
-    /// What the driver has refused for one frame is not tried for others.
-    refused: Mutex<FxHashSet<usize>>,
-}
-
-impl Shelf {
-    pub(super) fn take(&self, frame: &Frame) -> Replays {
-        let lists = [&frame.arguments[..], &frame.constants, &frame.results];
-        let blocks = lists.into_iter().flatten().chain([&frame.arena]);
-        let addresses: Vec<_> = blocks.map(|block| block.address()).collect();
-        let mut kept = self.kept.lock();
-        let found = kept.iter().rposition(|replays| replays.addresses == addresses);
-        let found = found.and_then(|at| kept.remove(at));
-        let mut replays = found.unwrap_or(Replays { addresses, states: FxHashMap::default() });
-        for &step in self.refused.lock().iter() {
-            if let state @ State::Seen = replays.states.entry(step).or_insert(State::Seen) {
-                *state = State::Refused;
+        match visit {
+            Visit::Replay(graph) => Some(graph),
+            Visit::DoWithout => None,
+            Visit::Capture => {
+                let outcome = capture().map(Arc::new);
+                if let Err(CaptureFailure::Refused(error)) = &outcome {
+                    tracing::warn!("step {step} runs without a graph: {error}");
+                }
+                self.0.lock().entry(step).or_default().record(library_addresses, &outcome);
+                outcome.ok()
             }
         }
-        replays
+    }
+}
+
+impl StepGraphs {
+    fn position(&self, library_addresses: &[usize]) -> Option<usize> {
+        self.variants.iter().rposition(|variant| variant.library_addresses == library_addresses)
     }
 
-    pub(super) fn put(&self, replays: Replays) {
-        if replays.states.is_empty() {
-            return;
+    fn visit(&mut self, library_addresses: &[usize]) -> Visit {
+        let known = self.position(library_addresses).and_then(|at| self.variants.remove(at));
+        let Some(variant) = known else {
+            self.variants
+                .push_back(Variant { library_addresses: library_addresses.into(), graph: None });
+            return Visit::DoWithout;
+        };
+        if let Some(graph) = &self.variants.push_back_mut(variant).graph {
+            return Visit::Replay(graph.clone());
         }
-        let refused = replays.states.iter().filter(|(_, state)| matches!(state, State::Refused));
-        self.refused.lock().extend(refused.map(|(step, _)| step));
-        let mut kept = self.kept.lock();
-        kept.push_back(replays);
-        let evicted = (kept.len() > MOST_KEPT).then(|| kept.pop_front());
-        // Destroying graphs is slow.
-        drop(kept);
-        drop(evicted);
+        if self.is_refused || self.is_capturing {
+            return Visit::DoWithout;
+        }
+        if self.delay_left > 0 {
+            self.delay_left -= 1;
+            return Visit::DoWithout;
+        }
+        self.is_capturing = true;
+        Visit::Capture
+    }
+
+    fn record(
+        &mut self,
+        library_addresses: &[usize],
+        outcome: &Result<Arc<DeviceGraph>, CaptureFailure>,
+    ) {
+        self.is_capturing = false;
+        match outcome {
+            Ok(graph) => {
+                self.delay = 0;
+                if let Some(at) = self.position(library_addresses) {
+                    self.variants[at].graph = Some(graph.clone());
+                }
+            }
+            Err(CaptureFailure::Spoiled) => {
+                self.delay = (2 * self.delay).clamp(1, MOST_DELAY);
+                self.delay_left = self.delay;
+            }
+            Err(CaptureFailure::Refused(_)) => self.is_refused = true,
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! One execution on one GPU.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
-use super::code::{CudaCode, Instance};
-use super::download::{download, download_operands};
-use super::graph::Graph;
+use rustc_hash::FxHashMap;
+
+use super::code::CudaCode;
+use super::graph::{CaptureFailure, DeviceGraph};
+use super::instance::{Addressing, Instance};
 use super::looping::{self, Batches};
-use super::replay::Replays;
 use super::stream::Mark;
-use crate::backend::{Frame, Run};
+use crate::backend::{Code, Frame, Run};
 use crate::compile::kernel::Kernel;
-use crate::compile::plan::{Place, Step};
+use crate::compile::plan::{Place, Slot, Step};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval;
 use crate::tensor::Literal;
@@ -20,9 +22,39 @@ use crate::tensor::Literal;
 /// About what it costs to hand a wait to another thread, and to be woken from it.
 const PATIENCE: Duration = Duration::from_micros(20);
 
+impl Code for CudaCode {
+    fn size_bytes(&self) -> usize {
+        self.module_bytes() + size_of_val(&self.plan.steps[..])
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.arena_bytes - self.plan.arena_bytes
+    }
+
+    fn host_steps(&self) -> Vec<usize> {
+        (0..self.plan.steps.len()).filter(|&step| self.is_on_host(step)).collect()
+    }
+
+    fn start(self: Arc<Self>, ordinal: usize, frame: Frame) -> Result<Box<dyn Run>> {
+        let fits = frame.fits(&self.plan) && frame.arena.size_bytes() >= self.arena_bytes;
+        ensure!(fits, Internal, "an execution's memory does not fit its plan");
+        let gpu = &self.devices[ordinal].gpu;
+        gpu.follow_application(&gpu.compute)?;
+        Ok(Box::new(CudaRun {
+            graphs: FxHashMap::default(),
+            batches: Batches::default(),
+            is_busy: false,
+            mark: None,
+            singly: false,
+            instance: Instance::new(self, ordinal, frame),
+        }))
+    }
+}
+
 /// It is dropped only once the device is idle, which is what every launch here relies on.
-pub(super) struct CudaRun {
-    replays: Replays,
+struct CudaRun {
+    /// Those that it has used, by their first steps.
+    graphs: FxHashMap<usize, Arc<DeviceGraph>>,
     batches: Batches,
     /// Whether the compute stream may hold work of this run.
     is_busy: bool,
@@ -33,48 +65,61 @@ pub(super) struct CudaRun {
 }
 
 impl CudaRun {
-    pub(super) fn new(code: Arc<CudaCode>, ordinal: usize, frame: Frame) -> Self {
-        Self {
-            replays: code.devices[ordinal].shelf.take(&frame),
-            batches: Batches::default(),
-            is_busy: false,
-            mark: None,
-            singly: false,
-            instance: Instance { code, ordinal, frame },
+    /// The graph that begins at `first` and has some steps, if there is one by now.
+    fn graph(
+        &mut self,
+        first: usize,
+        steps: Range<usize>,
+        capture: impl FnOnce(&Instance) -> Result<DeviceGraph, CaptureFailure>,
+    ) -> Option<Arc<DeviceGraph>> {
+        if let Some(graph) = self.graphs.get(&first) {
+            return Some(graph.clone());
         }
+        let instance = &self.instance;
+        let addresses = instance.library_addresses(steps);
+        let graph = instance.loaded().replays.graph(first, &addresses, || capture(instance))?;
+        self.graphs.insert(first, graph.clone());
+        Some(graph)
     }
 
     /// Queues as many steps from `first` as follow it in a straight line, and gives the next.
     fn queue(&mut self, first: usize) -> Result<usize> {
+        let code = &self.instance.code;
+        let steps = if self.singly { first..first + 1 } else { code.stretch(first) };
+        let capture = |instance: &Instance| {
+            // SAFETY: the stream is being captured, and the graph goes to `replay` below.
+            let queue =
+                |stream: &_| unsafe { instance.queue(steps.clone(), Addressing::Relative, stream) };
+            DeviceGraph::straight(&instance.gpu().context, queue)
+        };
+        let replays = !self.singly && code.is_worth_a_graph(steps.clone());
+        let graph = if replays { self.graph(first, steps.clone(), capture) } else { None };
+
         let instance = &self.instance;
-        let gpu = self.instance.gpu();
-        let steps = if self.singly { first..first + 1 } else { instance.code.stretch(first) };
+        let gpu = instance.gpu();
         let _bound = gpu.context.bind()?;
-        // SAFETY: see the type's comment. A graph is launched only for the addresses that it holds.
-        let queue = |stream: &_| unsafe { instance.queue(steps.clone(), stream) };
-        let replays = !self.singly && instance.code.is_worth_a_graph(steps.clone());
-        let graph = (replays && self.replays.visit(first))
-            .then(|| self.replays.graph(first, || Graph::straight(&gpu.context, queue)));
         self.is_busy = true;
-        match graph.flatten() {
-            // SAFETY: as above.
-            Some(graph) => unsafe { graph.launch(&gpu.compute)? },
-            None => queue(&gpu.compute)?,
+        // SAFETY: the graph was found by this frame's addresses. The run keeps it and the frame
+        // until the device is idle.
+        unsafe {
+            match graph {
+                Some(graph) => instance.replay(&graph)?,
+                None => instance.queue(steps.clone(), Addressing::Direct, &gpu.compute)?,
+            }
         }
         Ok(steps.end)
     }
 
-    /// Gives the loop's test again while the loop goes on, or if the host must drive it after all.
+    /// Gives the loop's test again while the loop goes on. The run has claimed it.
     fn poll_loop(&mut self, cx: &mut task::Context<'_>, index: usize) -> Poll<Result<usize>> {
         let instance = &self.instance;
         let found = &self.instance.code.commands.loops[index];
+        let graph = self.graphs.get(&found.test);
+        let graph = graph.ok_or_else(|| err!(Internal, "a loop was not claimed"))?;
         let _bound = instance.gpu().context.bind()?;
-        let Some(graph) = self.replays.graph(found.test, || looping::capture(instance, index))
-        else {
-            return Poll::Ready(Ok(found.test));
-        };
         self.is_busy = true;
-        // SAFETY: see the type's comment.
+        // SAFETY: the graph is this loop's for this frame. The run keeps it, the frame and the
+        // batches until the device is idle.
         self.is_busy = ready!(unsafe { self.batches.poll(cx, instance, index, graph) })?;
         Poll::Ready(Ok(if self.is_busy || self.singly { found.test } else { found.end + 1 }))
     }
@@ -82,16 +127,12 @@ impl CudaRun {
     /// Computes a step with the reference evaluator. The run must be idle.
     fn evaluate_on_host(&mut self, step: usize) -> Result<()> {
         let plan = self.instance.code.plan.clone();
-        let (op, operands, results) = match &plan.steps[step] {
-            Step::Kernel(Kernel::Op { op, operands, results }) => {
-                (op, operands.iter().map(|slot| download(self, slot)).collect(), results)
-            }
-            Step::Kernel(Kernel::Looped(looped)) => {
-                (&looped.op, download_operands(self, looped), &looped.results)
-            }
-            _ => return Err(err!(Internal, "step {step} has no commands")),
+        let Step::Kernel(Kernel::Op { op, operands, results }) = &plan.steps[step] else {
+            return Err(err!(Internal, "step {step} has no commands"));
         };
-        let operands: Vec<Literal> = operands?;
+        let download =
+            |slot: &Slot| Literal::build(slot.shape.clone(), |into| self.read(slot.place, into));
+        let operands = operands.iter().map(download).collect::<Result<Vec<_>>>()?;
         let shapes: Vec<_> = results.iter().map(|slot| slot.shape.clone()).collect();
         let mut pairs = results.iter().zip(eval::apply(op, &operands, &shapes)?);
         pairs.try_for_each(|(slot, result)| self.write(slot.place, result.as_bytes()))
@@ -125,9 +166,12 @@ impl Run for CudaRun {
     }
 
     fn claims(&mut self, step: usize) -> bool {
-        self.batches.has_more()
-            && self.instance.code.loop_at(step).is_some()
-            && self.replays.visit(step)
+        let code = &self.instance.code;
+        let Some(index) = code.loop_at(step).filter(|_| self.batches.has_more()) else {
+            return false;
+        };
+        let steps = code.commands.loops[index].steps();
+        self.graph(step, steps, |instance| looping::capture(instance, index)).is_some()
     }
 
     fn next_logged_outfeed(&mut self) -> Option<usize> {
@@ -184,6 +228,5 @@ impl Drop for CudaRun {
             // If this fails, the device has stopped for good.
             let _ = self.instance.gpu().compute.synchronize();
         }
-        self.instance.loaded().shelf.put(std::mem::take(&mut self.replays));
     }
 }

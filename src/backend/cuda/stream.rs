@@ -35,10 +35,32 @@ impl Stream {
         unsafe { cu!(self.context, cuStreamSynchronize(self.raw())) }
     }
 
+    /// Makes what is queued from now on wait for what another stream of the device has now.
+    pub(super) fn wait_for(&self, other: &Self) -> Result<()> {
+        let context = &self.context;
+        let _bound = context.bind()?;
+        let event = Event::new(context)?;
+        // SAFETY: all three are alive and of this context. A wait outlives its event.
+        unsafe {
+            cu!(context, cuEventRecord(event.raw(), other.raw()))?;
+            cu!(context, cuStreamWaitEvent(self.raw(), event.raw(), 0))
+        }
+    }
+
     pub(super) fn is_idle(&self) -> Result<bool> {
         let _bound = self.context.bind()?;
         // SAFETY: the stream is alive.
         is_done(&self.context, "cuStreamQuery", unsafe { sys::cuStreamQuery(self.raw()) })
+    }
+}
+
+impl Event {
+    /// An event that a thread can wait for without spinning.
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        const FLAGS: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
+            | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the calls are a pair.
+        unsafe { context.own(|to| cu!(context, cuEventCreate(to, FLAGS)), sys::cuEventDestroy_v2) }
     }
 }
 
@@ -87,16 +109,10 @@ impl Waiter {
     /// Marks the end of what is queued now. It first watches for `patience` on this thread, which
     /// saves short work two changes of thread.
     pub(super) fn mark(&self, stream: &Stream, patience: Duration) -> Result<Mark> {
-        const FLAGS: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
-            | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let context = &stream.context;
         let _bound = context.bind()?;
         let spare = self.spare.lock().pop();
-        // SAFETY: the calls are a pair.
-        let create = || unsafe {
-            context.own(|to| cu!(context, cuEventCreate(to, FLAGS)), sys::cuEventDestroy_v2)
-        };
-        let event = spare.map_or_else(create, Ok)?;
+        let event = spare.map_or_else(|| Event::new(context), Ok)?;
         // SAFETY: both are alive and of this context, and nothing waits on a spare event.
         unsafe { cu!(context, cuEventRecord(event.raw(), stream.raw()))? };
         let (sender, receiver) = oneshot::channel();

@@ -12,9 +12,7 @@ impl Lowerer<'_> {
         let mut slots = self.slots(&node.operands);
         slots.push(self.draft.buffer(self.graph.shape(node.results[0]).clone()));
         let stride = |view: usize, axis: usize| attention.views[view].strides[axis];
-        let is_query = |&axis: &usize| {
-            stride(Attention::KEY, axis) == 0 && stride(Attention::VALUE, axis) == 0
-        };
+        let is_query = |&axis: &usize| attention.is_query_axis(axis);
         // Neighbouring queries then tend to have the same range of positions.
         let mut order: Vec<usize> = (0..attention.views[Attention::FIRST].dims.len()).collect();
         order.sort_by_key(|axis| (is_query(axis), Reverse(stride(Attention::END, *axis))));

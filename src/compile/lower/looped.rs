@@ -4,7 +4,7 @@ use super::{Lowerer, Source, Tensor};
 use crate::compile::kernel::{Kernel, Looped, Operand, Values};
 use crate::compile::nest::Nest;
 use crate::compile::passes::inverse;
-use crate::compile::patterns::{combiner, identity};
+use crate::compile::patterns::{combiner, identity, scalar};
 use crate::compile::plan::Slot;
 use crate::ir::{BinaryOp, Node, Op, Padding, Window};
 use crate::tensor::{Literal, Shape};
@@ -12,9 +12,13 @@ use crate::tensor::{Literal, Shape};
 /// Padding is written out unless it makes the operand this many times as large.
 const MOST_PADDED_GROWTH: f64 = 16.0;
 
+/// A GPU's kernel takes the addresses of this many tensors, and of as many results.
+const MOST_OPERANDS: usize = 1000;
+
 impl Lowerer<'_> {
     pub(super) fn operand(&mut self, tensor: Tensor) -> Operand {
         let values = match &tensor.source {
+            _ if tensor.layout.count() == 0 => Values::Scalar(scalar(tensor.element, 0.0)),
             Source::Scalar(scalar) => Values::Scalar(scalar.clone()),
             Source::Position => Values::Positions(tensor.layout.clone()),
             Source::Memory { .. } | Source::Expr(_) => Values::Memory(self.view(tensor.clone())),
@@ -42,9 +46,16 @@ impl Lowerer<'_> {
                 && spans.iter().all(|&span| span < 1 << 24)
                 && window.pad_low.unsigned_abs() < 1 << 40
         };
+        // Indices may be empty, as vectors of no length.
+        let terms = match node.op {
+            Op::Gather { .. } => &node.operands[..1],
+            Op::Scatter { .. } => &node.operands[node.operands.len() - 1..],
+            _ => &node.operands[..],
+        };
         windows.iter().all(is_modest)
+            && node.operands.len() <= MOST_OPERANDS
             && node.op.computations().into_iter().all(Nest::can_inline)
-            && !node.operands.iter().any(|&operand| self.is_empty(operand))
+            && !terms.iter().any(|&operand| self.is_empty(operand))
     }
 
     /// Lowers an op as a nest, and says whether it could.

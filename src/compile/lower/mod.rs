@@ -9,6 +9,7 @@ mod attention;
 mod collective;
 mod control;
 mod draft;
+mod empty;
 mod fusion;
 mod looped;
 mod movement;
@@ -196,6 +197,7 @@ impl<'a> Lowerer<'a> {
             _ if node.results.iter().all(|&result| self.is_empty(result)) => {
                 self.define(&node.results);
             }
+            _ if self.without_terms(node) => {}
             Op::Scatter { .. } => self.scatter(id),
             _ => match self.lazy(id)? {
                 Some(tensor) => self.bind(node.results[0], tensor),

@@ -8,7 +8,7 @@ use crate::compile::passes::inverse;
 use crate::compile::view::{Axis, Layout, View};
 use crate::config::Platform;
 use crate::ir::{self, DotAxes, Node, Op, ValueId};
-use crate::tensor::{Dims, ElementType};
+use crate::tensor::{Dims, ElementType, Shape};
 
 const LHS: usize = 0;
 const RHS: usize = 1;
@@ -34,8 +34,9 @@ impl Lowerer<'_> {
             .map(|&axis| self.graph.shape(node.operands[0]).dims()[axis])
             .product();
         let operand = self.graph.shape(node.operands[0]).element_type();
+        let is_for_library = self.platform == Platform::Cuda && !self.is_thin(node, axes, depth);
         let wide = exact_float(operand, shape.element_type(), depth)
-            .filter(|_| self.platform != Platform::Cpu || operand == ElementType::Bool)
+            .filter(|_| is_for_library || operand == ElementType::Bool)
             .or_else(|| accumulator(operand, shape.element_type()))?;
         // Each operand as `[batch.., free.., depth]`.
         let [lhs, rhs] = [LHS, RHS].map(|side| {
@@ -52,7 +53,9 @@ impl Lowerer<'_> {
         });
         let order = self.storage_order(node.results[0], axes.lhs_batch.len());
         let stored: Dims = order.iter().map(|&axis| shape.dims()[axis]).collect();
-        let mut result = View::from(&self.draft.buffer(shape.with_dims(stored).with_element(wide)));
+        let element = self.narrow_throughout([lhs.element, rhs.element, shape.element_type()]);
+        let stored = Shape::new(element.unwrap_or(wide), stored);
+        let mut result = View::from(&self.draft.buffer(stored));
         result.layout = result.layout.select(&inverse(&order));
         let product = matrices([lhs, rhs, result.clone()], axes.lhs_batch.len());
         self.draft.kernel(Kernel::Product(Box::new(product)));
@@ -62,30 +65,47 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn convolution(&mut self, node: &Node, spec: &ir::Convolution) -> Option<Tensor> {
-        if self.platform == Platform::Cpu && self.has_few_features(node, spec) {
+        if self.has_few_features(node, spec) {
             return None;
         }
         let input = self.tensor(node.operands[0]);
         let wide =
             accumulator(input.element, spec.result).filter(|&wide| wide == ElementType::F32)?;
-        let input = match input.element == wide {
+        let of_weights = self.graph.shape(node.operands[1]).element_type();
+        let element =
+            self.narrow_throughout([input.element, of_weights, spec.result]).unwrap_or(wide);
+        let input = match input.element == element {
             true => self.slot(node.operands[0]),
             false => {
-                let converted = self.convert(input, wide);
+                let converted = self.convert(input, element);
                 self.dense(converted)
             }
         };
         let weights = self.factor(node.operands[1], wide);
         let weights = self.view(weights);
-        let result = self.draft.buffer(self.graph.shape(node.results[0]).with_element(wide));
+        let result = self.draft.buffer(self.graph.shape(node.results[0]).with_element(element));
         let tensor = Tensor::from(&result);
         let kernel = Convolution { spec: spec.clone(), input, weights, result };
         self.draft.kernel(Kernel::Convolution(Box::new(kernel)));
         Some(self.convert(tensor, spec.result))
     }
 
-    /// Whether a convolution's features would leave most lanes of a CPU's tile empty. A nest can put
-    /// another axis across the lanes.
+    fn is_thin(&self, node: &Node, axes: &DotAxes, depth: usize) -> bool {
+        let dims = self.graph.shape(node.operands[0]).dims();
+        let batch: usize = axes.lhs_batch.iter().map(|&axis| dims[axis]).product();
+        let free = |&operand: &ValueId| self.graph.shape(operand).element_count() / (batch * depth);
+        node.operands.iter().map(free).any(|count| count <= Product::THIN)
+    }
+
+    /// The 16-bit type of two operands and their result, if the kernel can store that itself.
+    fn narrow_throughout(&self, elements: [ElementType; 3]) -> Option<ElementType> {
+        let is_narrow = matches!(elements[0], ElementType::F16 | ElementType::Bf16);
+        let applies = self.platform == Platform::Cuda && is_narrow && elements == [elements[0]; 3];
+        applies.then_some(elements[0])
+    }
+
+    /// Whether a convolution's features would leave most of a product's tile empty. A nest can put
+    /// another axis across the lanes or the threads.
     fn has_few_features(&self, node: &Node, spec: &ir::Convolution) -> bool {
         const LEAST_FEATURES: usize = 6;
         const WIDEST_VECTOR: usize = 16;
@@ -93,7 +113,9 @@ impl Lowerer<'_> {
             return false;
         };
         let is_depthwise = group_inputs == 1 && features == spec.feature_groups;
-        let fills_vectors = is_depthwise && features.is_multiple_of(WIDEST_VECTOR);
+        let fills_vectors = self.platform == Platform::Cpu
+            && is_depthwise
+            && features.is_multiple_of(WIDEST_VECTOR);
         features / spec.feature_groups < LEAST_FEATURES && !fills_vectors && self.fits_a_nest(node)
     }
 
@@ -102,11 +124,7 @@ impl Lowerer<'_> {
         let tensor = self.tensor(value);
         match (tensor.element, wide) {
             (ElementType::F16 | ElementType::Bf16, ElementType::F32) => tensor,
-            (short, ElementType::I32)
-                if self.platform == Platform::Cpu && Product::SHORT_INTEGERS.contains(&short) =>
-            {
-                tensor
-            }
+            (short, ElementType::I32) if Product::SHORT_INTEGERS.contains(&short) => tensor,
             _ => self.convert(tensor, wide),
         }
     }

@@ -122,9 +122,7 @@ impl Lowerer<'_> {
             && view.element == tensor.element
             && view.shifts.is_empty()
         {
-            let skipped = view.layout.start as usize * view.element.size_bytes();
-            let place = Place { offset_bytes: view.place.offset_bytes + skipped, ..view.place };
-            return Slot { place, shape: tensor.shape() };
+            return Slot { place: view.first_place(), shape: tensor.shape() };
         }
         if let (Source::Scalar(scalar), 1) = (&tensor.source, tensor.layout.count()) {
             return Slot { shape: tensor.shape(), ..self.draft.constant(scalar.clone()) };

@@ -6,9 +6,10 @@
 use std::cmp::Reverse;
 
 use super::operand::Index;
-use super::{Access, Affine, Nest, Offset, Role, TermKind};
-use crate::compile::kernel::{ExprKind, Fusion};
-use crate::compile::view::{Layout, View};
+use super::{Access, Affine, Nest, Offset, Role, TermId, TermKind};
+use crate::compile::kernel::{ExprKind, Fusion, Product};
+use crate::compile::plan::Place;
+use crate::compile::view::{Axis, Layout, View};
 use crate::ir::BinaryOp;
 use crate::tensor::ElementType;
 
@@ -43,40 +44,88 @@ fn cuts_of(layout: &Layout, unit: usize) -> impl Iterator<Item = usize> + Clone 
     })
 }
 
+/// The flat indices from one value of an expression to the next.
+fn unit_of(fusion: &Fusion, expr: usize) -> usize {
+    fusion.columns.filter(|_| fusion.exprs[expr].per_row).unwrap_or(1)
+}
+
 impl Nest {
     pub(super) fn fusion(&mut self, fusion: &Fusion) {
-        let unit = |expr: usize| fusion.columns.filter(|_| fusion.exprs[expr].per_row).unwrap_or(1);
+        let cuts = self.axes_of(fusion, Cuts(vec![1]));
+        self.expressions(fusion, &cuts, None);
+    }
+
+    /// A product and the elementwise fusion after it, for which `may_interleave` holds. The fusion
+    /// takes each sum as it is found, and not from memory.
+    pub(crate) fn of_product_then(product: &Product, fusion: &Fusion) -> Self {
+        let Product { lhs, rhs, result } = product;
+        let mut nest = Self::default();
+        let mut cuts = Cuts(vec![1]);
+        cuts.add(cuts_of(&result.layout, 1));
+        let cuts = nest.axes_of(fusion, cuts);
+
+        let column = result.layout.axes.len() - 1;
+        let step = nest.axis(lhs.layout.axes[column].size, Role::Reduced);
+        let factors = [(lhs, column), (rhs, column - 1)].map(|(view, summed)| {
+            let mut over_result = view.clone();
+            over_result.layout.axes[summed] = Axis { stride: 0, ..result.layout.axes[summed] };
+            let mut access = nest.flat_access(&cuts, &over_result, 1);
+            access.position.add(&step, view.layout.axes[summed].stride);
+            nest.load(access)
+        });
+        let sum = nest.sum_of_products(factors, result.element);
+
+        if !fusion.stores.iter().any(|store| store.view.first_place() == result.first_place()) {
+            let to = nest.flat_access(&cuts, result, 1);
+            nest.store(sum, to, false);
+        }
+        nest.expressions(fusion, &cuts, Some((result.first_place(), sum)));
+        nest.simplified()
+    }
+
+    /// Adds the axes for a fusion, with at least the given cuts.
+    fn axes_of(&mut self, fusion: &Fusion, mut cuts: Cuts) -> Cuts {
         let reduced = match (fusion.columns, &fusion.fold) {
             (Some(columns), _) => 1..columns,
             (_, Some(fold)) => fold.inner..fold.inner * fold.reduced,
             _ => 1..1,
         };
-        let mut cuts = Cuts(vec![1]);
         cuts.add([reduced.start, reduced.end, fusion.count].into_iter());
         for store in &fusion.stores {
-            cuts.add(cuts_of(&store.view.layout.merged(), unit(store.expr)));
+            cuts.add(cuts_of(&store.view.layout.merged(), unit_of(fusion, store.expr)));
         }
         for (id, expr) in fusion.exprs.iter().enumerate() {
             if let ExprKind::Load(View { layout, .. }) | ExprKind::Position(layout) = &expr.kind {
-                cuts.add(cuts_of(&layout.merged(), unit(id)));
+                cuts.add(cuts_of(&layout.merged(), unit_of(fusion, id)));
             }
         }
         for pair in cuts.0.windows(2).rev() {
             let role = if reduced.contains(&pair[0]) { Role::Reduced } else { Role::Parallel };
             self.axis(pair[1] / pair[0], role);
         }
+        cuts
+    }
 
+    /// Adds a fusion's terms and stores. `at_hand` is a term that stands for loads from a place.
+    fn expressions(&mut self, fusion: &Fusion, cuts: &Cuts, at_hand: Option<(Place, TermId)>) {
+        let unit = |expr: usize| unit_of(fusion, expr);
         let mut terms = Vec::with_capacity(fusion.exprs.len());
         for (id, expr) in fusion.exprs.iter().enumerate() {
             let term = match &expr.kind {
+                ExprKind::Load(view)
+                    if let Some((place, term)) = at_hand
+                        && place == view.first_place() =>
+                {
+                    term
+                }
                 ExprKind::Load(view) => {
-                    let access = self.flat_access(&cuts, view, unit(id));
+                    let access = self.flat_access(cuts, view, unit(id));
                     self.load(access)
                 }
                 ExprKind::Constant(scalar) => self.constant(scalar.clone()),
                 ExprKind::Position(layout) => {
                     let layout = layout.merged();
-                    let indices = self.flat_indices(&cuts, &layout, unit(id));
+                    let indices = self.flat_indices(cuts, &layout, unit(id));
                     let position = self.read_position(&layout, &indices);
                     self.convert(position, expr.element)
                 }
@@ -104,7 +153,7 @@ impl Nest {
 
         let reduces = fusion.columns.is_some() || fusion.fold.is_some();
         for store in &fusion.stores {
-            let to = self.flat_access(&cuts, &store.view, unit(store.expr));
+            let to = self.flat_access(cuts, &store.view, unit(store.expr));
             self.store(terms[store.expr], to, reduces && !fusion.exprs[store.expr].per_row);
         }
         if let Some(fold) = &fusion.fold {
@@ -113,7 +162,7 @@ impl Nest {
             let dims = [fold.outer, fold.reduced, fold.inner];
             let layout = Layout::dense(&[fold.outer, fold.inner]).broadcast(&dims, &[0, 2]);
             let result = View { place: fold.result, element, layout, shifts: Vec::new() };
-            let to = self.flat_access(&cuts, &result, 1);
+            let to = self.flat_access(cuts, &result, 1);
             self.store(total, to, false);
         }
     }
@@ -151,24 +200,27 @@ impl Nest {
         indices
     }
 
-    /// The axes go in the order of the destination's memory, and every bit is kept.
+    /// Every bit is kept.
     pub(super) fn copy(&mut self, from: &View, to: &View) {
-        let mut order: Vec<usize> = (0..to.layout.axes.len()).collect();
-        order.sort_by_key(|&axis| Reverse(to.layout.axes[axis].stride.abs()));
         let element = match from.element {
             ElementType::F16 | ElementType::Bf16 => ElementType::U16,
             ElementType::F8E4M3Fn | ElementType::F8E5M2 | ElementType::Bool => ElementType::U8,
             ElementType::C64 => ElementType::U64,
             other => other,
         };
-        let [from, to] = [from, to].map(|view| View {
-            element,
-            layout: view.layout.select(&order),
-            ..view.clone()
-        });
+        let [from, to] = [from, to].map(|view| View { element, ..view.clone() });
+        self.conversion(&from, &to);
+    }
+
+    /// The axes go in the order of the destination's memory.
+    pub(super) fn conversion(&mut self, from: &View, to: &View) {
+        let mut order: Vec<usize> = (0..to.layout.axes.len()).collect();
+        order.sort_by_key(|&axis| Reverse(to.layout.axes[axis].stride.abs()));
+        let [from, to] = [from, to].map(|view| view.reordered(&order));
         let indices = self.indices(&to.layout.dims(), |_| Role::Parallel);
         let [from, to] = [from, to].map(|view| self.access(&view, &indices));
         let term = self.load(from);
+        let term = self.convert(term, to.element);
         self.store(term, to, false);
     }
 }

@@ -4,6 +4,7 @@
 //! A nest has axes, and terms that have a value at each point of the axes they depend on. It says
 //! nothing of vectors, threads or the order of its parallel axes.
 
+mod body;
 mod fusion;
 mod indexing;
 mod operand;
@@ -13,11 +14,11 @@ mod reshape;
 
 use smallvec::SmallVec;
 
-use super::kernel::{Kernel, Looped};
+use super::kernel::{Kernel, Looped, Product};
 use super::plan::Place;
 use super::view::{Shift, View};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Direction, Graph, Op};
+use crate::ir::{BinaryOp, Direction, Op};
 use crate::tensor::{ElementType, Literal};
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,9 @@ pub(crate) struct Nest {
     pub terms: Vec<Term>,
     /// At each point, every load comes before the stores.
     pub stores: Vec<Output>,
+    /// Set if the steps may be cut into pieces whose carried terms start from this op's identity.
+    /// The op then joins `initial` and the last values of the earlier pieces into a piece's start.
+    pub joins_pieces: Option<BinaryOp>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -185,6 +189,19 @@ impl Nest {
         Some(nest.simplified())
     }
 
+    pub(crate) fn of_product(product: &Product) -> Self {
+        let mut nest = Self::default();
+        nest.product(product);
+        nest.simplified()
+    }
+
+    /// Copies values to a view of the same dimensions and any type.
+    pub(crate) fn of_conversion(from: &View, to: &View) -> Self {
+        let mut nest = Self::default();
+        nest.conversion(from, to);
+        nest.simplified()
+    }
+
     fn looped(&mut self, Looped { op, operands, results }: &Looped) {
         match op {
             Op::Reduce { axes, body } => self.reduce(axes, body, operands, results),
@@ -199,35 +216,6 @@ impl Nest {
             Op::Convolution(spec) => self.convolution(spec, operands, &results[0]),
             _ => self.elementwise(op, operands, &results[0]),
         }
-    }
-
-    /// Whether a body is plain arithmetic on scalars, which terms can spell.
-    pub(crate) fn can_inline(body: &Graph) -> bool {
-        body.nodes().all(|node| {
-            let is_plain = node.op.is_elementwise()
-                || matches!(
-                    node.op,
-                    Op::Special(_) | Op::Constant(_) | Op::Broadcast { .. } | Op::Reshape { .. }
-                );
-            is_plain && body.shape(node.results[0]).element_count() == 1
-        })
-    }
-
-    /// The results of a body for which [`Self::can_inline`] holds.
-    fn inline(&mut self, body: &Graph, arguments: &[TermId]) -> Vec<TermId> {
-        let mut terms = vec![0; body.value_count()];
-        for (parameter, &argument) in body.main().parameters.iter().zip(arguments) {
-            terms[parameter.index()] = argument;
-        }
-        for node in body.main().nodes.iter().map(|&id| body.node(id)) {
-            let operands: Vec<_> = node.operands.iter().map(|value| terms[value.index()]).collect();
-            terms[node.results[0].index()] = match &node.op {
-                Op::Constant(literal) => self.constant(literal.clone()),
-                Op::Broadcast { .. } | Op::Reshape { .. } => operands[0],
-                op => self.apply(op.clone(), &operands),
-            };
-        }
-        body.main().results.iter().map(|value| terms[value.index()]).collect()
     }
 
     /// How many points the axes of some roles have.

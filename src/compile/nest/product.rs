@@ -34,7 +34,7 @@ impl Nest {
         self.store(sum, to, false);
     }
 
-    fn sum_of_products(&mut self, factors: [TermId; 2], result: ElementType) -> TermId {
+    pub(super) fn sum_of_products(&mut self, factors: [TermId; 2], result: ElementType) -> TermId {
         let operand = self.element(factors[0]);
         let wide = match operand {
             ElementType::F64 | ElementType::C128 => operand,

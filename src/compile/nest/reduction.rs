@@ -20,6 +20,11 @@ pub(super) fn accumulator(element: ElementType) -> ElementType {
     if element.is_float() && element.bits() < 32 { ElementType::F32 } else { element }
 }
 
+/// A complex product with 1 turns an infinity into NaN, so of those only sums have an identity.
+fn has_identity(op: BinaryOp, element: ElementType) -> bool {
+    op == BinaryOp::Add || !element.is_complex()
+}
+
 impl Nest {
     pub(super) fn reduce(&mut self, axes: &[usize], body: &Graph, all: &[Operand], to: &[Slot]) {
         let (inputs, initials) = all.split_at(to.len());
@@ -84,10 +89,7 @@ impl Nest {
         condition: Option<TermId>,
     ) -> Vec<TermId> {
         let initials: Vec<_> = initials.iter().map(|initial| self.read(initial, &[])).collect();
-        // A complex product with 1 turns an infinity into NaN, so only sums have an identity.
-        let has_identity =
-            |op: &BinaryOp| *op == BinaryOp::Add || !self.element(terms[0]).is_complex();
-        if let Some(op) = combiner(body).filter(has_identity) {
+        if let Some(op) = combiner(body).filter(|&op| has_identity(op, self.element(terms[0]))) {
             let wide = accumulator(self.element(terms[0]));
             let [initial, term] = [initials[0], terms[0]].map(|term| self.convert(term, wide));
             let neutral = self.constant(identity(op, wide));
@@ -130,6 +132,7 @@ impl Nest {
         let terms: Vec<_> = inputs.iter().map(|input| self.read(input, &indices)).collect();
         let initials: Vec<_> = initials.iter().map(|initial| self.read(initial, &[])).collect();
         let element = self.element(terms[0]);
+        self.joins_pieces = combiner(body).filter(|&op| has_identity(op, element));
         let running = match combiner(body) {
             Some(op @ (BinaryOp::Add | BinaryOp::Multiply)) if element.real().is_float() => {
                 vec![self.running_total(op, initials[0], terms[0], dims[axis])]

@@ -8,7 +8,7 @@ use super::emitter::Emitter;
 use super::remove_dead_code;
 use crate::config::Limits;
 use crate::error::Result;
-use crate::ir::{BinaryOp, Block, Direction, Graph, Node, NodeId, Op, ValueId, Values};
+use crate::ir::{Attention, BinaryOp, Block, Direction, Graph, Node, NodeId, Op, ValueId, Values};
 
 /// Short elementwise loops, such as the rounds of a random number generator, are unrolled so that
 /// they fuse into one kernel.
@@ -17,31 +17,33 @@ const MOST_UNROLLED_OPS: usize = 1024;
 
 /// Folds constants, applies the rewrite rules, shares equal ops and moves ops out of loops.
 pub(in crate::compile) fn simplify(graph: &Graph, limits: &Limits) -> Result<Graph> {
-    rebuild(graph, limits, FxHashMap::default())
+    rebuild(graph, limits, FxHashMap::default(), |_| false)
 }
 
-/// Makes one op of each attention in a simplified graph, unless one of its products reads a value
-/// that `is_held` in quantised blocks. `None` if that leaves none.
+/// Makes one op of each attention in a simplified graph that `suits` the kernel, unless one of its
+/// products reads a value that `is_held` in quantised blocks. `None` if there is none to try.
 pub(in crate::compile) fn fuse_attention(
     graph: &Graph,
     limits: &Limits,
     is_held: impl Fn(ValueId) -> bool,
+    suits: fn(&Attention) -> bool,
 ) -> Result<Option<Graph>> {
     let mut attentions = find_all(graph);
     attentions.retain(|_, found| !found.factors().any(&is_held));
     if attentions.is_empty() {
         return Ok(None);
     }
-    remove_dead_code(&rebuild(graph, limits, attentions)?).map(Some)
+    remove_dead_code(&rebuild(graph, limits, attentions, suits)?).map(Some)
 }
 
 fn rebuild<'a>(
     graph: &'a Graph,
     limits: &Limits,
     attentions: FxHashMap<NodeId, Found<'a>>,
+    suits: fn(&Attention) -> bool,
 ) -> Result<Graph> {
     let renamed = vec![None; graph.value_count()];
-    let mut walker = Walker { graph, emitter: Emitter::new(limits), renamed, attentions };
+    let mut walker = Walker { graph, emitter: Emitter::new(limits), renamed, attentions, suits };
     let parameters = walker.parameters(&graph.main().parameters);
     let results = walker.inline(graph.main(), &parameters)?;
     Ok(walker.emitter.builder.finish(results.into_vec()))
@@ -52,6 +54,7 @@ struct Walker<'a> {
     emitter: Emitter,
     renamed: Vec<Option<ValueId>>,
     attentions: FxHashMap<NodeId, Found<'a>>,
+    suits: fn(&Attention) -> bool,
 }
 
 impl Walker<'_> {
@@ -95,7 +98,7 @@ impl Walker<'_> {
     fn attention(&mut self, last: NodeId) -> Result<Option<ValueId>> {
         let Some(found) = self.attentions.get(&last) else { return Ok(None) };
         let rename = |value: ValueId| self.renamed[value.index()].expect("defined before use");
-        self.emitter.attention(self.graph, found, rename)
+        self.emitter.attention(self.graph, found, rename, self.suits)
     }
 
     fn case(&mut self, node: &Node, index: ValueId) -> Result<Values> {

@@ -6,7 +6,6 @@ use super::buffer::{Buffer, CallSite};
 use super::device::Device;
 use super::executable::Executable;
 use crate::compile;
-use crate::config::Platform;
 use crate::error::{Result, ensure, err};
 use crate::ir::Module;
 use crate::runtime::matching::checkpoint::FoundTensor;
@@ -42,8 +41,6 @@ impl Executable {
         if found.iter().flatten().all(|found| found.quantisation.is_none()) {
             return Ok(vec![None; found.len()]);
         }
-        let is_cpu = self.client().platform() == Platform::Cpu;
-        ensure!(is_cpu, Unsupported, "only the CPU back end holds weights quantised");
         let module = self.typical_module(&self.held()?.prepared, found)?;
         let is_single = module.replicas * module.partitions == 1;
         ensure!(is_single, Unsupported, "a program for several devices cannot be loaded quantised");

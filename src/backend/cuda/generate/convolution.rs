@@ -2,20 +2,29 @@
 
 use smallvec::smallvec;
 
-use super::reduction::window_position;
-use super::writer::{Writer, coordinate, emit};
-use super::{Argument, Generator};
+use super::writer::{PhaseWriter, coordinate, emit};
+use super::{KernelArgument, KernelGenerator};
 use crate::compile::kernel::{Convolution, Product};
 use crate::compile::view::{Axis, Layout, View};
 use crate::ir::Window;
-use crate::tensor::ElementType::F32;
 
 /// The patches are laid out a band of results at a time, of about this many elements,
 const BAND_ELEMENTS: usize = 16 << 20;
 /// unless that makes more bands than this.
 const MOST_BANDS: usize = 256;
 
-impl Generator {
+/// Statements that take `at` one axis further into an input, to the element under a window's
+/// `tap` when the window is at `place`. They clear `inside` if that is padding or a hole.
+fn window_position(window: &Window, size: usize, place: &str, tap: &str) -> String {
+    let Window { stride, dilation, pad_low, base_dilation, .. } = *window;
+    format!(
+        "{{ const i64 x = {place} * {stride} + {tap} * {dilation} - ({pad_low});\n\
+         inside = inside && x >= 0 && x % {base_dilation} == 0 && x / {base_dilation} < {size};\n\
+         at = inside ? at * {size} + x / {base_dilation} : 0; }}"
+    )
+}
+
+impl KernelGenerator {
     pub(super) fn convolution(&mut self, convolution: &Convolution) {
         let Convolution { spec, input, weights, result } = convolution;
         let groups = spec.feature_groups;
@@ -28,7 +37,8 @@ impl Generator {
             Some(View { layout, ..view.clone() })
         };
         let weights = as_matrices(weights).unwrap_or_else(|| {
-            as_matrices(&self.packed(weights, F32)).expect("a dense view takes any shape")
+            as_matrices(&self.packed(weights, weights.element))
+                .expect("a dense view takes any shape")
         });
         // `[group, row, column]` over rows that hold every group's `columns` side by side.
         let band_of = |view: &View, first: usize, rows: usize, columns: usize| {
@@ -43,8 +53,10 @@ impl Generator {
             true => rows,
             false => (BAND_ELEMENTS / (groups * depth)).clamp(rows.div_ceil(MOST_BANDS), rows),
         };
-        let patches =
-            if is_pointwise { input.into() } else { self.scratch(F32, &[band, groups * depth]) };
+        let patches = match is_pointwise {
+            true => input.into(),
+            false => self.scratch(input.shape.element_type(), &[band, groups * depth]),
+        };
         let scratch_next = self.scratch_next;
         for first in (0..rows).step_by(band) {
             let rows = band.min(rows - first);
@@ -70,10 +82,10 @@ impl Generator {
         let mut dims = vec![rows, groups];
         dims.extend(windows.iter().map(|window| window.size).chain([channels]));
 
-        let mut w = Writer::for_each(rows.saturating_mul(groups * of.depth()));
-        let input = w.pointer(of.input.place, F32);
-        let patches = w.pointer(patches.place, F32);
-        let first = w.argument(Argument::Number(first as u64));
+        let mut w = PhaseWriter::for_each(rows.saturating_mul(groups * of.depth()));
+        let input = w.pointer(of.input.place, patches.element);
+        let patches = w.start(patches);
+        let first = w.argument(KernelArgument::Number(first as u64));
         let index =
             if places.iter().product::<usize>() > i32::MAX as usize { "u64" } else { "u32" };
         emit!(w, "const {index} row = {first} + id / {};", groups * of.depth());
@@ -87,6 +99,6 @@ impl Generator {
         let channel = coordinate(&dims, dims.len() - 1, "id");
         let at = format!("(at * {groups} + {group}) * {channels} + {channel}");
         emit!(w, "{patches}[id] = inside ? {input}[{at}] : 0;");
-        self.launch(w);
+        self.add(w);
     }
 }

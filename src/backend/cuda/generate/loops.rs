@@ -2,10 +2,12 @@
 //!
 //! Such a loop has a log in the arena: a [`Header`], and then the outfeed of each turn of a batch.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::writer::{Writer, emit};
-use super::{Command, Generator, Launch};
+use super::writer::{PhaseWriter, emit};
+use super::{Command, KernelGenerator, KernelLaunch};
 use crate::compile::plan::{Base, Place, Plan, Slot, Step};
 use crate::tensor::ElementType::{U8, U32};
 
@@ -28,20 +30,24 @@ pub(in crate::backend::cuda) struct Header {
 }
 
 /// The kernel that comes before a batch and after each turn. Its arguments are the loop's handle,
-/// its log, its condition, and whether the batch is beginning. It has a module of its own, so that
-/// a driver that cannot load it can still run everything else.
-pub(in crate::backend::cuda) const GATE_SOURCE: &str = r#"
-struct Arguments { unsigned long long at[4]; };
+/// the words of its log and its condition, the table of allocations for those, and whether the batch
+/// is beginning. It has a module of its own, so that a driver that cannot load it can still run
+/// everything else.
+pub(in crate::backend::cuda) const GATE_SOURCE: &str = concat!(
+    include_str!("prelude/frame.cuh"),
+    r#"
 struct Header { unsigned turns, most_turns, holds; };
 extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
-extern "C" __global__ void __launch_bounds__(256) k0(const Arguments arguments) {
+extern "C" __global__ void __launch_bounds__(256) k0(const Arguments<5> arguments) {
     if (threadIdx.x != 0) return;
-    Header* log = (Header*)arguments.at[1];
-    log->turns = arguments.at[3] ? 0 : log->turns + 1;
-    log->holds = *(unsigned char*)arguments.at[2] != 0;
+    const auto frame = (const unsigned long long*)arguments.at[3];
+    Header* log = (Header*)address_of(arguments.at[1], frame);
+    log->turns = arguments.at[4] ? 0 : log->turns + 1;
+    log->holds = *(unsigned char*)address_of(arguments.at[2], frame) != 0;
     cudaGraphSetConditional(arguments.at[0], log->holds && log->turns < log->most_turns);
 }
-"#;
+"#
+);
 
 /// A loop of kernels and outfeeds. A turn is its body and then its condition.
 pub(in crate::backend::cuda) struct DeviceLoop {
@@ -52,22 +58,26 @@ pub(in crate::backend::cuda) struct DeviceLoop {
     pub condition: Place,
     pub log: Place,
     /// In the order of a turn.
-    pub messages: Vec<Message>,
+    pub messages: Vec<LoggedMessage>,
     turn_bytes: usize,
     /// The longest batch.
     pub most_turns: u32,
 }
 
-pub(in crate::backend::cuda) struct Message {
+pub(in crate::backend::cuda) struct LoggedMessage {
     pub step: usize,
     /// Each tensor that has any bytes: its place, and its offset among the bytes of a turn.
     pub tensors: Vec<(Place, usize)>,
-    pub record: Launch,
+    pub record: KernelLaunch,
 }
 
 impl DeviceLoop {
     pub(in crate::backend::cuda) fn turn(&self) -> impl Iterator<Item = usize> + use<> {
         (self.test + 1..self.end).chain(self.top..self.test)
+    }
+
+    pub(in crate::backend::cuda) fn steps(&self) -> Range<usize> {
+        self.top..self.end
     }
 
     /// The length of the log after so many turns.
@@ -76,7 +86,7 @@ impl DeviceLoop {
     }
 }
 
-impl Generator {
+impl KernelGenerator {
     /// The loop whose last step is `end`, if there is one and the device can run it alone.
     pub(super) fn device_loop(
         &mut self,
@@ -122,8 +132,8 @@ impl Generator {
         step: usize,
         slots: &[Slot],
         offset: &mut usize,
-    ) -> Message {
-        let mut w = Writer::new(1, 0);
+    ) -> LoggedMessage {
+        let mut w = PhaseWriter::new(1, 0);
         let header = w.pointer(of.log, U32);
         emit!(
             w,
@@ -142,6 +152,7 @@ impl Generator {
             tensors.push((slot.place, *offset));
             *offset += bytes;
         }
-        Message { step, tensors, record: self.define(w) }
+        let phase = self.source.phase(w);
+        LoggedMessage { step, tensors, record: self.source.launch(vec![phase]) }
     }
 }

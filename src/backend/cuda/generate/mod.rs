@@ -1,160 +1,221 @@
 //! From a plan to CUDA C++, and to the launches and library calls that make up each step.
 //!
-//! Sizes and strides are compiled in, and addresses are not, so steps that differ only in where
-//! their tensors lie share one kernel. Nothing here needs a driver.
+//! A step becomes [phases](Phase), most of them from [loop nests](nest), and [`source`] joins
+//! phases into kernels. Sizes and strides are compiled in, and addresses are not, so steps that
+//! differ only in where their tensors lie share their code. Nothing here needs a driver.
 
+mod attention;
 mod convolution;
-mod copy;
-mod fusion;
-mod indexing;
-mod looped;
 mod loops;
+mod nest;
 mod product;
-mod reduction;
+mod quantised;
 mod scalar;
 mod sort;
-mod total;
+mod source;
+mod tile;
+mod top_k;
+mod transpose;
 mod writer;
 
-use std::fmt::Write;
-
-use rustc_hash::FxHashMap;
-
 use crate::compile::kernel::Kernel;
+use crate::compile::nest::Nest;
 use crate::compile::plan::{Base, Place, Plan, Slot, Step};
 use crate::compile::view::{Layout, View};
 use crate::ir::Op;
 use crate::tensor::ElementType;
-pub(super) use loops::{DeviceLoop, GATE_SOURCE, Header, Message};
-pub(super) use product::{Gemm, Matrix};
-use writer::Writer;
+pub(super) use loops::{DeviceLoop, GATE_SOURCE, Header, LoggedMessage};
+pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
+pub(super) use source::INSTALLED_AT_ONCE;
+use source::{ModuleSource, Phase};
+use writer::PhaseWriter;
 
 /// The threads in every block.
 pub(super) const BLOCK: usize = 256;
+const WARP: usize = 32;
 /// What the driver aligns allocations to, and cuBLASLt likes best.
 pub(super) const ALIGNMENT: usize = 256;
+/// The most that one instruction loads or stores.
+const VECTOR_BYTES: usize = 16;
 
 /// The most tensors that one kernel is given. Its arguments may take 32 KiB.
 const MOST_SLOTS: usize = 2000;
 
-const PRELUDE: &str = concat!(include_str!("prelude.cuh"), include_str!("complex.cuh"));
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Argument {
+pub(super) enum KernelArgument {
     Place(Place),
     Number(u64),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Launch {
+pub(super) struct KernelLaunch {
     /// The kernel `k{kernel}` of the source.
     pub kernel: usize,
     pub blocks: usize,
-    pub arguments: Vec<Argument>,
+    pub arguments: Vec<KernelArgument>,
 }
 
 #[derive(Debug)]
 pub(super) enum Command {
-    Launch(Launch),
+    Launch(KernelLaunch),
     /// The product with this index, on the places of its three matrices.
     Gemm(usize, [Place; 3]),
 }
 
 /// What the device does for a plan.
 pub(super) struct Commands {
+    /// If there are any, the last is the one that sets the module's table of allocations.
     pub kernel_count: usize,
     pub gemms: Vec<Gemm>,
-    /// For each step. `None` unless it is a kernel that runs on the device.
+    /// For each step. `None` unless it is a kernel that runs on the device. A command may do the
+    /// work of the steps that follow it in a straight line too.
     pub steps: Vec<Option<Vec<Command>>>,
+    /// For each step on the device, the end of the straight run of such steps that it begins.
+    pub ends: Vec<usize>,
     /// In order, and disjoint.
     pub loops: Vec<DeviceLoop>,
     /// The plan's arena, and the kernels' working memory after it.
     pub arena_bytes: usize,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Options {
-    /// Whether products may go to cuBLASLt.
-    pub library: bool,
+#[derive(Clone, Default)]
+pub(super) struct GenerateOptions {
+    /// The products for which cuBLASLt has no algorithm.
+    pub refused: Vec<ProductKind>,
     pub device_loops: bool,
 }
 
 /// The source of all the plan's kernels, and how to use them.
-pub(super) fn generate(plan: &Plan, options: Options) -> (String, Commands) {
-    let mut generator =
-        Generator { options, scratch_end: plan.arena_bytes, ..Generator::default() };
-    let step = |step: &Step| {
-        let Step::Kernel(kernel) = step else { return None };
-        generator.scratch_next = plan.arena_bytes.next_multiple_of(ALIGNMENT);
-        let on_device = generator.kernel(kernel);
-        on_device.and(Some(std::mem::take(&mut generator.commands)))
+pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, Commands) {
+    let mut generator = KernelGenerator {
+        refused: options.refused.clone(),
+        scratch_end: plan.arena_bytes,
+        ..KernelGenerator::default()
     };
-    let steps: Vec<_> = plan.steps.iter().map(step).collect();
+    let mut is_target = vec![false; plan.steps.len() + 1];
+    plan.steps.iter().flat_map(Step::targets).for_each(|&target| is_target[target] = true);
+    let work = generator.steps(plan, &is_target);
+    let ends = straight_ends(&work, &is_target);
+    let steps = generator.source.commands(work, &ends);
+
     // One loop runs at a time, so all have the same log, which lasts across their steps.
     let log = generator.scratch_end.next_multiple_of(ALIGNMENT);
-    let ends = (0..steps.len()).filter(|_| options.device_loops);
-    let loops = ends.filter_map(|end| generator.device_loop(plan, &steps, end, log)).collect();
-    let commands = Commands {
-        kernel_count: generator.kernels.len(),
-        gemms: generator.gemms,
-        steps,
-        loops,
-        arena_bytes: generator.scratch_end,
-    };
-    (format!("{PRELUDE}{}", generator.source), commands)
+    let loop_ends = (0..steps.len()).filter(|_| options.device_loops);
+    let loops = loop_ends.filter_map(|end| generator.device_loop(plan, &steps, end, log)).collect();
+
+    let (source, kernel_count) = generator.source.finish(frame_length(plan));
+    let gemms = generator.gemms;
+    let arena_bytes = generator.scratch_end;
+    (source, Commands { kernel_count, gemms, steps, ends, loops, arena_bytes })
+}
+
+/// The allocations of an execution, in the order of a module's table of them.
+pub(super) fn frame_bases(plan: &Plan) -> impl Iterator<Item = Base> {
+    let results = (0..plan.results.len()).map(Base::Result);
+    let arguments = (0..plan.arguments.len()).map(Base::Argument);
+    let constants = (0..plan.constants.len()).map(Base::Constant);
+    std::iter::once(Base::Arena).chain(results).chain(arguments).chain(constants)
+}
+
+fn frame_length(plan: &Plan) -> usize {
+    frame_bases(plan).count()
+}
+
+/// The word by which a kernel finds a place through that table, unless the place is too far out.
+/// `prelude/frame.cuh` reads it.
+pub(super) fn relative_word(plan: &Plan, place: Place) -> Option<u64> {
+    const OFFSET_BITS: u32 = 40;
+    let entry = match place.base {
+        Base::Arena => 0,
+        Base::Result(index) => 1 + index,
+        Base::Argument(index) => 1 + plan.results.len() + index,
+        Base::Constant(index) => 1 + plan.results.len() + plan.arguments.len() + index,
+        Base::Draft(_) => return None,
+    } as u64;
+    let offset = place.offset_bytes as u64;
+    let fits = entry >> (63 - OFFSET_BITS) == 0 && offset >> OFFSET_BITS == 0;
+    fits.then_some(1 << 63 | entry << OFFSET_BITS | offset)
+}
+
+fn straight_ends(work: &[Option<Vec<Work>>], is_target: &[bool]) -> Vec<usize> {
+    let mut ends: Vec<usize> = (1..=work.len()).collect();
+    for next in (1..work.len()).rev() {
+        if work[next - 1].is_some() && work[next].is_some() && !is_target[next] {
+            ends[next - 1] = ends[next];
+        }
+    }
+    ends
+}
+
+/// A part of a step, before phases are joined into kernels.
+enum Work {
+    Phase(Phase),
+    Gemm(usize, [Place; 3]),
 }
 
 #[derive(Default)]
-struct Generator {
-    options: Options,
-    source: String,
-    /// The index of each kernel, by its text.
-    kernels: FxHashMap<String, usize>,
+struct KernelGenerator {
+    refused: Vec<ProductKind>,
+    source: ModuleSource,
     gemms: Vec<Gemm>,
-    /// Those of the step in hand.
-    commands: Vec<Command>,
+    /// That of the step in hand.
+    work: Vec<Work>,
     /// Offsets in the arena. Each step uses the scratch memory afresh.
     scratch_next: usize,
     scratch_end: usize,
 }
 
-impl Generator {
-    /// Adds the commands for a kernel, or gives `None` if the host must do it.
-    fn kernel(&mut self, kernel: &Kernel) -> Option<()> {
+impl KernelGenerator {
+    /// The work of each step that the device does.
+    fn steps(&mut self, plan: &Plan, is_target: &[bool]) -> Vec<Option<Vec<Work>>> {
+        let mut steps = Vec::with_capacity(plan.steps.len());
+        while let Some(step) = plan.steps.get(steps.len()) {
+            let at = steps.len();
+            self.scratch_next = plan.arena_bytes.next_multiple_of(ALIGNMENT);
+            if !is_target[at + 1] && self.product_with_epilogue(plan, at) {
+                steps.push(Some(std::mem::take(&mut self.work)));
+                steps.push(Some(Vec::new()));
+            } else {
+                let is_on_device = matches!(step, Step::Kernel(kernel) if self.kernel(kernel));
+                steps.push(Some(std::mem::take(&mut self.work)).filter(|_| is_on_device));
+            }
+        }
+        steps
+    }
+
+    /// Adds the work of a kernel, unless the host must do it, and says whether it did.
+    fn kernel(&mut self, kernel: &Kernel) -> bool {
         match kernel {
-            Kernel::Fusion(fusion) => self.fusion(fusion),
             Kernel::Copy { from, to } => self.copy(from, to),
             Kernel::Product(product) => self.product(product),
             Kernel::Convolution(convolution) => self.convolution(convolution),
-            Kernel::Looped(looped) => self.looped(looped)?,
-            Kernel::Attention(_) | Kernel::Quantised(_) => return None,
-            Kernel::Op { op, operands, results } => self.op(op, operands, results)?,
+            Kernel::Attention(attending) => self.attention(attending),
+            Kernel::Quantised(quantised) => self.quantised(quantised),
+            Kernel::Op { op, operands, results } => return self.op(op, operands, results),
+            Kernel::Fusion(_) | Kernel::Looped(_) => {
+                self.nest(Nest::of(kernel).expect("these kernels are nests"));
+            }
         }
-        Some(())
+        true
     }
 
-    fn op(&mut self, op: &Op, operands: &[Slot], results: &[Slot]) -> Option<()> {
-        let mut slots = operands.iter().chain(results);
-        if operands.len() + results.len() > MOST_SLOTS
-            || slots.any(|slot| slot.shape.element_count() == 0)
-        {
-            return None;
-        }
+    fn op(&mut self, op: &Op, operands: &[Slot], results: &[Slot]) -> bool {
+        // Orders are lists of 32-bit indices.
+        let is_countable = |axis: usize| operands[0].shape.dims()[axis] < u32::MAX as usize;
         match op {
-            Op::Gather { indexing, .. } => self.gather(indexing, operands, &results[0]),
-            Op::Scatter { indexing, combine } => self.scatter(indexing, combine, operands)?,
-            Op::Reduce { axes, body } => self.reduce(axes, body, operands, results)?,
-            Op::ReduceWindow { window, body } => {
-                self.reduce_window(window, body, operands, results)?;
+            Op::Sort { axis, less }
+                if is_countable(*axis)
+                    && 2 * operands.len() <= MOST_SLOTS
+                    && Nest::can_inline(less) =>
+            {
+                self.sort(*axis, less, operands, results);
             }
-            Op::SelectAndScatter { window, select, scatter } => {
-                self.select_and_scatter(window, [select, scatter], operands, &results[0])?;
+            Op::TopK { .. } if is_countable(operands[0].shape.rank() - 1) => {
+                self.top_k(&operands[0], results);
             }
-            Op::Sort { axis, less } => self.sort(*axis, less, operands, results)?,
-            Op::TopK { .. } => self.top_k(&operands[0], results)?,
-            _ => return None,
+            _ => return false,
         }
-        Some(())
+        true
     }
 
     /// A dense tensor in memory that lasts for the step in hand.
@@ -168,26 +229,9 @@ impl Generator {
         View { place, element, layout: Layout::dense(dims), shifts: Vec::new() }
     }
 
-    /// Adds a kernel to the source, unless it is there already.
-    fn define(&mut self, writer: Writer) -> Launch {
-        let (text, blocks, arguments) = writer.finish();
-        let next = self.kernels.len();
-        let kernel = *self.kernels.entry(text).or_insert_with_key(|text| {
-            let head = "extern \"C\" __global__ void __launch_bounds__(BLOCK)";
-            let _ = write!(self.source, "\n{head} k{next}{text}");
-            next
-        });
-        Launch { kernel, blocks, arguments }
+    /// Adds a phase to the step in hand.
+    fn add(&mut self, writer: PhaseWriter) {
+        let phase = self.source.phase(writer);
+        self.work.push(Work::Phase(phase));
     }
-
-    fn launch(&mut self, writer: Writer) {
-        let launch = self.define(writer);
-        self.commands.push(Command::Launch(launch));
-    }
-}
-
-/// The place of a view's first element, before any shift.
-fn first_place(view: &View) -> Place {
-    let skipped = view.layout.start as usize * view.element.size_bytes();
-    Place { offset_bytes: view.place.offset_bytes + skipped, ..view.place }
 }

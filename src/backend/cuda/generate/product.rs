@@ -1,33 +1,45 @@
 //! Matrix products: by cuBLASLt where it can and the product is worth a library call, and otherwise
-//! as a fold of elementwise products.
+//! as a nest, which takes in the elementwise step after it.
 
-use smallvec::smallvec;
-
-use super::copy::{push_load, reordered};
-use super::{ALIGNMENT, Command, Generator, first_place};
-use crate::compile::kernel::{Expr, ExprKind, Fold, Product};
+use super::{ALIGNMENT, KernelGenerator, Work};
+use crate::compile::kernel::{Kernel, Product};
+use crate::compile::nest::Nest;
+use crate::compile::plan::{Plan, Step};
+use crate::compile::verify::may_interleave;
 use crate::compile::view::{Axis, Layout, View};
-use crate::ir::{BinaryOp, Op};
 use crate::tensor::ElementType;
 
-/// Up to this many multiplications, a fold is over before the library has started.
-const MOST_FOLDED: usize = 1 << 15;
-/// With so few rows or columns, a product takes no longer than a copy of its operand would.
-const THIN: usize = 4;
+/// Up to this many multiplications, a nest is over before the library has started.
+const MOST_SMALL: usize = 1 << 15;
 /// The longest batch that every cuBLASLt algorithm takes.
 const MOST_BATCHED: usize = 65535;
+
+/// The sizes and types of a product, by which the library's refusal of it is remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::backend::cuda) struct ProductKind {
+    sizes: [usize; 4],
+    elements: [ElementType; 3],
+}
+
+impl ProductKind {
+    fn of(product: &Product) -> Self {
+        let Product { lhs, rhs, result } = product;
+        Self { sizes: product.sizes(), elements: [lhs, rhs, result].map(|view| view.element) }
+    }
+}
 
 /// `d = a × b` for each of a batch, where `d` is `m × n` and column-major.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::backend::cuda) struct Gemm {
+    pub kind: ProductKind,
     pub batch: usize,
     /// `a`, `b` and `d`.
-    pub matrices: [Matrix; 3],
+    pub matrices: [ColumnMatrix; 3],
 }
 
 /// A column-major matrix as it is stored. Strides count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::backend::cuda) struct Matrix {
+pub(in crate::backend::cuda) struct ColumnMatrix {
     pub element: ElementType,
     pub rows: usize,
     pub columns: usize,
@@ -38,7 +50,7 @@ pub(in crate::backend::cuda) struct Matrix {
     pub alignment_bytes: usize,
 }
 
-impl Matrix {
+impl ColumnMatrix {
     /// A view of `[batch.., rows, columns]`, if the library can read it where it lies.
     fn of(view: &View) -> Option<Self> {
         let (batch, &[down, across]) = view.layout.axes.split_last_chunk()?;
@@ -49,7 +61,7 @@ impl Matrix {
             let stride = if columns.size == 1 { rows.size as isize } else { columns.stride };
             let column_stride = usize::try_from(i32::try_from(stride).ok()?).ok()?;
             let strides = [column_stride, batch_stride].map(|s| s * view.element.size_bytes());
-            let offsets = first_place(view).offset_bytes | strides[0] | strides[1] | ALIGNMENT;
+            let offsets = view.first_place().offset_bytes | strides[0] | strides[1] | ALIGNMENT;
             ((rows.stride == 1 || rows.size == 1) && column_stride >= rows.size).then_some(Self {
                 element: view.element,
                 rows: rows.size,
@@ -60,100 +72,95 @@ impl Matrix {
                 alignment_bytes: 1 << offsets.trailing_zeros(),
             })
         };
-        stored(down, across, false).or_else(|| stored(across, down, true))
+        // A vector can be taken either way. As one long column it keeps its alignment.
+        let ways = [stored(across, down, true), stored(down, across, false)];
+        ways.into_iter().flatten().max_by_key(|matrix| matrix.rows)
     }
 }
 
 /// The view with its last two axes exchanged.
 fn flipped(view: &View) -> View {
     let rank = view.layout.axes.len();
-    reordered(view, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
+    view.reordered(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
 }
 
-impl Generator {
+/// The type in which the library takes both operands.
+fn operand_element(Product { lhs, rhs, result }: &Product) -> ElementType {
+    if lhs.element == rhs.element { lhs.element } else { result.element }
+}
+
+fn is_readable(view: &View, element: ElementType) -> bool {
+    view.element == element && ColumnMatrix::of(view).is_some()
+}
+
+impl KernelGenerator {
     pub(super) fn product(&mut self, product: &Product) {
-        let Product { lhs, rhs, result } = product;
-        let [batch, m, k, n] = product.sizes();
-        let element = if lhs.element == rhs.element { lhs.element } else { result.element };
-        let is_readable = |view: &View| view.element == element && Matrix::of(view).is_some();
-        if !self.options.library
-            || result.element.is_integer()
-            || (batch * m * n).saturating_mul(k) <= MOST_FOLDED
-            || batch > MOST_BATCHED
-            || m.max(k).max(n) > i32::MAX as usize
-            || (m.min(n) <= THIN && !(is_readable(lhs) && is_readable(rhs)))
-        {
-            return self.folded_product(product);
+        if !self.is_for_library(product) {
+            return self.nest(Nest::of_product(product));
         }
-        let [lhs, rhs] = [lhs, rhs].map(|view| match is_readable(view) {
+        let Product { lhs, rhs, result } = product;
+        let element = operand_element(product);
+        let [lhs, rhs] = [lhs, rhs].map(|view| match is_readable(view, element) {
             true => view.clone(),
             false => self.packed(view, element),
         });
-        let unpacked = Matrix::of(result).is_none();
-        let target = unpacked.then(|| self.scratch(result.element, &result.layout.dims()));
-        self.gemm([&lhs, &rhs, target.as_ref().unwrap_or(result)]);
+        let is_writable = ColumnMatrix::of(result).is_some();
+        let target = (!is_writable).then(|| self.scratch(result.element, &result.layout.dims()));
+        self.gemm(ProductKind::of(product), [&lhs, &rhs, target.as_ref().unwrap_or(result)]);
         if let Some(target) = target {
             self.copy(&target, result);
         }
     }
 
-    /// A dense copy of a view in scratch memory.
-    pub(super) fn packed(&mut self, view: &View, element: ElementType) -> View {
-        let copy = self.scratch(element, &view.layout.dims());
-        self.convert(view, &copy);
-        copy
+    /// Does the step `at` and the next as one nest if they are such a pair, and says whether it did.
+    pub(super) fn product_with_epilogue(&mut self, plan: &Plan, at: usize) -> bool {
+        let [Step::Kernel(Kernel::Product(product)), Step::Kernel(Kernel::Fusion(fusion)), ..] =
+            &plan.steps[at..]
+        else {
+            return false;
+        };
+        let is_pair = fusion.columns.is_none()
+            && fusion.fold.is_none()
+            && !self.is_for_library(product)
+            && may_interleave(plan, product, fusion);
+        if is_pair {
+            self.nest(Nest::of_product_then(product, fusion));
+        }
+        is_pair
     }
 
-    fn gemm(&mut self, [lhs, rhs, result]: [&View; 3]) {
-        let matrix = |view: &View| Matrix::of(view).expect("the view was checked, or is dense");
+    fn is_for_library(&self, product: &Product) -> bool {
+        let Product { lhs, rhs, result } = product;
+        let [batch, m, k, n] = product.sizes();
+        let element = operand_element(product);
+        let most_thin = match is_readable(lhs, element) && is_readable(rhs, element) {
+            // A nest computes these in double precision, which many GPUs do slowly.
+            true if element.is_complex() => 0,
+            true => Product::THIN,
+            // The library would need a copy of an operand.
+            false => 4 * Product::THIN,
+        };
+        !result.element.is_integer()
+            && (batch * m * n).saturating_mul(k) > MOST_SMALL
+            && m.min(n) > most_thin
+            && k > Product::THIN
+            && batch <= MOST_BATCHED
+            && m.max(k).max(n) <= i32::MAX as usize
+            && !self.refused.contains(&ProductKind::of(product))
+    }
+
+    fn gemm(&mut self, kind: ProductKind, [lhs, rhs, result]: [&View; 3]) {
+        let matrix = |view: &View| ColumnMatrix::of(view).expect("it was checked, or is dense");
         // A row-major result is the column-major product of the transposes, in the other order.
         let views = match matrix(result).transposed {
             true => [rhs, lhs, result].map(flipped),
             false => [lhs, rhs, result].map(View::clone),
         };
-        let matrices = views.each_ref().map(matrix);
-        let batch = result.layout.count() / (matrices[2].rows * matrices[2].columns);
-        let gemm = Gemm { batch, matrices };
+        let gemm = Gemm { kind, batch: kind.sizes[0], matrices: views.each_ref().map(matrix) };
         let index = self.gemms.iter().position(|other| *other == gemm).unwrap_or_else(|| {
             self.gemms.push(gemm);
             self.gemms.len() - 1
         });
-        self.commands.push(Command::Gemm(index, views.each_ref().map(first_place)));
-    }
-
-    fn folded_product(&mut self, product: &Product) {
-        let Product { lhs, rhs, result } = product;
-        let [batch, m, k, n] = product.sizes();
-        let rank = lhs.layout.axes.len();
-        let element = result.element;
-        let larger = if m > n { &lhs.layout.axes[rank - 1] } else { &rhs.layout.axes[rank - 2] };
-        // Threads run along whichever axis is adjacent in the larger operand.
-        let (outer, inner, k_at) = match larger.stride {
-            1 => (batch * m * n, 1, rank),
-            _ if m > n => (batch, m * n, rank - 2),
-            _ => (batch * m, n, rank - 1),
-        };
-        let mut exprs = Vec::new();
-        let operands = [(lhs, rank - 1, n), (rhs, rank - 2, m)];
-        let [a, b] = operands.map(|(view, depth_at, missing)| {
-            let mut view = view.clone();
-            let depth = view.layout.axes.remove(depth_at);
-            view.layout.axes.insert(depth_at, Axis { size: missing, stride: 0 });
-            view.layout.axes.insert(k_at, depth);
-            push_load(&mut exprs, view, element)
-        });
-        let kind = ExprKind::Apply(Op::Binary(BinaryOp::Multiply), smallvec![a, b]);
-        exprs.push(Expr { element, per_row: false, kind });
-        let in_place = result.layout.is_contiguous() && result.shifts.is_empty();
-        let target = (!in_place).then(|| self.scratch(element, &result.layout.dims()));
-        let expr = exprs.len() - 1;
-        let place = first_place(target.as_ref().unwrap_or(result));
-        self.fold_of(
-            exprs,
-            Fold { op: BinaryOp::Add, expr, outer, reduced: k, inner, result: place },
-        );
-        if let Some(target) = target {
-            self.copy(&target, result);
-        }
+        self.work.push(Work::Gemm(index, views.each_ref().map(View::first_place)));
     }
 }

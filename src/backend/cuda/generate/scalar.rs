@@ -1,10 +1,10 @@
-//! Elementwise ops and scalar bodies as C++ expressions.
+//! Elementwise ops and comparators as C++ expressions.
 //!
 //! Only numbers and the names of our own enums are written: nothing of a program's text.
 
-use std::fmt::Write;
-
-use crate::ir::{BinaryOp, Direction, Graph, Op};
+use crate::compile::nest::{Nest, TermKind};
+use crate::compile::plan::Base;
+use crate::ir::{BinaryOp, Direction, Graph, Op, UnaryOp};
 use crate::tensor::{ElementType, Literal};
 use ElementType::{
     Bf16, Bool, C64, C128, F8E4M3Fn, F8E5M2, F16, F32, F64, I4, I8, I16, I32, I64, U4, U8, U16,
@@ -98,11 +98,14 @@ pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> Strin
         narrow(op.result_element(element), &format!("{function}({})", wide.join(", ")))
     };
     match *op {
+        Op::Unary(UnaryOp::Negate) if element.is_float() => format!("flip_sign({})", operands[0]),
+        Op::Unary(UnaryOp::Abs) if element.is_float() => format!("clear_sign({})", operands[0]),
+        Op::Special(op) => narrow(element, &format!("special_{}({})", op.name(), wide.join(", "))),
         Op::Unary(op) => call(op.name()),
         Op::Binary(op) => call(op.name()),
         Op::Compare { direction, total_order } => {
-            let [a, b] = [0, 1].map(|side| match total_order && element.is_float() {
-                true => total_key(element, &operands[side]),
+            let [a, b] = [0, 1].map(|side| match total_order {
+                true => order_key(element, &operands[side]),
                 false => wide[side].clone(),
             });
             format!("(u8)({a} {} {b})", operator(direction))
@@ -118,19 +121,32 @@ pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> Strin
     }
 }
 
-/// An integer that orders as a float does in total order.
-fn total_key(element: ElementType, x: &str) -> String {
+/// What orders as an element does. For a float that is an integer, in the total order.
+pub(super) fn order_key(element: ElementType, x: &str) -> String {
     match element {
         // The hardware's conversion loses the sign of a NaN.
         F16 => format!("total_key(from_bf16({x}))"),
-        _ => format!("total_key({})", widen(element, x)),
+        _ if element.is_float() => format!("total_key({})", widen(element, x)),
+        _ => widen(element, x),
+    }
+}
+
+pub(super) fn binary(op: BinaryOp, element: ElementType, a: &str, b: &str) -> String {
+    apply(&Op::Binary(op), element, &[a.to_owned(), b.to_owned()])
+}
+
+/// `a * b + sum`, where the product need not be rounded.
+pub(super) fn multiply_add(element: ElementType, a: &str, b: &str, sum: &str) -> String {
+    match element {
+        F32 | F64 => format!("multiply_add({a}, {b}, {sum})"),
+        _ => binary(BinaryOp::Add, element, &binary(BinaryOp::Multiply, element, a, b), sum),
     }
 }
 
 /// A function object for a binary op.
 pub(super) fn combiner(op: BinaryOp, element: ElementType) -> String {
-    let result = apply(&Op::Binary(op), element, &["x".into(), "y".into()]);
-    format!("[]({0} x, {0} y) {{ return {result}; }}", storage(element))
+    let storage = storage(element);
+    format!("[]({storage} x, {storage} y) {{ return {}; }}", binary(op, element, "x", "y"))
 }
 
 fn operator(direction: Direction) -> &'static str {
@@ -179,30 +195,26 @@ fn reduce_precision(element: ElementType, x: &str, exponent: u32, mantissa: u32)
     format!("[&] {{ {code} return {wide} != {wide} ? {nan} : {rounded}; }}()")
 }
 
-/// A function object that takes a body's parameters and sets references to its results. `None` if
-/// the body does more than scalar arithmetic.
-pub(super) fn body(graph: &Graph) -> Option<String> {
-    let main = graph.main();
-    let element = |value| graph.shape(value).element_type();
-    let name = |value: &crate::ir::ValueId| format!("s{}", value.index());
-    let inputs = main.parameters.iter().map(|v| format!("{} {}", storage(element(*v)), name(v)));
-    let outputs = main.results.iter().enumerate();
-    let outputs = outputs.map(|(at, &v)| format!("{}& r{at}", storage(element(v))));
-    let mut code = format!("[]({}) {{\n", inputs.chain(outputs).collect::<Vec<_>>().join(", "));
-    for node in main.nodes.iter().map(|&id| graph.node(id)) {
-        let &[result] = &node.results[..] else { return None };
-        let operands: Vec<_> = node.operands.iter().map(name).collect();
-        let value = match &node.op {
-            _ if graph.shape(result).rank() > 0 => return None,
-            Op::Constant(literal) => constant(literal),
-            Op::Broadcast { .. } | Op::Reshape { .. } => operands[0].clone(),
-            op if op.is_elementwise() => apply(op, element(*node.operands.last()?), &operands),
-            _ => return None,
+/// A function object that takes a comparator's parameters. [`Nest::can_inline`] must hold.
+pub(super) fn comparator(less: &Graph) -> String {
+    let parameter = |(at, &value)| format!("{} x{at}", storage(less.shape(value).element_type()));
+    let parameters: Vec<_> = less.main().parameters.iter().enumerate().map(parameter).collect();
+    let mut code = format!("[]({}) {{\n", parameters.join(", "));
+
+    let nest = Nest::of_body(less);
+    for (at, term) in nest.terms.iter().enumerate() {
+        let value = match &term.kind {
+            TermKind::Load(access) if let Base::Argument(index) = access.place.base => {
+                format!("x{index}")
+            }
+            TermKind::Constant(literal) => constant(literal),
+            TermKind::Apply(op, operands) => {
+                let names: Vec<_> = operands.iter().map(|operand| format!("t{operand}")).collect();
+                apply(op, nest.terms[operands[operands.len() - 1]].element, &names)
+            }
+            _ => unreachable!("a body has no axes"),
         };
-        writeln!(code, "const {} {} = {value};", storage(element(result)), name(&result)).ok()?;
+        code += &format!("const {} t{at} = {value};\n", storage(term.element));
     }
-    for (at, result) in main.results.iter().enumerate() {
-        writeln!(code, "r{at} = {};", name(result)).ok()?;
-    }
-    Some(code + "}")
+    code + &format!("return t{} != 0; }}", nest.stores[0].term)
 }

@@ -1,11 +1,11 @@
-//! The text and the arguments of one kernel.
+//! The text and the arguments of one phase.
 
-use super::{Argument, BLOCK, first_place, scalar};
+use super::{BLOCK, KernelArgument, VECTOR_BYTES, scalar};
 use crate::compile::plan::{Place, Slot};
-use crate::compile::view::{Layout, View};
+use crate::compile::view::{Layout, Shift, View};
 use crate::tensor::ElementType;
 
-/// Adds a formatted line to a [`Writer`]'s body.
+/// Adds a formatted line to a [`PhaseWriter`]'s body.
 macro_rules! emit {
     ($writer:expr, $($text:tt)+) => {{
         let line = format!($($text)+);
@@ -14,38 +14,33 @@ macro_rules! emit {
 }
 pub(super) use emit;
 
-/// In the body, `I` is an unsigned type that can count the kernel's work, `thread` and `block` are
-/// CUDA's indices, and `id` is the thread's place in the whole grid.
-pub(super) struct Writer {
-    blocks: usize,
+/// In the body, `I` is an unsigned type that can count the phase's work, and `J` the signed one of
+/// its width. `thread` and `block` are as CUDA's indices, and `id` is the thread's place among all.
+pub(super) struct PhaseWriter {
+    pub blocks: usize,
+    /// About how many times a thread must wait for memory, one after another.
+    pub trips: usize,
     is_wide: bool,
     /// Declarations that come before the body.
     head: String,
     body: String,
-    arguments: Vec<Argument>,
+    arguments: Vec<KernelArgument>,
 }
 
-/// A view, as a kernel reaches it.
-pub(super) struct Access {
-    pointer: String,
-    layout: Layout,
-}
-
-impl Access {
-    /// The element that is `index`th in row-major order.
-    pub(super) fn at(&self, index: &str) -> String {
-        format!("{}[{}]", self.pointer, position(&self.layout, index))
-    }
-}
-
-impl Writer {
-    /// A kernel of `blocks` whose indices stay near or below `count`.
+impl PhaseWriter {
+    /// A phase of `blocks` whose indices stay near or below `count`.
     pub(super) fn new(blocks: usize, count: usize) -> Self {
-        let is_wide = count.max(blocks.saturating_mul(BLOCK)) > i32::MAX as usize;
-        Self { blocks, is_wide, head: String::new(), body: String::new(), arguments: Vec::new() }
+        Self {
+            blocks,
+            trips: 1,
+            is_wide: count.max(blocks.saturating_mul(BLOCK)) > i32::MAX as usize / 2,
+            head: String::new(),
+            body: String::new(),
+            arguments: Vec::new(),
+        }
     }
 
-    /// A kernel with one thread for each `id` below `count`.
+    /// A phase with one thread for each `id` below `count`.
     pub(super) fn for_each(count: usize) -> Self {
         let mut writer = Self::new(count.div_ceil(BLOCK), count);
         emit!(writer, "if (id >= {count}) return;");
@@ -57,20 +52,31 @@ impl Writer {
     }
 
     /// Adds an argument, and gives the expression for it.
-    pub(super) fn argument(&mut self, argument: Argument) -> String {
+    pub(super) fn argument(&mut self, argument: KernelArgument) -> String {
         self.arguments.push(argument);
-        format!("arguments.at[{}]", self.arguments.len() - 1)
+        format!("words[{}]", self.arguments.len() - 1)
     }
 
     pub(super) fn pointer(&mut self, place: Place, element: ElementType) -> String {
-        self.moved_pointer(place, element, "")
+        self.shifted_pointer(place, element, &[])
     }
 
-    fn moved_pointer(&mut self, place: Place, element: ElementType, moves: &str) -> String {
+    pub(super) fn shifted_pointer(
+        &mut self,
+        place: Place,
+        element: ElementType,
+        shifts: &[Shift],
+    ) -> String {
+        let mut moves = String::new();
+        for shift in shifts {
+            let index = format!("*{}", self.pointer(shift.index, shift.element));
+            let index = scalar::index(shift.element, &index);
+            moves += &format!(" + clamp_index({index}, {}) * {}", shift.most, shift.stride);
+        }
         let name = format!("p{}", self.arguments.len());
         let storage = scalar::storage(element);
-        let address = self.argument(Argument::Place(place));
-        self.head += &format!("{storage}* const {name} = ({storage}*){address}{moves};\n");
+        let word = self.argument(KernelArgument::Place(place));
+        self.head += &format!("{storage}* const {name} = pointer<{storage}>({word}){moves};\n");
         name
     }
 
@@ -80,32 +86,34 @@ impl Writer {
 
     /// A pointer to a view's first element.
     pub(super) fn start(&mut self, view: &View) -> String {
-        let mut moves = String::new();
-        for shift in &view.shifts {
-            let index = format!("*{}", self.pointer(shift.index, shift.element));
-            let index = scalar::index(shift.element, &index);
-            moves += &format!(" + clamp_index({index}, {}) * {}", shift.most, shift.stride);
-        }
-        self.moved_pointer(first_place(view), view.element, &moves)
+        self.shifted_pointer(view.first_place(), view.element, &view.shifts)
     }
 
-    pub(super) fn view(&mut self, view: &View) -> Access {
-        Access { pointer: self.start(view), layout: view.layout.clone() }
-    }
-
-    /// The text that follows the kernel's name, the number of blocks, and the arguments.
-    pub(super) fn finish(self) -> (String, usize, Vec<Argument>) {
-        let Self { blocks, is_wide, head, body, arguments } = self;
-        let count = arguments.len();
-        let index = if is_wide { "u64" } else { "u32" };
+    /// The text that follows the function's name, and the arguments.
+    pub(super) fn finish(self) -> (String, Vec<KernelArgument>) {
+        let Self { is_wide, head, body, arguments, .. } = self;
+        let bits = if is_wide { 64 } else { 32 };
         let text = format!(
-            "(const Arguments<{count}> arguments) {{\n\
-             typedef {index} I;\n\
-             const I thread = threadIdx.x, block = blockIdx.x, id = block * BLOCK + thread;\n\
+            "(const u64* words, const u32 block_index) {{\n\
+             typedef u{bits} I;\ntypedef i{bits} J;\n\
+             const I thread = threadIdx.x, block = block_index, id = block * BLOCK + thread;\n\
              {head}{body}}}\n"
         );
-        (text, blocks, arguments)
+        (text, arguments)
     }
+}
+
+/// How many neighbours one instruction can move, at any multiples of some strides from a place. It
+/// is a power of two.
+pub(super) fn vector_length(
+    first: Place,
+    element: ElementType,
+    strides: impl IntoIterator<Item = isize>,
+) -> usize {
+    let size = element.size_bytes();
+    let offsets = strides.into_iter().map(|stride| stride.unsigned_abs().wrapping_mul(size));
+    let bits = offsets.fold(first.offset_bytes | VECTOR_BYTES, |bits, offset| bits | offset);
+    ((1 << bits.trailing_zeros()) / size).max(1)
 }
 
 /// How far the element that is `index`th in row-major order lies from the layout's start.

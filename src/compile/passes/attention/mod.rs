@@ -81,6 +81,7 @@ impl Emitter {
         graph: &Graph,
         found: &Found,
         rename: impl Fn(ValueId) -> ValueId,
+        suits: fn(&Attention) -> bool,
     ) -> Result<Option<ValueId>> {
         let Some(mut scores) = self.first_product(graph, found.scores, &rename) else {
             return Ok(None);
@@ -109,10 +110,12 @@ impl Emitter {
             let (value, walk) = trace(self.builder.graph(), value);
             Some(Operand { value, walk: rearranged(&walk, masking)?, inner: None })
         });
-        let Some((op, operands)) = self.assemble(graph, found, scores, masks, &rename) else {
+        let assembled = self.assemble(graph, found, scores, masks, &rename);
+        let Some((attention, operands)) = assembled.filter(|(attention, _)| suits(attention))
+        else {
             return Ok(None);
         };
-        let result = self.value(op, &operands)?;
+        let result = self.value(Op::Attention(Box::new(attention)), &operands)?;
         let element = graph.shape(found.mixing.results[0]).element_type();
         self.value(Op::Convert(element), &[result]).map(Some)
     }
@@ -226,7 +229,7 @@ impl Emitter {
         scores: Scores,
         masks: [Option<Operand>; 4],
         rename: &impl Fn(ValueId) -> ValueId,
-    ) -> Option<(Op, Vec<ValueId>)> {
+    ) -> Option<(Attention, Vec<ValueId>)> {
         let axis = summed_axis(graph, found)?;
         let [mut query, mut key] = scores.factors;
         query.walk = rearranged(&query.walk, &found.steps)?;
@@ -266,7 +269,7 @@ impl Emitter {
             dims: graph.shape(last.results[0]).dims().into(),
         };
         let values = operands[..Attention::RESULT].iter().map(|operand| operand.value).collect();
-        Some((Op::Attention(Box::new(attention)), values))
+        Some((attention, values))
     }
 
     /// The values and the result, for scores of `dims`.

@@ -26,7 +26,7 @@ inline double complex_imag(Wide z) { return z.im; }
 inline Wide complex_negate(Wide z) { return {-z.re, -z.im}; }
 inline Wide complex_sign(Wide z) { return is_zero(z) ? z : unscaled(z, complex_abs(z)); }
 inline Wide complex_add(Wide a, Wide b) { return {a.re + b.re, a.im + b.im}; }
-inline void add_compensated(Wide& total, Wide& excess, Wide term) {
+template <class T> inline void add_compensated(Complex<T>& total, Complex<T>& excess, Complex<T> term) {
     add_compensated(total.re, excess.re, term.re);
     add_compensated(total.im, excess.im, term.im);
 }

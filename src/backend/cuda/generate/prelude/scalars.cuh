@@ -1,4 +1,5 @@
-// What every generated kernel can call. NVRTC has no standard headers, so this includes none.
+// The types of elements, and the ops on real ones. NVRTC has no standard headers, so no part of the
+// prelude includes any.
 //
 // Registers hold an element as memory does. An op widens its operands to one of i32, u32, i64,
 // u64, float, double and Wide, and its result is rounded once. Each op means what it does in the
@@ -17,11 +18,6 @@ template <class T> struct Complex { T re, im; };
 typedef Complex<float> c64;
 typedef Complex<double> c128;
 
-// A kernel's one parameter: addresses and plain numbers.
-template <int N> struct Arguments { u64 at[N]; };
-
-const u32 BLOCK = 256;
-
 template <class To, class From> inline To bits_as(From from) {
     To to;
     memcpy(&to, &from, sizeof(To));
@@ -31,7 +27,9 @@ template <class To, class From> inline To bits_as(From from) {
 inline i64 clamp_index(i64 index, i64 most) { return index < 0 ? 0 : index > most ? most : index; }
 inline double infinity() { return bits_as<double>(0x7ff0000000000000ull); }
 
-// Narrow floats.
+// Narrow floats. The hardware's conversions keep neither the sign nor the payload of a NaN.
+
+inline float from_bf16(u16 bits) { return bits_as<float>((u32)bits << 16); }
 
 #ifdef __CUDACC_RTC__
 inline float from_f16(u16 bits) {
@@ -46,11 +44,45 @@ inline u16 to_f16(float x) {
 }
 #endif
 
-inline float from_bf16(u16 bits) { return bits_as<float>((u32)bits << 16); }
+#if __CUDA_ARCH__ >= 800
+inline u16 to_bf16(float x) {
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+#else
 inline u16 to_bf16(float x) {
     u32 bits = bits_as<u32>(x);
-    return x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+#endif
+
+// Signs. The hardware's negation is arithmetic, which may lose a NaN's, so these work on bits. The
+// compiler would turn plain C++ back into that arithmetic.
+
+inline u8 flip_sign(u8 x) { return x ^ 0x80; }
+inline u8 clear_sign(u8 x) { return x & 0x7f; }
+inline u16 flip_sign(u16 x) { return x ^ 0x8000; }
+inline u16 clear_sign(u16 x) { return x & 0x7fff; }
+
+#ifdef __CUDACC_RTC__
+inline float flip_sign(float x) {
+    asm("xor.b32 %0, %0, 0x80000000;" : "+f"(x));
+    return x;
+}
+inline float clear_sign(float x) {
+    asm("and.b32 %0, %0, 0x7fffffff;" : "+f"(x));
+    return x;
+}
+inline double flip_sign(double x) {
+    asm("xor.b64 %0, %0, 0x8000000000000000;" : "+d"(x));
+    return x;
+}
+inline double clear_sign(double x) {
+    asm("and.b64 %0, %0, 0x7fffffffffffffff;" : "+d"(x));
+    return x;
+}
+#endif
 
 // LEAST is the exponent of the smallest normal number, and LARGEST the largest finite code.
 template <int MANTISSA, int LEAST, int LARGEST, int NOT_A_NUMBER> struct Float8 {
@@ -151,9 +183,10 @@ FROM_LIBRARY(float_erfc, erfc)
 FROM_LIBRARY_2(float_remainder, fmod)
 FROM_LIBRARY_2(float_power, pow)
 FROM_LIBRARY_2(float_atan2, atan2)
+inline float multiply_add(float x, float y, float z) { return fmaf(x, y, z); }
+inline double multiply_add(double x, double y, double z) { return fma(x, y, z); }
 
 #define FLOAT_OP template <class T> inline T
-FLOAT_OP float_negate(T x) { return -x; }
 FLOAT_OP float_sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FLOAT_OP float_real(T x) { return x; }
 FLOAT_OP float_imag(T) { return 0; }
@@ -178,46 +211,4 @@ template <class T> inline void add_compensated(T& total, T& excess, T term) {
 // Rounds away the low `dropped` bits of a magnitude, to even.
 template <class T> inline T drop_bits(T bits, int dropped) {
     return ((u64)bits + (1ull << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped;
-}
-
-// Threads.
-
-template <class T> inline T shuffle_xor(T value, int mask) {
-    u32 words[(sizeof(T) + 3) / 4] = {};
-    memcpy(words, &value, sizeof(T));
-    for (u32& word : words) word = __shfl_xor_sync(~0u, word, mask);
-    memcpy(&value, words, sizeof(T));
-    return value;
-}
-
-// One array for all of a kernel's reductions of a type, however many it has.
-template <class T> inline T* shared_row() {
-    __shared__ T row[BLOCK];
-    return row;
-}
-
-// Takes the block as tiles of Y rows of X threads, and gives each thread the total of its column.
-// A tile lies within a warp, or is the whole block. Every thread of the block must call it.
-template <int X, int Y, class T, class Op> inline T combine(T value, Op op) {
-    for (int mask = X; mask < X * Y && mask < 32; mask *= 2) value = op(value, shuffle_xor(value, mask));
-    if constexpr (Y > 1 && X * Y > 32) {
-        T* const partial = shared_row<T>();
-        const u32 step = X > 32 ? X : 32, thread = threadIdx.x;
-        __syncthreads();
-        partial[thread] = value;
-        __syncthreads();
-        value = partial[thread % step];
-        for (u32 other = thread % step + step; other < BLOCK; other += step)
-            value = op(value, partial[other]);
-    }
-    return value;
-}
-
-// Replaces `*place` with `op(*place)` in one indivisible step. Word is an integer as wide as T.
-template <class Word, class T, class Op> inline void update_atomically(T* place, Op op) {
-    Word seen = *(volatile Word*)place, expected;
-    do {
-        expected = seen;
-        seen = atomicCAS((Word*)place, expected, bits_as<Word>(op(bits_as<T>(expected))));
-    } while (seen != expected);
 }
