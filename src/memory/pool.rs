@@ -222,7 +222,7 @@ unsafe impl DeviceAllocator for MemoryPool {
             stock.releasing_bytes += bytes;
             drop(stock);
             let shelf = shelf.clone();
-            let alone = Cache::from_iter([((bytes, memory.space()), vec![memory.address()])]);
+            let alone = FreeBlocks::from_iter([((bytes, memory.space()), vec![memory.address()])]);
             background::detach(move || shelf.release(alone));
             return Ok(());
         }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::ir::eval::Scalar;
 use crate::ir::lower::combiner;
 use crate::ir::{BinaryOp, Direction, DotAxes, GraphBuilder, Module, Op, UnaryOp, ValueId};
-use crate::{Config, ElementType, Literal, Platform, Shape};
+use crate::{Config, ElementType, Literal, Shape};
 
 #[derive(Clone, Copy, Debug)]
 enum Masking {
@@ -247,7 +247,7 @@ fn what_lies_far_past_the_last_position_is_not_read() {
             elements[64 * cache.shape().dims()[3]..].fill(f32::NAN);
             *cache = Literal::new(cache.shape().dims(), elements).unwrap();
         }
-        for client in clients().iter().filter(|client| client.platform() == Platform::Cpu) {
+        for client in &clients() {
             assert_eq!(run(client, &module, &spoiled), run(client, &module, &arguments));
         }
     }

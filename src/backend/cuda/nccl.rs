@@ -272,3 +272,39 @@ impl Drop for Communicator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::cuda::driver::{self, Health};
+
+    /// With one GPU no program reaches NCCL, so this is all that shows the bindings to be right.
+    #[test]
+    #[ignore = "needs a GPU, or scripts/with-cuda-stand-in"]
+    fn one_rank_sends_to_itself() -> Result<()> {
+        let health = Arc::new(Health::default());
+        driver::start(&health)?;
+        let gpus: Arc<[_]> = [Arc::new(Gpu::open(&health, 0)?)].into();
+        let client = crate::Client::new(crate::Config::from_toml("backend = 'cuda'")?)?;
+        let device = client.default_device();
+        let source = crate::ScopedMemory::from_slice(&device, &[1u8, 2, 3, 4])?;
+        let target = crate::ScopedMemory::from_slice(&device, &[0u8; 4])?;
+
+        let mut communicator =
+            Communicator::join(&gpus, Nccl::get()?.new_id()?, (0, 1), &|| Ok(()))?;
+        let posts = [(true, &source), (false, &target)].map(|(is_sent, memory)| Post {
+            ordinal: 0,
+            is_sent,
+            address: memory.memory().address(),
+            rank: 0,
+        });
+        let mut received = [0; 4];
+        // SAFETY: both blocks are four bytes of this GPU, and outlast the calls, which wait.
+        unsafe {
+            communicator.carry(&posts, 4, &|| Ok(()))?;
+            gpus[0].download(target.memory().address(), &mut received)?;
+        }
+        assert_eq!(received, [1, 2, 3, 4]);
+        Ok(())
+    }
+}

@@ -4,7 +4,11 @@
 use super::*;
 
 /// Runs ops on `%a` and `%b`, which hold small whole numbers, and compares `%r` exactly.
-async fn check(clients: &[Client; 2], (a, b, result): (&str, &str, &str), ops: &str) -> Outcome {
+pub async fn check(
+    clients: &[Client; 2],
+    (a, b, result): (&str, &str, &str),
+    ops: &str,
+) -> Outcome {
     let load = |name: &str, kind: &str| {
         let source = format!("tensor<{}xi32>", kind.rsplit_once('x').unwrap().0);
         let convert =
@@ -34,14 +38,14 @@ async fn check(clients: &[Client; 2], (a, b, result): (&str, &str, &str), ops: &
     Ok(())
 }
 
-fn clients() -> [Client; 2] {
+pub fn clients() -> [Client; 2] {
     [cuda(""), Client::new(Config::default()).unwrap()]
 }
 
-const ADDS: &str = "({ ^bb0(%x: tensor<i32>, %y: tensor<i32>):
+pub const ADDS: &str = "({ ^bb0(%x: tensor<i32>, %y: tensor<i32>):
     %z = stablehlo.add %x, %y : tensor<i32>
     stablehlo.return %z : tensor<i32> })";
-const ZERO: &str = "%zero = stablehlo.constant dense<0> : tensor<i32>\n";
+pub const ZERO: &str = "%zero = stablehlo.constant dense<0> : tensor<i32>\n";
 
 with_cuda! {
     async fn long_passes_and_transposes() {
@@ -87,9 +91,9 @@ with_cuda! {
 
     async fn library_products_of_every_type_and_order() {
         let clients = clients();
-        let kinds = [("f32", "f32"), ("f16", "f32"), ("bf16", "f32"), ("f64", "f64")];
+        let kinds = [("f32", "f32"), ("f16", "f32"), ("bf16", "f32"), ("f64", "f64"), ("f16", "f16"), ("bf16", "bf16")];
         let orders = [("33x70", "70x41", 2, 1), ("70x33", "70x41", 1, 1), ("33x70", "41x70", 2, 2), ("70x33", "41x70", 1, 2)];
-        for ((operand, result), (a, b, left, right)) in kinds.into_iter().zip(orders) {
+        for ((operand, result), (a, b, left, right)) in kinds.into_iter().zip(orders.into_iter().cycle()) {
             let ops = format!(
                 "%r = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [{left}] x [{right}] : $AB"
             );
@@ -101,8 +105,17 @@ with_cuda! {
               : (tensor<40x40xcomplex<f32>>, tensor<40x40xcomplex<f32>>) -> tensor<40x40xcomplex<f32>>
             %r = stablehlo.imag %y : (tensor<40x40xcomplex<f32>>) -> $R";
         check(&clients, ("40x40xf32", "40x40xf32", "40x40xf32"), ops).await?;
+        let ops = "%x = stablehlo.complex %a, %a : tensor<1x200xcomplex<f32>>
+            %y = stablehlo.complex %b, %b : tensor<200x200xcomplex<f32>>
+            %z = stablehlo.dot_general %x, %y, contracting_dims = [1] x [0]
+              : (tensor<1x200xcomplex<f32>>, tensor<200x200xcomplex<f32>>) -> tensor<1x200xcomplex<f32>>
+            %r = stablehlo.imag %z : (tensor<1x200xcomplex<f32>>) -> $R";
+        check(&clients, ("1x200xf32", "200x200xf32", "1x200xf32"), ops).await?;
         let ops = "%r = stablehlo.convolution(%a, %b) dim_numbers = [b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1],
             window = {stride = [2, 2], pad = [[1, 1], [1, 1]]} {batch_group_count = 1 : i64, feature_group_count = 2 : i64} : $AB";
-        check(&clients, ("2x16x20x20xf32", "24x8x3x3xf32", "2x24x10x10xf32"), ops).await?;
+        for element in ["f32", "bf16"] {
+            let [a, b, result] = ["2x16x20x20", "24x8x3x3", "2x24x10x10"].map(|dims| format!("{dims}x{element}"));
+            check(&clients, (&a, &b, &result), ops).await?;
+        }
     }
 }

@@ -16,6 +16,8 @@ macro_rules! with_cuda {
 }
 
 mod kernels;
+mod nests;
+mod quantised;
 mod stand_in;
 mod threads;
 

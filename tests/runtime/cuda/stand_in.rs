@@ -1,7 +1,7 @@
 //! Tests that count the stand-in's calls, make it fail, or need several of its devices. Each has a
 //! process to itself.
 
-use std::ffi::{CStr, c_char, c_long};
+use std::ffi::{CStr, c_char, c_int, c_long};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
@@ -58,6 +58,14 @@ fn doom_next_kernel() {
     unsafe { cudarc::driver::sys::culib().get::<unsafe extern "C" fn()>("standInFault").unwrap()() }
 }
 
+fn spoil_captures(count: c_int) {
+    // SAFETY: the stand-in declares the function so.
+    unsafe {
+        let library = cudarc::driver::sys::culib();
+        library.get::<unsafe extern "C" fn(c_int)>("standInSpoilCaptures").unwrap()(count);
+    }
+}
+
 /// In each turn, replica `r` of `size` adds the next replica's `r + 1`; the last adds nothing.
 fn pass_down(size: usize) -> String {
     let pairs: Vec<_> = (1..size).map(|from| format!("[{from}, {}]", from - 1)).collect();
@@ -86,6 +94,23 @@ async fn check_collectives(settings: &str) -> Outcome {
     Ok(())
 }
 
+/// A product with a bias, a write to a cache, and a reduction.
+const LAYER: &str = "
+func.func @main(%x: tensor<1x256xf32>, %w: tensor<256x512xf32>, %bias: tensor<1x512xf32>,
+                %cache: tensor<4x256xf32>, %at: tensor<i32>) -> (tensor<4x256xf32>, tensor<1xf32>) {
+  %p = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+    : (tensor<1x256xf32>, tensor<256x512xf32>) -> tensor<1x512xf32>
+  %y = stablehlo.add %p, %bias : tensor<1x512xf32>
+  %key = stablehlo.slice %y [0:1, 256:512] : (tensor<1x512xf32>) -> tensor<1x256xf32>
+  %first = stablehlo.constant dense<0> : tensor<i32>
+  %kept = stablehlo.dynamic_update_slice %cache, %key, %at, %first
+    : (tensor<4x256xf32>, tensor<1x256xf32>, tensor<i32>, tensor<i32>) -> tensor<4x256xf32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %sum = stablehlo.reduce(%y init: %zero) applies stablehlo.add across dimensions = [1]
+    : (tensor<1x512xf32>, tensor<f32>) -> tensor<1xf32>
+  return %kept, %sum : tensor<4x256xf32>, tensor<1xf32>
+}";
+
 fn member(id: GroupId, rank: usize) -> Result<Client> {
     Client::builder(cuda_config("")).group(id, rank, 2).build()
 }
@@ -108,6 +133,82 @@ alone! {
     async fn a_loop_takes_many_turns_for_each_launch() {
         check_streaming_loop(&cuda("scheduler.time_slice_us = 100000000")).await?;
         assert!(count(c"cuGraphAddNode_v2") > 0 && count(c"cuGraphLaunch") < 50);
+    }
+
+    async fn concurrent_executions_share_one_graph() {
+        let client = cuda("");
+        let program = compile(&client, emit(&[1])).await?;
+        let mut runs = Vec::new();
+        for turns in 0..40 {
+            let mut run = program.call().args([600 + turns]).stream()?;
+            assert_eq!(run.next().await.unwrap()?.scalar::<i32>()?, 0);
+            runs.push(run);
+        }
+        let finish = async |mut run: Streaming| {
+            let rest: Vec<_> = (&mut run).try_collect().await?;
+            assert!(rest.iter().map(|message| message.scalar::<i32>().unwrap()).eq(1..=rest.len() as i32));
+            int(&run.await?[0]).await
+        };
+        assert_eq!(try_join_all(runs.into_iter().map(finish)).await?, Vec::from_iter(600..640));
+        assert_eq!(count(c"cuGraphInstantiateWithFlags"), 1);
+    }
+
+    async fn a_spoiled_capture_is_tried_again() {
+        let client = cuda("");
+        spoil_captures(2);
+        check_streaming_loop(&client).await?;
+        assert_eq!(count(c"cuGraphInstantiateWithFlags"), 1);
+
+        let power = compile(&client, POWER).await?;
+        spoil_captures(2);
+        for _ in 0..30 {
+            assert_eq!(fourth_power(&power, 2.0).await?, 16.0);
+        }
+        assert!(count(c"cuGraphInstantiateWithFlags") > 1);
+    }
+
+    async fn a_block_too_large_for_the_cache_is_mapped_once_and_displaces_no_other() {
+        let client = cuda("memory.cache_bytes = '1 MiB'");
+        let allocator = client.allocator();
+        drop(ScopedMemory::<u8>::allocate(allocator, 0, 1 << 10)?);
+        for _ in 0..4 {
+            drop(ScopedMemory::<u8>::allocate(allocator, 0, 4 << 20)?);
+            until(|| count(c"live bytes") == 1 << 10).await;
+        }
+        assert_eq!(count(c"bytes mapped"), (4 << 20) + (1 << 10));
+    }
+
+    async fn asking_for_the_allocators_stream_puts_no_copy_behind_kernels() {
+        let client = cuda("");
+        client.allocator().stream(0)?;
+        let add = compile(&client, ADD).await?;
+        for _ in 0..2 {
+            assert_eq!(int(&add.call().args([1, 2]).await?[0]).await?, 3);
+        }
+        assert_eq!(count(c"copies behind kernels"), 0);
+    }
+
+    async fn a_layer_of_a_decoder_is_one_launch() {
+        let layer = compile(&cuda(""), LAYER).await?;
+        let ones = |dims: &[usize]| Literal::new(dims, vec![1f32; dims.iter().product()]);
+        let arguments = [ones(&[1, 256])?, ones(&[256, 512])?, ones(&[1, 512])?, ones(&[4, 256])?, 2.into()];
+        let outputs = layer.call().args(arguments).await?;
+        assert_eq!(count(c"launches"), 1);
+        assert_eq!(outputs[1].download().await?.as_slice::<f32>()?, [512.0 * 257.0]);
+        let cache = outputs[0].download().await?;
+        assert!(cache.as_slice::<f32>()?.chunks(256).map(|row| row[7]).eq([1.0, 1.0, 257.0, 1.0]));
+    }
+
+    async fn a_crowded_scatter_adds_without_swapping() {
+        let ops = format!(
+            r#"%zeros = stablehlo.constant dense<0> : $R
+               %r = "stablehlo.scatter"(%zeros, %a, %b) {} {{scatter_dimension_numbers =
+                 #stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0],
+                   scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}} : ($R, $A, $B) -> $R"#,
+            kernels::ADDS
+        );
+        kernels::check(&kernels::clients(), ("1000x1xi32", "1000x5xi32", "8x5xi32"), &ops).await?;
+        assert_eq!(count(c"swaps"), 0);
     }
 
     async fn a_stalled_reader_stops_a_loop_on_the_device() {
@@ -140,6 +241,33 @@ alone! {
     async fn products_run_without_an_algorithm("REFUSE" = "cublasLtMatmulAlgoGetHeuristic") {
         assert_eq!(fourth_power(&compile(&cuda(""), POWER).await?, 2.0).await?, 16.0);
         assert_eq!(count(c"cublasLtMatmul"), 0);
+    }
+
+    async fn only_the_product_that_has_no_algorithm_does_without_the_library("REFUSED_DEPTH" = "48") {
+        let ops = "%p = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : $AB
+            %r = stablehlo.dot_general %p, %p, contracting_dims = [1] x [0] : ($R, $R) -> $R";
+        kernels::check(&kernels::clients(), ("64x48xf64", "48x64xf64", "64x64xf64"), ops).await?;
+        assert_eq!(count(c"cublasLtMatmul"), 1);
+    }
+
+    async fn a_gpu_newer_than_the_compiler_is_given_ptx("ARCHITECTURE" = "100") {
+        check_streaming_loop(&cuda("")).await?;
+        assert!(count(c"cuGraphLaunch") > 0);
+    }
+
+    async fn a_gpu_too_old_for_the_compiler_is_named("ARCHITECTURE" = "61") {
+        fails(compile(&cuda(""), ADD).await, Device, &["sm_61", "too old for NVRTC 13"]);
+    }
+
+    async fn a_product_library_newer_than_the_driver_is_named("BLAS_VERSION" = "140000") {
+        fails(compile(&cuda(""), POWER).await, Device, &["cuBLASLt is version 14", "libcublasLt.so.13"]);
+    }
+
+    async fn no_call_is_made_while_the_process_exits_amid_collectives() {
+        let client = cuda("devices = 4");
+        let endless = compile(&client, pass_down(4)).await?.call().args([ENDLESS]).launch_sharded()?;
+        until(|| count(c"ncclSend") > 30).await;
+        std::mem::forget((client, endless));
     }
 
     async fn tf32_is_used_on_request() {
@@ -244,6 +372,8 @@ alone! {
             succeeds(child("replicas_span_processes").env(ID, const_hex::encode(id.as_bytes())));
         }));
         let client = member(id, rank)?;
+        // Each rank has a GPU of its own, and the stand-in checks which one is used.
+        drop(ScopedMemory::<u8>::allocate(client.allocator(), 0, 64)?);
         fails(compile(&client, pass_down(4)).await, InvalidArgument, &["4 devices", "2 processes"]);
         let program = compile(&client, pass_down(2)).await?;
         assert_eq!(program.logical_ids()?[0].replica, rank);
@@ -297,5 +427,28 @@ fn each_missing_library_is_named() -> Outcome {
         succeeds(command.env(MISSING, missing).env("LD_LIBRARY_PATH", env::join_paths(&paths)?));
         std::os::unix::fs::symlink(&stand_in, folder.path().join(missing))?;
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-cuda-stand-in"]
+fn of_two_compilers_the_one_that_suits_the_driver_is_taken() -> Outcome {
+    if env::var_os(CHILD).is_some() {
+        let client = Client::new(cuda_config(""))?;
+        let add = client.block_on(compile(&client, ADD))?;
+        let outputs = add.call().args([1, 2]).launch()?.wait()?;
+        assert_eq!(client.block_on(int(&outputs[0]))?, 3);
+        return Ok(());
+    }
+    let folder = tempfile::tempdir()?;
+    let mut paths: Vec<_> = env::split_paths(&env::var("LD_LIBRARY_PATH")?).collect();
+    let stand_in = paths.iter().map(|path| path.join("libnvrtc.so")).find(|file| file.exists());
+    for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
+        fs::copy(stand_in.as_ref().unwrap(), folder.path().join(name))?;
+    }
+    paths.push(folder.path().to_owned());
+    let mut command = child("of_two_compilers_the_one_that_suits_the_driver_is_taken");
+    command.env("CUDA_STAND_IN_VERSION", "12080").env("LD_LIBRARY_PATH", env::join_paths(&paths)?);
+    succeeds(&mut command);
     Ok(())
 }
