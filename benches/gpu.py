@@ -1,9 +1,10 @@
 """Time hlostream beside XLA on one GPU: `python benches/gpu.py --runner BINARY [FOLDER...]`.
 
 It times large products and elementwise passes, and the cases under each folder. Weights are seeded
-random numbers, so nothing is downloaded. Each answer is first compared with the CPU back end's. In
-the timed runs both sides may use TF32, as XLA does by default. Where a case has `program_xla.mlir`,
-XLA runs that, and sends no outfeed.
+random numbers, so nothing is downloaded. Each answer is first compared with the CPU back end's,
+with the settings that are then timed. Those allow TF32, as XLA's do by default, except in programs
+that loop, where a rounding could change every later token. XLA sends no outfeed. A warning, such as
+of a graph that the driver refuses, is a failure.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ from jaxlib.xla_client import CompileOptions
 ELEMENTS = {"f32": np.float32, "f16": np.float16, "bf16": jnp.bfloat16}
 # Of the largest element of a result.
 TOLERANCE = 0.02
+# With quantised weights the CPU rounds the other operand too, and the GPU does not.
+QUANTISED_TOLERANCE = 0.1
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Program:
     # How much of `unit` a run does in one microsecond, if it takes that long.
     work: float = 0
     unit: str = ""
+    quantisation: str = ""
 
 
 def large_programs(side: int) -> Iterator[Program]:
@@ -60,14 +64,29 @@ def cases(root: Path) -> Iterator[Program]:
     for file in sorted(root.glob("**/program.mlir")):
         twin, inputs = file.with_name("program_xla.mlir"), file.with_name("inputs.npz")
         text, given = file.read_text(), dict(np.load(inputs)) if inputs.exists() else {}
-        yield Program(file.parent.name, text, twin.read_text() if twin.exists() else text, given)
+        xla_text = twin.read_text() if twin.exists() else without_outfeed_or_donation(text)
+        program = Program(file.parent.name, text, xla_text, given)
+        if "new_tokens" not in given:
+            yield program
+            continue
+        program = replace(program, work=int(given["new_tokens"]) * 1e6, unit="tokens/s")
+        yield program
+        for bits in ("int8", "int4"):
+            yield replace(program, name=f"{program.name}_{bits}", quantisation=bits)
+
+
+def without_outfeed_or_donation(text: str) -> str:
+    text = re.sub(r"(?m)^\s*stablehlo\.custom_call @hlostream\.outfeed.*$", "", text)
+    return re.sub(r" \{tf\.aliasing_output = \d+ : i32\}", "", text)
 
 
 def arguments(program: Program) -> list[Any]:
     """The given inputs, and for the others numbers that keep a network's values moderate."""
     signature = re.findall(r"func\.func public @main\(.*", program.text)[0]
     random, values = np.random.default_rng(0), []
-    for name, kind in re.findall(r"%(arg\d+): tensor<(\w+)>", signature):
+    parameter = r'%(arg\d+): tensor<(\w+)>(?: \{[^}]*\})?(?: loc\("([^"]*)"\))?'
+    for number, kind, own_name in re.findall(parameter, signature):
+        name = own_name if own_name in program.given else number
         *sizes, element = kind.split("x")
         shape = [int(size) for size in sizes]
         if name in program.given:
@@ -81,8 +100,9 @@ def arguments(program: Program) -> list[Any]:
 
 
 def output_of(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
+    environment = {**os.environ, "RUST_LOG": "warn"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    if done.returncode or done.stderr:
         raise RuntimeError(f"exit {done.returncode}: {done.stderr.strip()}")
     return done.stdout
 
@@ -109,22 +129,37 @@ def xla_us(text: str, values: list[Any], seconds: float) -> float:
     return statistics.median(times) * 1e6
 
 
-def race(program: Program, runner: Path, seconds: float, folder: Path) -> str:
-    values = arguments(program)
-    text, inputs, config = folder / "program.mlir", folder / "inputs.npz", folder / "tf32.toml"
-    text.write_text(program.text)
-    config.write_text("cuda.tf32 = true")
-    np.savez(inputs, *values)
-    job: list[str | Path] = [text, "--input", inputs, "--devices", "1"]
+def check(program: Program, runner: Path, job: list[str | Path], folder: Path) -> None:
     found, expected = (answers(runner, job, backend, folder) for backend in ("cuda", "cpu"))
+    tolerance = QUANTISED_TOLERANCE if program.quantisation else TOLERANCE
     for got, want in zip(found, expected, strict=True):
-        if not np.abs(got - want).max() <= TOLERANCE * np.abs(want).max():
+        is_token = bool(program.quantisation) and want.ndim == 0
+        if not is_token and not np.abs(got - want).max() <= tolerance * np.abs(want).max():
             raise RuntimeError("the answer differs from the CPU back end's")
 
-    job += ["--backend", "cuda", "--config", config, "--seconds", str(seconds), "--json"]
+
+def race(program: Program, runner: Path, seconds: float, folder: Path) -> str:
+    text, inputs, config = folder / "program.mlir", folder / "inputs.npz", folder / "config.toml"
+    text.write_text(program.text)
+    config.write_text("" if "stablehlo.while" in program.text else "cuda.tf32 = true")
+    job: list[str | Path] = [text, "--input", inputs, "--devices", "1", "--config", config]
+    values = arguments(program)
+    checked = values
+    if program.quantisation:
+        job += ["--quantise", program.quantisation]
+        # The two back ends could choose different tokens, so they are compared before any is used.
+        count = program.given["new_tokens"]
+        checked = [np.ones_like(count) if value is count else value for value in values]
+    np.savez(inputs, *checked)
+    check(program, runner, job, folder)
+
+    np.savez(inputs, *values)
+    job += ["--backend", "cuda", "--seconds", str(seconds), "--json"]
     ours = json.loads(output_of(runner, "bench", *job))["median_us"]
-    theirs = xla_us(program.xla_text, values, seconds)
     rate = f"{program.work / ours:10,.0f} {program.unit}" if program.unit else ""
+    if program.quantisation:
+        return f"{'':14}{ours:14,.1f}{'':10}{rate}"
+    theirs = xla_us(program.xla_text, values, seconds)
     return f"{theirs:14,.1f}{ours:14,.1f}{theirs / ours:9.2f}x{rate}"
 
 

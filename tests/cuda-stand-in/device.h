@@ -50,6 +50,7 @@ extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsign
     machine.set_condition(handle, value);
 }
 
+inline void* __cvta_global_to_generic(unsigned long address) { return (void*)address; }
 inline void __threadfence() { machine.fences++; }
 
 // Other blocks are sure to see only what came before a fence.

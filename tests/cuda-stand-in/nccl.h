@@ -24,9 +24,9 @@ struct Comm {
     std::string note(const char* what, int of) const { return folder + "/" + what + std::to_string(of); }
     static bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-    std::string next_message(int from, int to) {
+    std::string next_message(const char* side, int from, int to) {
         std::string pair = note("from", from) + "to" + std::to_string(to);
-        return pair + "-" + std::to_string(sequences[pair]++);
+        return pair + "-" + std::to_string(sequences[side + pair]++);
     }
 
     bool wait_for(int peer, const std::function<bool()>& is_done) {
@@ -42,13 +42,13 @@ struct Comm {
         std::vector<std::pair<int, std::string>> sent;
         for (const Transfer& transfer : transfers) {
             if (!transfer.is_sent) continue;
-            sent.emplace_back(transfer.peer, next_message(rank, transfer.peer));
+            sent.emplace_back(transfer.peer, next_message("sent", rank, transfer.peer));
             write_file(note("draft", rank), transfer.start, transfer.size);
             rename(note("draft", rank).c_str(), sent.back().second.c_str());
         }
         for (const Transfer& transfer : transfers) {
             if (transfer.is_sent) continue;
-            std::string path = next_message(transfer.peer, rank), bytes;
+            std::string path = next_message("received", transfer.peer, rank), bytes;
             if (!wait_for(transfer.peer, [&] { return take_file(path, bytes); })) return;
             RULE(bytes.size() == transfer.size, "a send and its receive differ in size");
             bytes.copy(transfer.start, transfer.size);

@@ -52,6 +52,36 @@ std::string exports(const std::string& source) {
     return lines + "\n";
 }
 
+API int nvrtcCompileProgram(Program* program, int count, const char* const* options);
+API int nvrtcGetProgramLogSize(Program* program, size_t* size);
+API int nvrtcGetProgramLog(Program* program, char* log);
+
+// With CUDA_STAND_IN_ALSO_NVRTC, the real NVRTC in that folder must accept each source too.
+void check_with_real_compiler(const std::string& source, int count, const char* const* options) {
+    static void* const library = []() -> void* {
+        const char* folder = getenv("CUDA_STAND_IN_ALSO_NVRTC");
+        void* opened = nullptr;
+        for (const char* pattern : {"/libnvrtc-builtins.so.*", "/libnvrtc.so.*"}) {
+            if (!folder) break;
+            glob_t found;
+            RULE(glob((folder + std::string(pattern)).c_str(), 0, nullptr, &found) == 0, "the folder has no NVRTC");
+            RULE(opened = dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_DEEPBIND), dlerror());
+        }
+        return opened;
+    }();
+    if (!library) return;
+#define REAL(function) ((decltype(&function))dlsym(library, #function))
+    Program* program;
+    REAL(nvrtcCreateProgram)(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr);
+    bool is_accepted = REAL(nvrtcCompileProgram)(program, count, options) == NVRTC_SUCCESS;
+    size_t size;
+    REAL(nvrtcGetProgramLogSize)(program, &size);
+    std::string log(size, '\0');
+    REAL(nvrtcGetProgramLog)(program, log.data());
+    RULE(is_accepted, log.c_str());
+    REAL(nvrtcDestroyProgram)(&program);
+}
+
 API int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
     ENTER(NVRTC_COMPILATION);
     ImageHeader header;
@@ -63,6 +93,7 @@ API int nvrtcCompileProgram(Program* program, int count, const char* const* opti
     for (uint64_t known : KNOWN_ARCHITECTURES) is_known |= known == header.architecture;
     if (!is_known) return NVRTC_INVALID_OPTION;
     program->is_ptx = header.is_ptx;
+    check_with_real_compiler(program->source, count, options);
 
     std::string folder = scratch_folder(), text = program->source + exports(program->source);
     std::string input = folder + "/kernels.cpp", output = folder + "/kernels.so", log = folder + "/log";

@@ -5,14 +5,15 @@ using Work = std::function<void()>;
 struct Graph;
 void add_node(Graph* graph, Work work);
 
-// Where this thread goes if the work in hand touches a guard page or freed memory.
+// Where this thread goes if the work in hand touches a guard page or freed memory, or traps on an
+// address that is not aligned.
 thread_local sigjmp_buf* escape;
-struct sigaction earlier_handler;
+struct sigaction earlier_handlers[NSIG];
 
 void on_bad_address(int signal, siginfo_t*, void*) {
-    if (escape) siglongjmp(*escape, 1);
+    if (escape) siglongjmp(*escape, signal);
     // It is the host's own, and happens again on return.
-    sigaction(signal, &earlier_handler, nullptr);
+    sigaction(signal, &earlier_handlers[signal], nullptr);
 }
 
 void run_guarded(const Work& work) {
@@ -20,13 +21,17 @@ void run_guarded(const Work& work) {
         struct sigaction action = {};
         action.sa_sigaction = on_bad_address;
         action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
-        return sigaction(SIGSEGV, &action, &earlier_handler);
+        return sigaction(SIGSEGV, &action, &earlier_handlers[SIGSEGV]) |
+               sigaction(SIGILL, &action, &earlier_handlers[SIGILL]);
     }();
     RULE(installed == 0, "cannot handle signals");
     sigjmp_buf here;
     escape = &here;
-    if (sigsetjmp(here, 0)) fault = ILLEGAL_ADDRESS;
-    else work();
+    switch (sigsetjmp(here, 0)) {
+        case 0: work(); break;
+        case SIGILL: fault = MISALIGNED_ADDRESS; break;
+        default: fault = ILLEGAL_ADDRESS;
+    }
     escape = nullptr;
 }
 

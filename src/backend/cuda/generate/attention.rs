@@ -17,7 +17,8 @@ const MOST_PARTS: usize = 32;
 const LEAST_TURNS: usize = 8;
 
 /// What the weights are relative to. While no score is above minus infinity, they are all zero.
-const SHIFT: &str = "const auto shift = [](float most) { return most < -3.5e38 ? 0.0f : most; };";
+const SHIFT: &str =
+    "const auto shift = [](float most) { return most == -(float)infinity() ? 0.0f : most; };";
 
 /// How a team's threads hold the features of a key or a value.
 #[derive(Clone, Copy)]
@@ -35,11 +36,12 @@ impl Features {
     }
 
     /// Opens a block for each run of the thread's, which is at `feature`, and at `held` in arrays.
-    fn open(self, w: &mut PhaseWriter) {
+    /// After `once`, the next statement is done for each `at` of the run.
+    fn open(self, w: &mut PhaseWriter, once: &str) {
         let Self { count, lanes, team } = self;
         emit!(w, "#pragma unroll\nfor (int held = 0; held < {}; held += {lanes})", self.each());
         emit!(w, "if (const i64 feature = held * {team} + lane * {lanes}; feature < {count}) {{");
-        emit!(w, "#pragma unroll\nfor (int at = 0; at < {lanes}; at++)");
+        emit!(w, "{once}\n#pragma unroll\nfor (int at = 0; at < {lanes}; at++)");
     }
 }
 
@@ -72,8 +74,8 @@ fn load_features(w: &mut PhaseWriter, view: &View, features: Features, name: &st
     let [along, across] = [1, 0].map(|before_last| stride(view, before_last));
     let pack = format!("load<{lanes}>({name}s + position * {along} + feature * {across})");
     emit!(w, "float {name}[{}] = {{}};", features.each());
-    features.open(w);
-    let element = scalar::widen(view.element, &format!("{pack}.at[at]"));
+    features.open(w, &format!("const auto pack = {pack};"));
+    let element = scalar::widen(view.element, "pack.at[at]");
     emit!(w, "{name}[held + at] = {element}; }}");
 }
 
@@ -97,7 +99,7 @@ impl KernelGenerator {
         if parts == 1 {
             declare_row(&mut w, attending, Attention::RESULT, "result");
             let across = stride(&attending.views[Attention::RESULT], 0);
-            values.open(&mut w);
+            values.open(&mut w, "");
             emit!(w, "result[(feature + at) * {across}] = sums[held + at] / {total}; }}");
             return self.add(w);
         }
@@ -106,7 +108,7 @@ impl KernelGenerator {
         let partials = self.scratch(F32, &[rows, parts, width + 2]);
         let start = w.start(&partials);
         emit!(w, "float* const partial = {start} + (i64)block * {};", width + 2);
-        values.open(&mut w);
+        values.open(&mut w, "");
         w.line("partial[feature + at] = sums[held + at]; }");
         emit!(w, "if (lane == 0) partial[{width}] = {total}, partial[{width} + 1] = most[0];");
         self.add(w);
@@ -158,7 +160,7 @@ fn weigh(w: &mut PhaseWriter, attending: &Attending, [keys, values]: [Features; 
     let query = &views[Attention::QUERY];
     let feature = format!("queries[(feature + at) * {}]", stride(query, 0));
     emit!(w, "float query[{}] = {{}};", keys.each());
-    keys.open(w);
+    keys.open(w, "");
     emit!(w, "query[held + at] = {}; }}", scalar::widen(query.element, &feature));
 
     let each = values.each();

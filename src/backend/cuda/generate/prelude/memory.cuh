@@ -3,12 +3,9 @@
 // The allocations of the execution whose graph is running.
 __device__ u64 frame[FRAME_LENGTH];
 
+// Knowing that an address is of global memory, the compiler uses the instructions for that.
 template <class T> inline T* pointer(u64 word) {
-    T* const start = (T*)address_of(word, frame);
-#ifdef __CUDACC_RTC__
-    __builtin_assume(__isGlobal(start));
-#endif
-    return start;
+    return (T*)__cvta_global_to_generic(address_of(word, frame));
 }
 
 // Neighbouring elements that one instruction moves. Their address must be a multiple of their size.

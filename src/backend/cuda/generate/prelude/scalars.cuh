@@ -190,7 +190,10 @@ inline double multiply_add(double x, double y, double z) { return fma(x, y, z); 
 FLOAT_OP float_sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FLOAT_OP float_real(T x) { return x; }
 FLOAT_OP float_imag(T) { return 0; }
-FLOAT_OP float_logistic(T x) { return 1 / (1 + float_exponential(-x)); }
+FLOAT_OP float_logistic(T x) {
+    const T small = float_exponential(-float_abs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
 FLOAT_OP float_add(T x, T y) { return x + y; }
 FLOAT_OP float_subtract(T x, T y) { return x - y; }
 FLOAT_OP float_multiply(T x, T y) { return x * y; }
