@@ -1,20 +1,26 @@
 //! What the compiler is meant to achieve, read off its plans.
 
+use super::{EXACT, check, clients, small_integers};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Plan, Step};
 use crate::compile::{optimise, plan};
+use crate::ir::Module;
 use crate::stablehlo::Source;
 use crate::{Config, Shape};
 
-fn plan_of(text: &str) -> Plan {
+fn module_of(text: &str) -> Module {
     let limits = Config::default().limits;
     let source = Source::parse(text.as_bytes(), "test", &limits).unwrap();
     let shape = |declared: crate::stablehlo::Declared| {
         Shape::new(declared.element, declared.dims.into_iter().flatten().collect::<Vec<_>>())
     };
     let shapes: Vec<_> = source.arguments("main").unwrap().into_iter().map(shape).collect();
-    let module = source.import("main", &shapes, &limits).unwrap();
-    plan(&optimise(&module, &limits).unwrap(), &Config::default(), &[]).unwrap()
+    source.import("main", &shapes, &limits).unwrap()
+}
+
+fn plan_of(text: &str) -> Plan {
+    let config = Config::default();
+    plan(&optimise(&module_of(text), &config.limits).unwrap(), &config, &[]).unwrap()
 }
 
 /// The steps from the top of the only loop to its end.
@@ -131,4 +137,66 @@ fn a_long_chain_of_reductions_is_cut_into_kernels_of_a_few_passes() {
         }}"
     ));
     assert_eq!(plan.steps.len(), 10);
+}
+
+/// Checks a program's answers, and that none of its steps is left to the evaluator.
+fn check_generated(text: &str) {
+    let plan = plan_of(text);
+    assert!(
+        !plan.steps.iter().any(|step| matches!(step, Step::Kernel(Kernel::Op { .. }))),
+        "{plan}"
+    );
+    let mut random = fastrand::Rng::with_seed(1);
+    let arguments: Vec<_> =
+        plan.arguments.iter().map(|shape| small_integers(&mut random, shape.clone())).collect();
+    check(&clients(), "the program", &module_of(text), &arguments, EXACT);
+}
+
+#[test]
+fn a_body_with_branches_is_generated() {
+    check_generated(
+        r#"func.func @main(%x: tensor<9x20xi32>, %first: tensor<i32>) -> tensor<9xi32> {
+          %r = "stablehlo.reduce"(%x, %first) <{dimensions = array<i64: 1>}> ({
+          ^bb0(%total: tensor<i32>, %term: tensor<i32>):
+            %next = "stablehlo.case"(%term) ({
+              %twice = stablehlo.add %total, %total : tensor<i32>
+              stablehlo.return %twice : tensor<i32>
+            }, {
+              stablehlo.return %total : tensor<i32>
+            }, {
+              %less = stablehlo.subtract %term, %total : tensor<i32>
+              stablehlo.return %less : tensor<i32>
+            }) : (tensor<i32>) -> tensor<i32>
+            stablehlo.return %next : tensor<i32>
+          }) : (tensor<9x20xi32>, tensor<i32>) -> tensor<9xi32>
+          return %r : tensor<9xi32>
+        }"#,
+    );
+}
+
+#[test]
+fn ops_with_empty_operands_are_generated() {
+    let text = r#"func.func @main(%none: tensor<0x3xf32>, %x: $X, %first: tensor<f32>,
+                                  %no_sites: tensor<0x1xi32>, %origin: tensor<0xi32>)
+            -> (tensor<3xf32>, $X, $X, $X, tensor<2x3xf32>) {
+          %total = stablehlo.reduce(%none init: %first) applies stablehlo.add across dimensions = [0]
+            : (tensor<0x3xf32>, tensor<f32>) -> tensor<3xf32>
+          %product = stablehlo.dot_general %none, %none, contracting_dims = [0] x [0]
+            : (tensor<0x3xf32>, tensor<0x3xf32>) -> $X
+          %same = "stablehlo.scatter"(%x, %no_sites, %none) $ADDS {scatter_dimension_numbers =
+            #stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0],
+              scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+            : ($X, tensor<0x1xi32>, tensor<0x3xf32>) -> $X
+          %twice = "stablehlo.scatter"(%x, %origin, %x) $ADDS {scatter_dimension_numbers =
+            #stablehlo.scatter<update_window_dims = [0, 1], index_vector_dim = 0>}
+            : ($X, tensor<0xi32>, $X) -> $X
+          %corner = "stablehlo.gather"(%x, %origin) {slice_sizes = array<i64: 2, 3>,
+            dimension_numbers = #stablehlo.gather<offset_dims = [0, 1], index_vector_dim = 0>}
+            : ($X, tensor<0xi32>) -> tensor<2x3xf32>
+          return %total, %product, %same, %twice, %corner : tensor<3xf32>, $X, $X, $X, tensor<2x3xf32>
+        }"#;
+    let adds = "({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %sum = stablehlo.add %a, %b : tensor<f32>
+        stablehlo.return %sum : tensor<f32> })";
+    check_generated(&text.replace("$ADDS", adds).replace("$X", "tensor<3x3xf32>"));
 }

@@ -70,7 +70,7 @@ impl Checkpoint {
 
     /// Has [`Executable::load`](crate::Executable::load) hold its weights in blocks of small
     /// integers, which makes results approximate. That is done for the large tensors that the program
-    /// uses only in matrix products and look-ups of rows, and only on the CPU.
+    /// uses only in matrix products and look-ups of rows.
     /// [`Executable::quantisations`](crate::Executable::quantisations) tells which.
     pub fn quantise(self, quantisation: Quantisation) -> Self {
         Self { quantisation: Some(quantisation), ..self }
