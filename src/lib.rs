@@ -36,6 +36,8 @@ pub use memory::{
     DeviceAllocator, DeviceMemory, DeviceStream, MemorySpace, MemoryStatistics, ScopedMemory,
 };
 pub use outfeed::Subscription;
+#[cfg(feature = "mpi")]
+pub use runtime::MpiGroup;
 pub use runtime::{
     Argument, ArgumentKey, Buffer, BufferInfo, CacheStatistics, Call, Checkpoint, Client,
     ClientBuilder, Compilation, Consumer, Device, DeviceStatistics, Executable, ExecutableInfo,

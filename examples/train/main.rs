@@ -5,9 +5,17 @@
 //! ```
 //!
 //! It makes two runs. The second knows nothing of the first but the checkpoint that that wrote.
+//!
+//! With the feature `mpi`, each process that `mpirun` starts can be one device instead:
+//!
+//! ```sh
+//! cargo build --release --features mpi --example train
+//! mpirun -n 2 target/release/examples/train --mpi --checkpoint spirals.safetensors
+//! ```
 
 mod data;
 mod model;
+mod team;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -16,12 +24,13 @@ use anyhow::{Context, Result};
 use clap::{Parser, value_parser};
 use futures::StreamExt;
 use futures::future::try_join_all;
-use hlostream::{Client, Config, Literal, LoopSink, Program, TensorFile};
+use hlostream::{Client, Literal, LoopSink, Program, TensorFile};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use model::State;
+use team::Team;
 
 const DEVICES: usize = 2;
 const BATCH_SIZE: usize = 64;
@@ -40,29 +49,33 @@ struct Options {
     /// A .safetensors file to keep the checkpoint in, and to start from if it exists.
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
+    /// Be one device, among the processes that mpirun starts.
+    #[arg(long)]
+    mpi: bool,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { steps, checkpoint } = Options::parse();
+    let Options { steps, checkpoint, mpi } = Options::parse();
     let started = Instant::now();
     let folder = tempfile::tempdir()?;
     let checkpoint = checkpoint.unwrap_or_else(|| folder.path().join("spirals.safetensors"));
-    let client = client()?;
-    println!("The data is generated: noisy points on three spirals.");
-    for _ in 0..2 {
-        train(&client, &checkpoint, steps).await?;
+
+    let team = if mpi { Team::across_processes()? } else { Team::in_this_process(DEVICES)? };
+    if team.leads() {
+        println!("The data is generated: noisy points on three spirals.");
     }
-    let percent = 100.0 * test(&client, &checkpoint).await?;
+    for _ in 0..2 {
+        train(&team, &checkpoint, steps).await?;
+    }
+    if !team.leads() {
+        return Ok(());
+    }
+
+    let percent = 100.0 * test(&team.client, &checkpoint).await?;
     let seconds = started.elapsed();
     println!("Accuracy on {HELD_OUT} held-out points: {percent:.1}%, after {seconds:.1?}");
     Ok(())
-}
-
-fn client() -> hlostream::Result<Client> {
-    let mut config = Config::default();
-    config.devices = Some(DEVICES);
-    Client::new(config)
 }
 
 /// The state in `checkpoint`, or a new one if there is no such file.
@@ -79,13 +92,19 @@ fn restore(checkpoint: &Path) -> Result<State> {
 }
 
 /// Takes `steps` steps on from `checkpoint`, which it replaces as it goes.
-async fn train(client: &Client, checkpoint: &Path, steps: u64) -> Result<()> {
+async fn train(team: &Team, checkpoint: &Path, steps: u64) -> Result<()> {
     let path = checkpoint.to_owned();
-    let (names, state): (Vec<_>, Vec<_>) =
-        spawn_blocking(move || restore(&path)).await??.into_iter().unzip();
+    let state = match team.leads() {
+        true => spawn_blocking(move || restore(&path)).await??,
+        false => model::initial_state()?,
+    };
+    let (names, state): (Vec<_>, Vec<_>) = state.into_iter().unzip();
+    let state = team.follow_leader(state).await?;
+
     let first = u64::try_from(state[0].scalar::<i32>()?).context("the checkpoint's step")?;
     match first {
-        0 => println!("Training on {DEVICES} devices"),
+        _ if !team.leads() => {}
+        0 => println!("Training on {} devices", team.replicas),
         _ => println!("Resuming at step {first} from {}", checkpoint.display()),
     }
 
@@ -97,22 +116,27 @@ async fn train(client: &Client, checkpoint: &Path, steps: u64) -> Result<()> {
         .feed([count, count + 1])
         .emit(LOSS, [count], 1)
         .emit(CHECKPOINT, 0..count, period);
-    let program = Program::from(model::step(DEVICES, BATCH_SIZE)?).sink(sink);
-    let mut run = client.compile(program).await?.call().args(state).stream_sharded()?;
+    let program = Program::from(model::step(team.replicas, BATCH_SIZE)?).sink(sink);
+    let mut run = team.client.compile(program).await?.call().args(state).stream_sharded()?;
 
-    // A batch depends on its step and device alone, so a resumed run sees what it would have.
-    let feeding = try_join_all(run.infeeds()?.into_iter().zip(0..).map(|(infeed, device)| {
-        let seeds = (first..first + steps).map(move |step| step * DEVICES as u64 + device);
+    // A batch depends on its step and replica alone, so a resumed run sees what it would have.
+    let replicas = team.replicas as u64;
+    let infeeds = run.infeeds()?.into_iter().zip(team.first_replica as u64..);
+    let feeding = try_join_all(infeeds.map(|(infeed, replica)| {
+        let seeds = (first..first + steps).map(move |step| step * replicas + replica);
         data::source(seeds, BATCH_SIZE).forward(infeed)
     }));
+
     let (latest, snapshots) = watch::channel(Vec::new());
     let watching = async move {
         let style = ProgressStyle::with_template("step {pos:>6} {wide_bar} loss {msg}")?;
-        let bar = ProgressBar::new(first + steps).with_position(first).with_style(style);
+        let bar =
+            if team.leads() { ProgressBar::new(first + steps) } else { ProgressBar::hidden() };
+        let bar = bar.with_position(first).with_style(style);
         let mut smoothed = None;
         while let Some(message) = run.next().await.transpose()? {
             // The replicas have the same state and the same mean loss, so one speaks for all.
-            match (message.device(), message.consumer()) {
+            match (team.first_replica + message.device(), message.consumer()) {
                 (0, LOSS) => {
                     let loss = message.scalar::<f32>()?;
                     let loss = smoothed.insert(0.98 * smoothed.unwrap_or(loss) + 0.02 * loss);
@@ -161,14 +185,14 @@ async fn test(client: &Client, checkpoint: &Path) -> Result<f32> {
 
 #[tokio::test]
 async fn it_learns_and_resuming_changes_nothing() -> Result<()> {
-    let client = client()?;
+    let team = Team::in_this_process(DEVICES)?;
     let folder = tempfile::tempdir()?;
     let [whole, halves] = ["a.safetensors", "b.safetensors"].map(|name| folder.path().join(name));
-    train(&client, &whole, 200).await?;
-    train(&client, &halves, 100).await?;
-    train(&client, &halves, 100).await?;
+    train(&team, &whole, 200).await?;
+    train(&team, &halves, 100).await?;
+    train(&team, &halves, 100).await?;
     assert_eq!(restore(&halves)?, restore(&whole)?);
-    let accuracy = test(&client, &whole).await?;
+    let accuracy = test(&team.client, &whole).await?;
     assert!(accuracy > 0.8, "{accuracy}");
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::exchange::{Linkage, Partners};
-use crate::channel::Token;
+use crate::channel::Resolver;
 use crate::error::{Error, Result};
 
 /// The size of NCCL's id for a group.
@@ -17,6 +17,8 @@ pub(crate) const GROUP_ID_BYTES: usize = 128;
 /// The group that a client is to be a member of.
 pub(crate) enum GroupChoice {
     Nccl(Membership),
+    #[cfg(feature = "mpi")]
+    Mpi(Arc<dyn Group>),
 }
 
 /// A process's place in an NCCL group of `size`, each with one device.
@@ -33,8 +35,8 @@ pub(crate) trait Group: Send + Sync {
 
     fn size(&self) -> usize;
 
-    /// Gives the launch of `token` the next place in the group's order. The group may cancel it.
-    fn enrol(&self, token: Token) -> Arc<dyn GroupLaunch>;
+    /// Gives a launch the next place in the group's order. The group may cancel it.
+    fn enrol(&self, resolver: &Arc<Resolver>) -> Arc<dyn GroupLaunch>;
 
     /// Says that a launch was refused here, which the other processes may have made.
     fn refuse(&self, reason: &Error);

@@ -5,6 +5,8 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod exchange;
 pub(crate) mod group;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
 mod scoped;
 
 use std::sync::Arc;
@@ -103,6 +105,12 @@ pub(crate) fn open(config: &Config, pool: &Pool, group: Option<GroupChoice>) -> 
             let backend = cuda::CudaBackend::new(config, Some(membership))?;
             let group = cuda::NcclGroup::new(membership, backend.carrier());
             Ok((Box::new(backend), Some(Arc::new(group))))
+        }
+        #[cfg(feature = "mpi")]
+        (Some(GroupChoice::Mpi(group)), platform) => {
+            let fits = platform == Platform::Cpu && has_one_device;
+            ensure!(fits, InvalidConfig, "each process of an MPI group must use one CPU device");
+            Ok((Box::new(cpu::CpuBackend::new(config, pool)?), Some(group)))
         }
     }
 }

@@ -32,6 +32,8 @@ pub use handles::client::Client;
 pub use handles::device::Device;
 pub use handles::executable::{Executable, LogicalId};
 pub use handles::group_id::GroupId;
+#[cfg(feature = "mpi")]
+pub use handles::mpi_group::MpiGroup;
 pub use handles::receiver::OutfeedReceiver;
 pub use handles::setup::ClientBuilder;
 pub use launching::call::Call;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::backend::exchange::meetings::{Carrier, Meetings};
 use crate::backend::exchange::{Linkage, Partners};
 use crate::backend::group::{Group, GroupLaunch, Membership};
-use crate::channel::Token;
+use crate::channel::{Resolver, Token};
 use crate::error::{Error, Result};
 
 pub(in crate::backend) struct NcclGroup {
@@ -42,8 +42,8 @@ impl Group for NcclGroup {
         self.membership.size
     }
 
-    fn enrol(&self, token: Token) -> Arc<dyn GroupLaunch> {
-        let previous = std::mem::replace(&mut *self.latest.lock(), token);
+    fn enrol(&self, resolver: &Arc<Resolver>) -> Arc<dyn GroupLaunch> {
+        let previous = std::mem::replace(&mut *self.latest.lock(), resolver.token());
         Arc::new(NcclLaunch { rank: self.rank(), carrier: self.carrier.clone(), previous })
     }
 

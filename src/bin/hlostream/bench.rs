@@ -31,7 +31,7 @@ struct Report {
 
 pub async fn bench(options: &BenchOptions) -> Result<()> {
     let program = options.sink.apply(options.program.program());
-    let job = Job::prepare(program, &options.program).await?;
+    let job = Job::prepare(program, &options.program, None).await?;
     let mut runner = Runner::new(&job, options.concurrency)?;
     let (first_run, outfeed_messages) = runner.run().await?;
     let times = runner.repeat(options.seconds).await?;
@@ -80,7 +80,7 @@ struct Runner<'a> {
     job: &'a Job,
     concurrency: u32,
     has_outfeed: bool,
-    has_replicas: bool,
+    has_partners: bool,
     profile: Option<Profile>,
     /// The executions of the current run, which hold their outputs until the clock has stopped.
     launched: Vec<Launched>,
@@ -103,7 +103,7 @@ impl<'a> Runner<'a> {
             job,
             concurrency,
             has_outfeed: !executable.consumers()?.is_empty(),
-            has_replicas: executable.replicas()? > 1,
+            has_partners: executable.addressable_devices()?.len() > 1,
             profile: None,
             launched: Vec::new(),
         })
@@ -142,7 +142,7 @@ impl<'a> Runner<'a> {
         }
         if self.has_outfeed {
             call.stream_sharded().map(Launched::Streaming)
-        } else if self.has_replicas {
+        } else if self.has_partners {
             call.launch_sharded().map(Launched::Sharded)
         } else {
             call.launch().map(Launched::Single)

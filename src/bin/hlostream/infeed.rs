@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
 use hlostream::{ErrorKind, Executable, Infeed, Shape, TensorEntry, TensorFile};
 
 use crate::replicas;
@@ -11,6 +12,8 @@ use crate::replicas;
 pub struct Feed {
     items: Vec<Vec<TensorEntry>>,
     replicas: usize,
+    /// The replica of each of this process's devices.
+    owners: Vec<usize>,
 }
 
 impl Feed {
@@ -28,22 +31,26 @@ impl Feed {
         let file = TensorFile::open(path)?;
         let replicas = executable.replicas()?;
         let items = in_order(&file).and_then(|tensors| group(&tensors, &accepted, replicas));
-        Ok(Some(Self { items: items.with_context(|| path.display().to_string())?, replicas }))
+        let items = items.with_context(|| path.display().to_string())?;
+        let owners = executable.logical_ids()?.iter().map(|id| id.replica).collect();
+        Ok(Some(Self { items, replicas, owners }))
     }
 
     /// Sends every item and closes `sinks`, which has one for each device. A program may end
     /// without reading all.
-    pub async fn send(self, mut sinks: Vec<Infeed>) -> Result<()> {
-        let partitions = sinks.len() / self.replicas;
+    pub async fn send(self, sinks: Vec<Infeed>) -> Result<()> {
+        // Each goes at its own pace, since one device may read far less than another.
+        let each = sinks.into_iter().zip(&self.owners).map(|(sink, &owner)| self.feed(sink, owner));
+        try_join_all(each).await.map(drop)
+    }
+
+    async fn feed(&self, mut sink: Infeed, replica: usize) -> Result<()> {
         for item in &self.items {
-            let read = |tensor: &TensorEntry| replicas::split(tensor.read()?, self.replicas);
+            let read = |tensor| replicas::read_slice(tensor, replica, self.replicas);
             let tensors = item.iter().map(read).collect::<Result<Vec<_>>>()?;
-            for (device, sink) in sinks.iter_mut().enumerate() {
-                let own = tensors.iter().map(|slices| slices[device / partitions].clone());
-                match sink.push(&Vec::from_iter(own)).await {
-                    Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
-                    sent => sent?,
-                }
+            match sink.push(&tensors).await {
+                Err(error) if error.kind() == ErrorKind::Closed => break,
+                sent => sent?,
             }
         }
         Ok(())

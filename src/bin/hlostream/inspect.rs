@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use hlostream::{Compilation, Executable};
+use hlostream::{Compilation, Executable, Shape, ShardLayout};
 
 use crate::inputs;
 use crate::options::{ClientOptions, ProgramOptions};
 
 pub async fn inspect(options: &ProgramOptions) -> Result<()> {
-    let client = options.client.start()?;
+    let client = options.client.start(None)?;
     let mut compilation = Compilation::new(options.program());
     let mut executable = client.compile_with(&mut compilation).await?;
     if options.inputs.paths().next().is_some() {
@@ -28,8 +28,11 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     writeln!(out, "fingerprint: {}", executable.fingerprint())?;
     let parameters = executable.parameters().iter().enumerate();
     let quantisations = executable.quantisations()?;
+    // A program with symbolic shapes has none yet.
+    let layouts = executable.argument_layouts().unwrap_or_default();
     let arguments = parameters.map(|(index, parameter)| {
         let held = quantisations[index].map(|bits| format!(", held as {bits}")).unwrap_or_default();
+        let held = held + &in_shards(layouts.get(index));
         match parameter.name() {
             _ if parameter.is_ignored() => format!("arg{index}: ignored"),
             Some(name) => format!("arg{index}: {parameter} {name}{held}"),
@@ -49,10 +52,15 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
 }
 
 fn write_interface(out: &mut impl Write, executable: &Executable) -> Result<()> {
+    let layouts = executable.result_layouts()?;
     let results = executable.result_shapes()?.into_iter().zip(executable.result_names());
-    let results = results.enumerate().map(|(index, (shape, name))| match name {
-        Some(name) => format!("out{index}: {shape} {name}"),
-        None => format!("out{index}: {shape}"),
+    let results = results.zip(&layouts).enumerate().map(|(index, ((shape, name), layout))| {
+        let shape = Shape::new(shape.element_type(), layout.dims());
+        let held = in_shards(Some(layout));
+        match name {
+            Some(name) => format!("out{index}: {shape} {name}{held}"),
+            None => format!("out{index}: {shape}{held}"),
+        }
     });
     section(out, "results", results)?;
     let consumers = executable.consumers()?.into_iter();
@@ -62,6 +70,11 @@ fn write_interface(out: &mut impl Write, executable: &Executable) -> Result<()> 
     section(out, "host functions", executable.host_targets()?)?;
     writeln!(out, "replicas: {}", executable.replicas()?)?;
     Ok(writeln!(out, "partitions: {}", executable.partitions()?)?)
+}
+
+fn in_shards(layout: Option<&ShardLayout>) -> String {
+    let split = layout.filter(|layout| layout.is_split());
+    split.map_or_else(String::new, |layout| format!(", in shards of {:?}", layout.shard_dims()))
 }
 
 fn write_memory(out: &mut impl Write, executable: &Executable) -> Result<()> {
@@ -92,7 +105,7 @@ fn size(bytes: usize) -> ByteSize {
 }
 
 pub fn devices(options: &ClientOptions) -> Result<()> {
-    let client = options.start()?;
+    let client = options.start(None)?;
     let mut out = io::stdout();
     for (device, statistics) in client.devices().iter().zip(client.statistics().devices) {
         let memory = statistics.memory.map(|memory| format!(", {}", size(memory.limit_bytes)));

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures::future::try_join_all;
-use hlostream::{Argument, Device, Executable, Program};
+use hlostream::{Argument, Executable, Literal, Program, ShardLayout};
 
+use crate::group::Group;
 use crate::inputs::{self, Input};
 use crate::options::ProgramOptions;
 use crate::replicas;
@@ -19,8 +19,12 @@ pub struct Job {
 
 impl Job {
     /// Every input is checked before any is read, and tensors that no argument takes never are.
-    pub async fn prepare(program: Program, options: &ProgramOptions) -> Result<Self> {
-        let client = options.client.start()?;
+    pub async fn prepare(
+        program: Program,
+        options: &ProgramOptions,
+        group: Option<&Group>,
+    ) -> Result<Self> {
+        let client = options.client.start(group)?;
         let start = Instant::now();
         let mut executable = client.compile(program).await?;
         let mut compile_time = start.elapsed();
@@ -32,32 +36,46 @@ impl Job {
             compile_time += start.elapsed();
         }
 
-        let devices = executable.addressable_devices()?;
+        // This fails if there are too few.
+        executable.addressable_devices()?;
         let replicas = executable.replicas()?;
         inputs.iter().try_for_each(|input| input.check(replicas))?;
         let mut arguments = Vec::new();
         if let Some(executable) = options.inputs.load_quantised(&executable).await? {
             return Ok(Self { executable, arguments, compile_time });
         }
-        for input in &inputs {
-            let argument = load(input, &devices, replicas).await;
+        for (input, layout) in inputs.iter().zip(executable.argument_layouts()?) {
+            let argument = load(&executable, input, &layout).await;
             arguments.push(argument.with_context(|| input.label.clone())?);
         }
         Ok(Self { executable, arguments, compile_time })
     }
 }
 
-/// `devices` has the partitions of replica 0, then those of replica 1, and so on.
-async fn load(input: &Input, devices: &[Device], replicas: usize) -> Result<Argument> {
+/// Reads what each of this process's devices holds of an argument, and no more.
+async fn load(executable: &Executable, input: &Input, layout: &ShardLayout) -> Result<Argument> {
     // An argument that is ignored takes anything.
     let Some(tensor) = &input.tensor else { return Ok(false.into()) };
-    if let [only] = devices {
-        return Ok(only.load_tensor(tensor).await?.into());
+    let devices = executable.addressable_devices()?;
+    let replicas = executable.replicas()?;
+
+    let mut buffers = Vec::new();
+    // The partitions of a replica come together, and share one copy of what is not split.
+    let mut shared: Option<(usize, Literal)> = None;
+    for (device, id) in devices.iter().zip(executable.logical_ids()?) {
+        let ranges = layout.ranges(id.partition);
+        if replicas == 1 && (layout.is_split() || devices.len() == 1) {
+            buffers.push(device.load_tensor(&tensor.slice(&ranges)?).await?);
+            continue;
+        }
+
+        let part = match shared.take() {
+            _ if layout.is_split() => replicas::read_part(tensor, id.replica, &ranges)?,
+            Some((replica, whole)) if replica == id.replica => whole,
+            _ => replicas::read_slice(tensor, id.replica, replicas)?,
+        };
+        buffers.push(device.share(part.clone()).await?);
+        shared = Some((id.replica, part));
     }
-    let slices = replicas::split(tensor.read()?, replicas)?;
-    let buffers =
-        devices.chunks(devices.len() / replicas).zip(&slices).flat_map(|(partitions, slice)| {
-            partitions.iter().map(|device| device.share(slice.clone()))
-        });
-    Ok(try_join_all(buffers).await?.into())
+    Ok(if buffers.len() == 1 { buffers.remove(0).into() } else { buffers.into() })
 }

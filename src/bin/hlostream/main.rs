@@ -1,6 +1,7 @@
 //! The `hlostream` command: runs, times and inspects programs, through the library's public API.
 
 mod bench;
+mod group;
 mod infeed;
 mod inputs;
 mod inspect;
@@ -9,7 +10,9 @@ mod numbers;
 mod options;
 mod outfeed;
 mod profile;
+mod relay;
 mod replicas;
+mod results;
 mod run;
 mod sink;
 mod trace;

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Parser, value_parser};
 use hlostream::{Client, Config, Platform, Program};
 
+use crate::group::{Group, GroupKind};
 use crate::inputs::InputOptions;
 use crate::sink::SinkOptions;
 
@@ -43,6 +44,9 @@ pub struct RunOptions {
     /// Write a timeline of the run's steps, which ui.perfetto.dev opens.
     #[arg(long, value_name = "FILE", value_parser = new_file)]
     pub trace: Option<PathBuf>,
+    /// Be one device of the program, among the processes that mpirun starts. Rank 0 writes for all.
+    #[arg(long, value_name = "mpi")]
+    pub group: Option<GroupKind>,
     #[command(flatten)]
     pub sink: SinkOptions,
 }
@@ -136,7 +140,7 @@ fn real_path(path: &Path) -> Option<PathBuf> {
 
 impl ProgramOptions {
     pub fn program(&self) -> Program {
-        let program = Program::file(&self.path);
+        let program = Program::file(&self.path).keep_shards();
         match &self.entry {
             Some(entry) => program.entry(entry.trim_start_matches('@')),
             None => program,
@@ -145,13 +149,18 @@ impl ProgramOptions {
 }
 
 impl ClientOptions {
-    pub fn start(&self) -> Result<Client> {
+    pub fn start(&self, group: Option<&Group>) -> Result<Client> {
         let mut config =
             self.config.as_ref().map(Config::from_file).transpose()?.unwrap_or_default();
         config.backend = self.backend.unwrap_or(config.backend);
         config.devices = self.devices.or(config.devices);
         config.threads = self.threads.or(config.threads);
-        Ok(Client::new(config)?)
+        let Some(group) = group else { return Ok(Client::new(config)?) };
+
+        let size = group.size();
+        let devices = config.devices.take().unwrap_or(size);
+        ensure!(devices == size, "--devices is {devices}, and the group has {size} processes");
+        Ok(group.admit(Client::builder(config)).build()?)
     }
 }
 

@@ -2,9 +2,10 @@
 //! each. With one replica there is no such axis.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
-use hlostream::{Literal, Shape};
+use hlostream::{Literal, Shape, TensorEntry};
 
 /// The shape of one replica's part of `stored`, unless its leading axis is wrong.
 pub fn slice_shape(stored: &Shape, replicas: usize) -> Option<Shape> {
@@ -20,18 +21,23 @@ pub fn describe(slice: impl Display, replicas: usize) -> String {
     }
 }
 
-pub fn split(stored: Literal, replicas: usize) -> Result<Vec<Literal>> {
-    if replicas == 1 {
-        return Ok(vec![stored]);
-    }
-    let shape = slice_shape(stored.shape(), replicas).context("no slice for each replica")?;
-    let bytes = shape.size_bytes();
-    let slice =
-        |n: usize| Literal::from_bytes(shape.clone(), &stored.as_bytes()[n * bytes..][..bytes]);
-    Ok((0..replicas).map(slice).collect::<Result<_, _>>()?)
+/// Reads these `ranges` of the part of `stored` that is one of several replicas'.
+pub fn read_part(stored: &TensorEntry, replica: usize, ranges: &[Range<usize>]) -> Result<Literal> {
+    let with_replica = std::iter::once(replica..replica + 1).chain(ranges.iter().cloned());
+    let part = stored.slice(&Vec::from_iter(with_replica))?.read()?;
+    Ok(part.reshape(&part.shape().dims()[1..])?)
 }
 
-/// The inverse of [`split`].
+/// Reads all of the part of `stored` that is one replica's.
+pub fn read_slice(stored: &TensorEntry, replica: usize, replicas: usize) -> Result<Literal> {
+    if replicas == 1 {
+        return Ok(stored.read()?);
+    }
+    let shape = slice_shape(stored.shape()?, replicas).context("no slice for each replica")?;
+    read_part(stored, replica, &Vec::from_iter(shape.dims().iter().map(|&size| 0..size)))
+}
+
+/// The tensor that holds a slice for each replica.
 pub fn stack(slices: &[Literal]) -> Result<Literal> {
     if let [only] = slices {
         return Ok(only.clone());

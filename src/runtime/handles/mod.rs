@@ -13,6 +13,8 @@ pub(super) mod device;
 pub(super) mod executable;
 pub(super) mod group_id;
 mod loading;
+#[cfg(feature = "mpi")]
+pub(super) mod mpi_group;
 mod quantising;
 pub(super) mod receiver;
 pub(super) mod setup;

@@ -102,6 +102,17 @@ impl ClientBuilder {
         Self { group: Some(GroupChoice::Nccl(membership)), ..self }
     }
 
+    /// Makes this process one of an MPI group, each with one CPU device. It needs the feature `mpi`.
+    ///
+    /// A program for as many devices as the group has processes then runs this rank's device here,
+    /// and is called like a program for one. Every process must launch the same such programs in the
+    /// same order. They run one after another. One that fails, is cancelled or is refused in any
+    /// process fails in all, and the next can run.
+    #[cfg(feature = "mpi")]
+    pub fn mpi_group(self, group: &super::mpi_group::MpiGroup) -> Self {
+        Self { group: Some(GroupChoice::Mpi(group.0.clone())), ..self }
+    }
+
     /// Opens the devices and starts the compute threads. On a GPU it blocks while the driver starts.
     ///
     /// Fails if a setting is bad, the devices are missing, the allocator is not for them, a thread

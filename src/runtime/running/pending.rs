@@ -74,7 +74,8 @@ impl PendingLaunch {
         let mut pending = Self { id: order.id, registration };
         state.check_open()?;
 
-        pending.registration.in_group = group.map(|group| group.enrol(token.clone()));
+        let registration = &mut pending.registration;
+        registration.in_group = group.map(|group| group.enrol(&registration.resolver));
         if let Some(deadline) = order.deadline {
             cancel_at(deadline, token);
         }
