@@ -18,7 +18,7 @@ pub(crate) const GROUP_ID_BYTES: usize = 128;
 pub(crate) enum GroupChoice {
     Nccl(Membership),
     #[cfg(feature = "mpi")]
-    Mpi(Arc<dyn Group>),
+    Mpi(Arc<dyn ProcessGroup>),
 }
 
 /// A process's place in an NCCL group of `size`, each with one device.
@@ -30,7 +30,7 @@ pub(crate) struct Membership {
 }
 
 /// This process's part in a group. Its methods are quick, and may be called on a tokio worker.
-pub(crate) trait Group: Send + Sync {
+pub(crate) trait ProcessGroup: Send + Sync {
     fn rank(&self) -> usize;
 
     fn size(&self) -> usize;

@@ -21,7 +21,7 @@ use crate::pool::Pool;
 use crate::tensor::Literal;
 pub(crate) use cuda::new_group_id;
 use exchange::{Linkage, Partners};
-use group::{Group, GroupChoice, Membership};
+use group::{GroupChoice, Membership, ProcessGroup};
 
 /// The devices of one kind. Only work that [is quick](Self::is_quick) is done on a tokio worker.
 pub(crate) trait Backend: Send + Sync {
@@ -87,7 +87,7 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// A back end, and the group of processes that it is in.
-type Opened = (Box<dyn Backend>, Option<Arc<dyn Group>>);
+type Opened = (Box<dyn Backend>, Option<Arc<dyn ProcessGroup>>);
 
 /// The back end that `config` names.
 pub(crate) fn open(config: &Config, pool: &Pool, group: Option<GroupChoice>) -> Result<Opened> {

@@ -72,7 +72,7 @@ scenarios! {
         let line = line!() - 1;
         let outputs = add.call().args([&input, &input]).await?;
         let lines: Vec<_> = client.live_buffers().iter().map(|info| info.origin.line()).collect();
-        assert_eq!(lines, [line, line + 1]);
+        assert_eq!(lines, [line, line + 2]);
         assert_eq!(client.live_executables()[0].name, "add");
         input.delete();
         drop((add, outputs));

@@ -250,3 +250,22 @@ fn a_slice_of_a_stored_tensor_is_read_alone() -> Outcome {
     assert_eq!(slice.read()?.as_bytes(), [1, 2, 4, 5]);
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_rest_of_a_safetensors_file_is_not_read() -> Outcome {
+    let bytes_read = || -> anyhow::Result<usize> {
+        let counts = std::fs::read_to_string("/proc/thread-self/io")?;
+        Ok(counts.split_whitespace().nth(1).unwrap_or_default().parse()?)
+    };
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("w.safetensors");
+    TensorFile::write(&path, [("w", &counting([256, 1024], 1.0))])?;
+    let columns = TensorFile::open(&path)?.entries()[0].slice(&[0..256, 256..512])?;
+
+    let before = bytes_read()?;
+    let wanted = columns.read()?.shape().size_bytes();
+    // Reading the counts is counted too.
+    assert!((wanted..wanted + 1024).contains(&(bytes_read()? - before)));
+    Ok(())
+}

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::backend::exchange::meetings::{Carrier, Meetings};
 use crate::backend::exchange::{Linkage, Partners};
-use crate::backend::group::{Group, GroupLaunch, Membership};
+use crate::backend::group::{GroupLaunch, Membership, ProcessGroup};
 use crate::channel::{Resolver, Token};
 use crate::error::{Error, Result};
 
@@ -33,7 +33,7 @@ impl NcclGroup {
     }
 }
 
-impl Group for NcclGroup {
+impl ProcessGroup for NcclGroup {
     fn rank(&self) -> usize {
         self.membership.rank
     }

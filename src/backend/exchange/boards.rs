@@ -1,4 +1,5 @@
-//! Exchanges on the CPU: replicas post snapshots of their sources for those who need pieces of them.
+//! Exchanges on the CPU: replicas post snapshots of their sources for those who need pieces of
+//! them.
 //!
 //! Each replica has one board, on which it keeps at most one unread snapshot for each partner. It
 //! posts before it reads from any, so none can wait in a circle, or run far ahead of a partner.

@@ -1,8 +1,9 @@
-//! Exchanges between devices that are not the host: partners meet, and the back end moves the pieces.
+//! Exchanges between devices that are not the host: partners meet, and the back end moves the
+//! pieces.
 //!
-//! Replicas that are linked by pieces, however indirectly, form a party. Its lowest member waits for
-//! the others, has the whole exchange done, and tells them the outcome. So nothing is ever queued on
-//! a device for a partner that may not come.
+//! Replicas that are linked by pieces, however indirectly, form a party. Its lowest member waits
+//! for the others, has the whole exchange done, and tells them the outcome. So nothing is ever
+//! queued on a device for a partner that may not come.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;

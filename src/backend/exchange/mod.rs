@@ -37,12 +37,12 @@ pub(crate) trait Partners: Send {
 pub(super) struct End {
     /// Its place among the program's devices.
     pub index: usize,
-    pub source: Pieces,
-    pub target: Pieces,
+    pub source: PieceMemory,
+    pub target: PieceMemory,
 }
 
 /// Consecutive pieces in a device's memory, which this keeps alive.
-pub(super) struct Pieces {
+pub(super) struct PieceMemory {
     memory: Arc<Allocation>,
     offset_bytes: usize,
     piece_bytes: usize,
@@ -50,7 +50,7 @@ pub(super) struct Pieces {
 
 impl End {
     pub(super) fn of(index: usize, exchange: &Exchange, run: &dyn Run) -> Self {
-        let pieces = |slot: &Slot| Pieces {
+        let pieces = |slot: &Slot| PieceMemory {
             memory: run.frame().allocation(slot.place.base).clone(),
             offset_bytes: slot.place.offset_bytes,
             piece_bytes: exchange.piece_bytes,
@@ -63,7 +63,7 @@ impl End {
     }
 }
 
-impl Pieces {
+impl PieceMemory {
     pub(super) fn address(&self, piece: usize) -> usize {
         self.memory.address() + self.offset_bytes + piece * self.piece_bytes
     }

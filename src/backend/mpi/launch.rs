@@ -44,8 +44,8 @@ impl MpiLaunch {
         Self { handle, signals: Arc::new(signals), has_ended: AtomicBool::new(false) }
     }
 
-    /// Tells the sequence how the launch has ended here, and says whether the others may still count
-    /// on an earlier answer.
+    /// Tells the sequence how the launch has ended here, and says whether the others may still
+    /// count on an earlier answer.
     fn report(&self, ending: Result<()>) -> bool {
         let number = self.signals.number;
         let mut engine = self.handle.engine.lock();

@@ -1,6 +1,7 @@
 //! Telling the other processes at once that a launch has failed, or that this one is leaving.
 //!
-//! They would learn it at their next roll call, but may be computing or parked for long before that.
+//! They would learn it at their next roll call, but may be computing or parked for long before
+//! that.
 
 use std::collections::BTreeMap;
 

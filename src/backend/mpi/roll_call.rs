@@ -1,5 +1,7 @@
 //! The small all-gather in which every process says where it is, and the verdict on its answers.
 
+use std::collections::BTreeMap;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::library::{MpiLibrary, Operations, Tag, WorldCollective};
@@ -122,7 +124,7 @@ impl RollCall {
 
 /// What follows from a roll call for one process. All but the first two are the same for all.
 #[derive(Debug)]
-pub(super) enum Verdict {
+pub(super) enum RollCallVerdict {
     /// Its partners are at its exchange.
     Exchange,
     /// Other processes have an exchange to do first.
@@ -137,16 +139,16 @@ pub(super) enum Verdict {
 }
 
 /// The verdict for the process `rank`. It has a `plan` unless it has failed or is leaving.
-pub(super) fn judge(answers: &[Answer], rank: usize, plan: Option<&Plan>) -> Verdict {
+pub(super) fn judge(answers: &[Answer], rank: usize, plan: Option<&Plan>) -> RollCallVerdict {
     if let Some(leaver) = answers.iter().position(Answer::is_leaving) {
-        return Verdict::Left(leaver);
+        return RollCallVerdict::Left(leaver);
     }
     let has_failure = answers.iter().any(|answer| answer.standing() == Standing::Failed);
-    let Some(plan) = plan.filter(|_| !has_failure) else { return Verdict::Failed };
+    let Some(plan) = plan.filter(|_| !has_failure) else { return RollCallVerdict::Failed };
 
     let first = &answers[0];
     if let Some(other) = answers.iter().position(|answer| answer.program != first.program) {
-        return Verdict::Mismatch(err!(
+        return RollCallVerdict::Mismatch(err!(
             InvalidArgument,
             "ranks 0 and {other} have launched different programs"
         ));
@@ -155,15 +157,15 @@ pub(super) fn judge(answers: &[Answer], rank: usize, plan: Option<&Plan>) -> Ver
         standing if answers.iter().any(|answer| answer.standing() != standing) => {
             judge_parties(answers, rank, plan)
         }
-        Standing::Succeeded => Verdict::Succeeded,
-        _ => Verdict::Exchange,
+        Standing::Succeeded => RollCallVerdict::Succeeded,
+        _ => RollCallVerdict::Exchange,
     }
 }
 
 /// The verdict when the processes are at different steps, as parties that exchange only among
 /// themselves may be.
-fn judge_parties(answers: &[Answer], rank: usize, plan: &Plan) -> Verdict {
-    let mut leaders_by_step = std::collections::BTreeMap::new();
+fn judge_parties(answers: &[Answer], rank: usize, plan: &Plan) -> RollCallVerdict {
+    let mut leaders_by_step = BTreeMap::new();
     let mut stuck = None;
     let mut any_can_go = false;
     for (waiter, answer) in answers.iter().enumerate() {
@@ -173,18 +175,18 @@ fn judge_parties(answers: &[Answer], rank: usize, plan: &Plan) -> Verdict {
 
         let mut party = (0..answers.len()).filter(|&member| leaders[member] == leaders[waiter]);
         match party.find(|&member| answers[member].standing() != answer.standing()) {
-            None if waiter == rank => return Verdict::Exchange,
+            None if waiter == rank => return RollCallVerdict::Exchange,
             None => any_can_go = true,
             Some(absent) => _ = stuck.get_or_insert((waiter, absent)),
         }
     }
 
     match stuck {
-        _ if any_can_go => Verdict::AskAgain,
-        Some((waiter, absent)) => Verdict::Mismatch(err!(
+        _ if any_can_go => RollCallVerdict::AskAgain,
+        Some((waiter, absent)) => RollCallVerdict::Mismatch(err!(
             InvalidProgram,
             "device {absent} did not reach the collective at which device {waiter} waits"
         )),
-        None => Verdict::Mismatch(err!(Internal, "the processes have different plans")),
+        None => RollCallVerdict::Mismatch(err!(Internal, "the processes have different plans")),
     }
 }

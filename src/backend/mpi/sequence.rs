@@ -11,7 +11,7 @@ use tokio::sync::{SetOnce, oneshot};
 
 use super::library::{MpiLibrary, Operations};
 use super::notices::{Notices, has_left};
-use super::roll_call::{Answer, RollCall, Standing, Verdict, judge};
+use super::roll_call::{Answer, RollCall, RollCallVerdict, Standing, judge};
 use super::transfer::{self, PieceRoute};
 use crate::backend::exchange::End;
 use crate::channel::Resolver;
@@ -154,8 +154,8 @@ impl Sequence {
     ///
     /// # Safety
     ///
-    /// `end` is of that exchange and of host memory. Its run touches that memory again only once the
-    /// exchange [is over](Self::is_exchanging).
+    /// `end` is of that exchange and of host memory. Its run does not touch that memory while the
+    /// sequence [is exchanging](Self::is_exchanging).
     pub(super) unsafe fn want_exchange(&mut self, step: usize, end: End) {
         self.wanted = Some(WantedExchange { step, end, waker: None });
     }
@@ -254,12 +254,12 @@ impl Sequence {
     fn follow_verdict(&mut self, mpi: &mut MpiLibrary, notices: &mut Notices) {
         let plan = self.launches[&self.current].plan.as_deref();
         match judge(self.roll_call.answers(), mpi.rank, plan) {
-            Verdict::Exchange => self.exchange(mpi),
-            Verdict::AskAgain => {}
-            Verdict::Succeeded => self.settle(Ok(()), notices),
-            Verdict::Failed => self.activity = Activity::AwaitingReason,
-            Verdict::Mismatch(error) => self.settle(Err(error), notices),
-            Verdict::Left(rank) => {
+            RollCallVerdict::Exchange => self.exchange(mpi),
+            RollCallVerdict::AskAgain => {}
+            RollCallVerdict::Succeeded => self.settle(Ok(()), notices),
+            RollCallVerdict::Failed => self.activity = Activity::AwaitingReason,
+            RollCallVerdict::Mismatch(error) => self.settle(Err(error), notices),
+            RollCallVerdict::Left(rank) => {
                 self.break_off(has_left(rank));
                 self.wanted = None;
                 self.launches.clear();
@@ -294,15 +294,12 @@ impl Sequence {
 
     /// Ends the current launch, as every process does after the same roll call.
     fn settle(&mut self, outcome: Result<()>, notices: &mut Notices) {
-        let wanted = self.wanted.take();
-        // Its memory is free before the execution hears of its end.
-        let _waker = wanted.and_then(|WantedExchange { waker, end, .. }| {
-            drop(end);
-            waker
-        });
+        // The memory is free before the outcome is set, and that is set before the execution wakes.
+        let waker = self.wanted.take().and_then(|wanted| wanted.waker);
         if let Some(signals) = self.launches.remove(&self.current).and_then(|own| own.signals) {
             let _ = signals.outcome.set(outcome);
         }
+        drop(waker);
 
         self.current += 1;
         notices.forget_before(self.current);

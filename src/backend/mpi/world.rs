@@ -11,7 +11,7 @@ use super::engine::{EngineHandle, GroupCommand};
 use super::launch::MpiLaunch;
 use super::library::MOST_BYTES;
 use super::thread::{EXIT_PATIENCE, serve};
-use crate::backend::group::{Group, GroupLaunch};
+use crate::backend::group::{GroupLaunch, ProcessGroup};
 use crate::channel::Resolver;
 use crate::error::{Error, Result, ensure, err};
 use crate::host::{background, fork};
@@ -99,7 +99,7 @@ impl World {
     }
 }
 
-impl Group for World {
+impl ProcessGroup for World {
     fn rank(&self) -> usize {
         self.rank
     }

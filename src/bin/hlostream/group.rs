@@ -48,7 +48,7 @@ impl Group {
 /// A build without MPI has no groups.
 #[cfg(not(feature = "mpi"))]
 #[derive(Clone)]
-pub enum Group {}
+pub struct Group(std::convert::Infallible);
 
 #[cfg(not(feature = "mpi"))]
 impl Group {
@@ -57,23 +57,23 @@ impl Group {
     }
 
     pub fn admit(&self, _: ClientBuilder) -> ClientBuilder {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn rank(&self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn size(&self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub async fn send_to_first(&self, _: Vec<u8>) -> hlostream::Result<()> {
-        match *self {}
+        match self.0 {}
     }
 
     pub async fn receive(&self, _: usize) -> hlostream::Result<Vec<u8>> {
-        match *self {}
+        match self.0 {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! The stages of a compile.
 
-/// A stage of a compile, and the key of its result in a [`Compilation`].
+/// A stage of a compile, and the key of its result in a [`Compilation`](crate::Compilation).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
@@ -10,8 +10,8 @@ pub enum Stage {
     Parse,
     /// Inferring and verifying shapes, and lowering to the core ops. Its result is StableHLO.
     Graph,
-    /// Wrapping the graph in a loop, for a program with a [sink](Program::sink). The loop takes
-    /// the step's place as the result of [`Graph`](Self::Graph), and is this stage's too.
+    /// Wrapping the graph in a loop, for a program with a [sink](crate::Program::sink). The loop
+    /// takes the step's place as the result of [`Graph`](Self::Graph), and is this stage's too.
     Sink,
     /// The portable passes. Their result is StableHLO.
     OptimisedGraph,

@@ -16,7 +16,7 @@ use crate::runtime::state::statistics::BufferInfo;
 use crate::tensor::{Literal, Shape};
 
 /// The application's call that made a buffer.
-pub(crate) type CallSite = &'static Location<'static>;
+pub(crate) type CallerLocation = &'static Location<'static>;
 
 /// An immutable tensor on a device. Clones share the memory, which is freed after the last clone
 /// and the last execution that reads it.
@@ -60,7 +60,7 @@ impl Buffer {
         device: Device,
         shape: Shape,
         contents: BufferContents,
-        origin: CallSite,
+        origin: CallerLocation,
     ) -> Self {
         let id = next_id();
         let info = BufferInfo { device: device.ordinal(), shape: shape.clone(), origin };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::bound::BoundArguments;
 use super::client::Client;
 use super::device::Device;
-use crate::backend::group::Group;
+use crate::backend::group::ProcessGroup;
 use crate::channel::{Functions, HostFunction};
 use crate::error::{Result, err};
 use crate::host::Traceback;
@@ -88,7 +88,7 @@ impl Executable {
     ) -> Self {
         let id = next_id();
         let name = prepared.key.name.clone();
-        let fingerprint = prepared.key.fingerprint();
+        let fingerprint = prepared.fingerprint();
 
         let info = ExecutableInfo {
             name: name.to_string(),
@@ -136,7 +136,7 @@ impl Executable {
     }
 
     /// The group of processes that it runs across, if any.
-    pub(crate) fn group(&self) -> Option<&dyn Group> {
+    pub(crate) fn group(&self) -> Option<&dyn ProcessGroup> {
         self.client().state().group().filter(|_| self.record.spans_group)
     }
 
@@ -302,8 +302,8 @@ impl Executable {
         Ok(self.compiled()?.parts.module.partitions)
     }
 
-    /// The devices that it runs on, unless a call [chooses](Call::on) others. Fails if the client
-    /// has too few.
+    /// The devices that it runs on, unless a call [chooses](crate::Call::on) others. Fails if the
+    /// client has too few.
     pub fn addressable_devices(&self) -> Result<Vec<Device>> {
         let range = self.compiled()?.devices_from(0)?;
         Ok(range.map(|ordinal| Device::new(self.client().clone(), ordinal)).collect())

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::argument::Argument;
 use super::bound::missing_arguments;
-use super::buffer::{Buffer, CallSite};
+use super::buffer::{Buffer, CallerLocation};
 use super::device::Device;
 use super::executable::Executable;
 use crate::error::{Result, ensure};
@@ -22,7 +22,8 @@ impl Executable {
     /// binds them. An `.npy` file is for the next argument that has no value.
     ///
     /// If the program [keeps its shards](crate::Program::keep_shards), `device` is the first of
-    /// those that it will run on, and each of them gets only its own slice of each tensor.
+    /// those that it will run on, and each of them gets only its own slice of each tensor. One
+    /// with symbolic shapes must be [specialised](Self::specialise) first.
     ///
     /// It runs off the executor. Fails as [`bind`](Self::bind) does, or if a file cannot be read.
     #[track_caller]
@@ -42,7 +43,7 @@ impl Executable {
         self,
         device: Device,
         checkpoints: Vec<Checkpoint>,
-        origin: CallSite,
+        origin: CallerLocation,
     ) -> Result<Self> {
         let partitions = self.partitions_from(&device)?;
         let this = self.clone();
@@ -133,7 +134,7 @@ impl Executable {
 /// Reads tensors onto devices. One that several arguments take is read once.
 struct TensorReader {
     loaded: FxHashMap<LoadedAs, Buffer>,
-    origin: CallSite,
+    origin: CallerLocation,
 }
 
 #[derive(PartialEq, Eq, Hash)]

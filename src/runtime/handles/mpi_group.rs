@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::group::Group;
+use crate::backend::group::ProcessGroup;
 use crate::backend::mpi::World;
 use crate::error::Result;
 
@@ -45,9 +45,9 @@ impl MpiGroup {
         self.0.size()
     }
 
-    /// Sends bytes to the process `to`, and waits until that [receives](Self::receive) them. Messages
-    /// keep their order, and pass whatever launches are running. Once the future has been polled,
-    /// dropping it does not take the message back.
+    /// Sends bytes to the process `to`, and waits until that [receives](Self::receive) them.
+    /// Messages keep their order, and pass whatever launches are running. Once the future has been
+    /// polled, dropping it does not take the message back.
     ///
     /// Fails if there is no such rank, it exits first, or the message has 2 GiB or more.
     pub async fn send(&self, to: usize, message: Vec<u8>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::buffer::{Buffer, CallSite};
+use super::buffer::{Buffer, CallerLocation};
 use super::device::Device;
 use super::executable::Executable;
 use crate::compile;
@@ -88,7 +88,7 @@ impl Device {
         self,
         entry: TensorEntry,
         blocks: Blocks,
-        origin: CallSite,
+        origin: CallerLocation,
     ) -> Result<Buffer> {
         let shape = Shape::new(ElementType::U8, [blocks.size_bytes()]);
         self.create(shape, origin, false, move |backend, to| {

@@ -18,8 +18,8 @@ use crate::tensor::Shape;
 /// Hears the outfeed of one or several clients, and hands it to subscriptions.
 ///
 /// It runs a listener task for each device, and holds a bounded number of bytes. Every client has
-/// [one of its own](Client::receiver). Dropping the last clone of any other never blocks: its
-/// streams end after what they hold, and its callbacks are not called again.
+/// [one of its own](crate::Client::receiver). Dropping the last clone of any other never blocks:
+/// its streams end after what they hold, and its callbacks are not called again.
 ///
 /// ```
 /// use hlostream::{Client, Config, Program};

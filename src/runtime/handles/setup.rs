@@ -8,6 +8,8 @@ use tokio::sync::oneshot;
 
 use super::client::Client;
 use super::group_id::GroupId;
+#[cfg(feature = "mpi")]
+use super::mpi_group::MpiGroup;
 use crate::backend;
 use crate::backend::group::{GroupChoice, Membership};
 use crate::config::Config;
@@ -102,14 +104,15 @@ impl ClientBuilder {
         Self { group: Some(GroupChoice::Nccl(membership)), ..self }
     }
 
-    /// Makes this process one of an MPI group, each with one CPU device. It needs the feature `mpi`.
+    /// Makes this process one of an MPI group, each with one CPU device. It needs the feature
+    /// `mpi`.
     ///
     /// A program for as many devices as the group has processes then runs this rank's device here,
-    /// and is called like a program for one. Every process must launch the same such programs in the
-    /// same order. They run one after another. One that fails, is cancelled or is refused in any
-    /// process fails in all, and the next can run.
+    /// and is called like a program for one. Every process must launch the same such programs in
+    /// the same order. They run one after another. One that fails, is cancelled or is refused in
+    /// any process fails in all, and the next can run.
     #[cfg(feature = "mpi")]
-    pub fn mpi_group(self, group: &super::mpi_group::MpiGroup) -> Self {
+    pub fn mpi_group(self, group: &MpiGroup) -> Self {
         Self { group: Some(GroupChoice::Mpi(group.0.clone())), ..self }
     }
 

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::buffer::{Buffer, CallSite, FileNotes};
+use super::buffer::{Buffer, CallerLocation, FileNotes};
 use super::device::Device;
 use crate::backend::Backend;
 use crate::error::{Result, ensure};
@@ -24,7 +24,7 @@ impl Device {
         self.clone().copy_in(tensor.into(), Location::caller())
     }
 
-    async fn copy_in(self, tensor: Literal, origin: CallSite) -> Result<Buffer> {
+    async fn copy_in(self, tensor: Literal, origin: CallerLocation) -> Result<Buffer> {
         let shape = tensor.shape().clone();
         self.create(shape, origin, true, move |backend, to| backend.upload(&tensor, to)).await
     }
@@ -94,7 +94,11 @@ impl Device {
         self.clone().read_in(entry.clone(), Location::caller())
     }
 
-    pub(crate) async fn read_in(self, entry: TensorEntry, origin: CallSite) -> Result<Buffer> {
+    pub(crate) async fn read_in(
+        self,
+        entry: TensorEntry,
+        origin: CallerLocation,
+    ) -> Result<Buffer> {
         self.create(entry.shape()?.clone(), origin, false, move |backend, to| {
             backend.write(to, &mut |bytes| entry.read_into(bytes))
         })
@@ -131,7 +135,7 @@ impl Device {
     pub(crate) async fn create(
         self,
         shape: Shape,
-        origin: CallSite,
+        origin: CallerLocation,
         plain_copy: bool,
         fill: impl FnOnce(&dyn Backend, &mut Allocation) -> Result<()> + Send + 'static,
     ) -> Result<Buffer> {
@@ -149,7 +153,7 @@ impl Device {
         Ok(self.wrap(shape, memory, origin))
     }
 
-    fn wrap(self, shape: Shape, memory: Allocation, origin: CallSite) -> Buffer {
+    fn wrap(self, shape: Shape, memory: Allocation, origin: CallerLocation) -> Buffer {
         Buffer::new(self, shape, BufferContents::Ready(Arc::new(memory)), origin)
     }
 }

@@ -11,7 +11,7 @@ use crate::channel::{Functions, HostFunction, Token};
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::HostTarget;
 use crate::runtime::handles::argument::{Argument, CheckedArgument};
-use crate::runtime::handles::buffer::CallSite;
+use crate::runtime::handles::buffer::CallerLocation;
 use crate::runtime::handles::device::Device;
 use crate::runtime::handles::executable::Executable;
 use crate::runtime::program::argument_key::ArgumentKey;
@@ -43,7 +43,7 @@ use crate::runtime::state::admission::{Priority, Slot};
 #[must_use = "nothing runs until the call is launched or awaited"]
 pub struct Call<'a> {
     pub(crate) executable: &'a Executable,
-    pub(crate) origin: CallSite,
+    pub(crate) origin: CallerLocation,
     /// By rising index, and never for an argument that is bound for good.
     pub(crate) given: SmallVec<[(usize, CheckedArgument); 3]>,
     pub(crate) functions: Option<Arc<Functions>>,

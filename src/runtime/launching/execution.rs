@@ -11,7 +11,7 @@ use tokio::task::coop;
 
 use crate::channel::{Infeed, ShardedToken, Token};
 use crate::error::{Error, Result, ensure, err};
-use crate::runtime::handles::buffer::{Buffer, CallSite};
+use crate::runtime::handles::buffer::{Buffer, CallerLocation};
 use crate::runtime::handles::client::Client;
 use crate::runtime::handles::device::Device;
 use crate::runtime::running::contents::BufferContents;
@@ -22,13 +22,13 @@ use crate::tensor::Shape;
 pub(crate) enum Outputs {
     Known(Vec<Buffer>),
     /// Their shapes come with the specialised program.
-    Symbolic(oneshot::Receiver<PromisedOutputs>, CallSite),
+    Symbolic(oneshot::Receiver<PromisedOutputs>, CallerLocation),
 }
 
 pub(crate) fn into_buffers(
     client: &Client,
     outputs: PromisedOutputs,
-    origin: CallSite,
+    origin: CallerLocation,
 ) -> Vec<Buffer> {
     let buffer = |(shape, contents): (Shape, BufferContents)| {
         Buffer::new(Device::new(client.clone(), contents.ordinal()), shape, contents, origin)

@@ -90,7 +90,8 @@ struct Unsupervised;
 
 impl Supervisor for Unsupervised {}
 
-/// A kernel this small has nothing to wait for but, at worst, another thread that is about to finish.
+/// A kernel this small has nothing to wait for but, at worst, another thread that is about to
+/// finish.
 fn walk_without_waiting(plan: &Plan, run: &mut dyn Run) -> Result<()> {
     let mut supervisor = Unsupervised;
     let mut walk = pin!(walk_plan(plan, run, &mut supervisor));

@@ -11,7 +11,7 @@ use super::fingerprint::Fingerprint;
 use super::input::CompileOptions;
 use super::signature::Signature;
 use crate::backend::Code;
-use crate::backend::group::Group;
+use crate::backend::group::ProcessGroup;
 use crate::channel::list_shapes;
 use crate::compile::ProgramShards;
 use crate::compile::plan::{Plan, Slot, Step};
@@ -80,6 +80,13 @@ impl CompileKey {
 }
 
 impl PreparedProgram {
+    /// That of its key, in which keeping shards counts only if there are any.
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let mut key = self.key.clone();
+        key.options.keeps_shards = self.signature.shards.is_some();
+        key.fingerprint()
+    }
+
     pub(crate) fn compiled(&self) -> Result<&Arc<Compiled>> {
         match &self.body {
             ProgramBody::Compiled(compiled) => Ok(compiled),
@@ -168,7 +175,7 @@ impl Compiled {
         parts: CompiledParts,
         shards: Option<Arc<ProgramShards>>,
         client_devices: usize,
-        group: Option<&dyn Group>,
+        group: Option<&dyn ProcessGroup>,
     ) -> Result<Self> {
         let plan = &parts.plan;
         let mut consumers = BTreeMap::new();
@@ -179,7 +186,7 @@ impl Compiled {
         let devices = parts.module.replicas * parts.module.partitions;
 
         let group = group.filter(|_| devices > 1);
-        if let Some(size) = group.map(Group::size) {
+        if let Some(size) = group.map(ProcessGroup::size) {
             ensure!(
                 devices == size,
                 InvalidArgument,
@@ -250,7 +257,7 @@ impl Compiled {
             has_exchanges: !exchanges.is_empty(),
             shards,
             identity: Fingerprint::of((key.fingerprint(), exchanges)).short(),
-            rank: group.map(Group::rank),
+            rank: group.map(ProcessGroup::rank),
             constants: (0..client_devices).map(|_| Mutex::default()).collect(),
         })
     }

@@ -13,7 +13,7 @@ use super::context::LaunchContext;
 use super::frame::{PlannedFrame, Requests, StartedRun};
 use super::order::LaunchOrder;
 use super::pending::{Registration, Urgency, catch_panic};
-use super::replica::{Connections, Replica};
+use super::replica::{Replica, ReplicaConnections};
 use super::walk::until_idle;
 use crate::backend::Run;
 use crate::backend::exchange::Partners;
@@ -192,7 +192,7 @@ impl LaunchJob {
             let port =
                 Port::new(switchboard, order.executable, order.id, ordinal, order.tap.clone());
             let connections =
-                Connections { port, infeed: readers.next(), partners: partners.next() };
+                ReplicaConnections { port, infeed: readers.next(), partners: partners.next() };
             let replica = Replica::new(self.context.clone(), index, ordinal, connections);
 
             let own_promises = promises.chunks(width).filter_map(|result| result.get(position));

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::runtime::state::admission::Priority;
 
-/// The options of a launch, which an [executable](Executable::with_options) gives defaults for.
+/// The options of a launch, which an [executable](crate::Executable::with_options) gives defaults
+/// for.
 ///
 /// ```
 /// # use hlostream::*;

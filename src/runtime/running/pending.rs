@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::deadline::cancel_at;
 use super::order::LaunchOrder;
-use crate::backend::group::{Group, GroupLaunch};
+use crate::backend::group::{GroupLaunch, ProcessGroup};
 use crate::channel::{Resolver, Token};
 use crate::error::{Error, Result, err};
 use crate::host::background::panic_message;
@@ -59,7 +59,7 @@ impl PendingLaunch {
         state: &Arc<ClientState>,
         order: &LaunchOrder,
         has_outfeed: bool,
-        group: Option<&dyn Group>,
+        group: Option<&dyn ProcessGroup>,
     ) -> Result<Self> {
         let resolver = Arc::new(Resolver::new(Some(state.references.host_lock().clone())));
         let token = resolver.token();

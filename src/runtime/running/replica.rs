@@ -31,7 +31,7 @@ pub(super) struct Replica {
     /// Its place among the program's devices.
     index: usize,
     ordinal: usize,
-    connections: Connections,
+    connections: ReplicaConnections,
     /// Counted from when others were first seen waiting, so a lone run never reads the clock.
     slice_start: Option<Instant>,
     /// Once it is asked to finish early: the tests of the loops to leave.
@@ -40,7 +40,7 @@ pub(super) struct Replica {
 }
 
 /// A replica's ways out of its device.
-pub(super) struct Connections {
+pub(super) struct ReplicaConnections {
     pub port: Port,
     pub infeed: Option<InfeedReader>,
     pub partners: Option<Box<dyn Partners>>,
@@ -111,7 +111,7 @@ impl Replica {
         context: Arc<LaunchContext>,
         index: usize,
         ordinal: usize,
-        connections: Connections,
+        connections: ReplicaConnections,
     ) -> Self {
         Self {
             context,

@@ -16,7 +16,7 @@ use super::cache::CompileCache;
 use super::statistics::{BufferInfo, Counters, ExecutableInfo};
 use super::supply::{Request, Supply};
 use crate::backend::Backend;
-use crate::backend::group::Group;
+use crate::backend::group::ProcessGroup;
 use crate::channel::{Token, in_callback};
 use crate::config::Config;
 use crate::error::{Error, Result, ensure};
@@ -39,7 +39,7 @@ pub(crate) struct ClientState {
     pub config: Config,
     pub backend: DropElsewhere<Box<dyn Backend>>,
     pub pool: Pool,
-    pub group: Option<DropElsewhere<Arc<dyn Group>>>,
+    pub group: Option<DropElsewhere<Arc<dyn ProcessGroup>>>,
     /// Runs the listeners and the host callbacks.
     pub runtime: Handle,
     pub references: ReferenceManager,
@@ -111,7 +111,7 @@ impl ClientState {
         cancelled
     }
 
-    pub(crate) fn group(&self) -> Option<&dyn Group> {
+    pub(crate) fn group(&self) -> Option<&dyn ProcessGroup> {
         self.group.as_ref().map(|group| &***group)
     }
 

@@ -25,13 +25,13 @@ pub struct TensorEntry {
     pub(super) path: Arc<Path>,
     pub(super) name: String,
     /// An error for a type that hlostream has no equivalent of.
-    pub(super) layout: Result<Layout>,
+    pub(super) layout: Result<StoredLayout>,
     pub(super) source: StoredAt,
 }
 
 /// What a header says about the data that goes with it.
 #[derive(Clone)]
-pub(super) struct Layout {
+pub(super) struct StoredLayout {
     /// As it is read.
     pub shape: Shape,
     /// The type that is stored, if it is not the shape's.
@@ -116,14 +116,14 @@ impl TensorEntry {
             }
         };
         let shape = shape.with_dims(Dims::from_iter(ranges.iter().map(Range::len)));
-        Ok(Self { layout: Ok(Layout { shape, ..*layout }), source, ..self.clone() })
+        Ok(Self { layout: Ok(StoredLayout { shape, ..*layout }), source, ..self.clone() })
     }
 
     /// The same tensor as the `ui8`s that are stored, if its file does not say what it holds.
     pub(crate) fn as_raw_bytes(&self) -> Option<Self> {
         let layout = self.layout.as_ref().ok().filter(|layout| layout.untyped)?;
         let shape = layout.shape.with_element(ElementType::U8);
-        Some(Self { layout: Ok(Layout { shape, untyped: false, ..*layout }), ..self.clone() })
+        Some(Self { layout: Ok(StoredLayout { shape, untyped: false, ..*layout }), ..self.clone() })
     }
 
     /// The same tensor, read as a type that [`can_narrow`](super::can_narrow) allows.
@@ -154,7 +154,7 @@ impl TensorEntry {
         self.fill(self.layout()?, destination).map_err(|error| self.placed(error))
     }
 
-    fn layout(&self) -> Result<&Layout> {
+    fn layout(&self) -> Result<&StoredLayout> {
         match &self.layout {
             Ok(layout) if layout.untyped => Err(self.placed(err!(
                 Unsupported,
@@ -165,7 +165,7 @@ impl TensorEntry {
         }
     }
 
-    fn fill(&self, layout: &Layout, destination: &mut [u8]) -> Result<()> {
+    fn fill(&self, layout: &StoredLayout, destination: &mut [u8]) -> Result<()> {
         let shape = &layout.shape;
         ensure!(
             destination.len() == shape.size_bytes(),
@@ -174,7 +174,8 @@ impl TensorEntry {
             destination.len()
         );
         if let Some(stored) = layout.narrowed_from {
-            let wide = Layout { shape: shape.with_element(stored), narrowed_from: None, ..*layout };
+            let wide =
+                StoredLayout { shape: shape.with_element(stored), narrowed_from: None, ..*layout };
             let wide = Literal::build(wide.shape.clone(), |bytes| self.fill(&wide, bytes))?;
             return narrowing::narrow(&wide, shape.element_type(), destination);
         }
@@ -274,7 +275,7 @@ impl fmt::Debug for TensorEntry {
     }
 }
 
-impl Layout {
+impl StoredLayout {
     /// Little-endian and row-major.
     pub fn plain(shape: Shape) -> Self {
         Self { shape, narrowed_from: None, big_endian: false, column_major: false, untyped: false }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::entry::{Layout, StoredAt, TensorEntry};
+use super::entry::{StoredAt, StoredLayout, TensorEntry};
 use super::{check_stored_bytes, file_length, io_error, npy_header};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
@@ -62,7 +62,7 @@ pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Vec<TensorEntr
 }
 
 pub(super) struct NpyHeader {
-    pub layout: Result<Layout>,
+    pub layout: Result<StoredLayout>,
     pub data_offset: u64,
 }
 
@@ -99,7 +99,7 @@ impl NpyHeader {
 }
 
 /// `None` if the text is no header; an error if it describes an unsupported type.
-fn parse_layout(text: &str) -> Option<Result<Layout>> {
+fn parse_layout(text: &str) -> Option<Result<StoredLayout>> {
     let header = npy_header::parse(text)?;
     let Some(descr) = header.descr else {
         return Some(Err(err!(Unsupported, "NumPy's structured types are not supported")));
@@ -108,7 +108,7 @@ fn parse_layout(text: &str) -> Option<Result<Layout>> {
     let Some(element) = element_type(code) else {
         return Some(Err(err!(Unsupported, "NumPy's type {descr:?} is not supported")));
     };
-    Some(Ok(Layout {
+    Some(Ok(StoredLayout {
         shape: Shape::new(element, header.shape),
         narrowed_from: None,
         big_endian: descr.starts_with('>'),

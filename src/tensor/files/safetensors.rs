@@ -14,7 +14,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{Layout, StoredAt, TensorEntry, in_tensor};
+use super::entry::{StoredAt, StoredLayout, TensorEntry, in_tensor};
 use super::{Listed, check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
@@ -47,7 +47,7 @@ const TYPES: &[(Dtype, ElementType)] = &[
 
 /// Unlike the crate's `Metadata`, this lets errors name the tensor at fault.
 #[derive(Deserialize)]
-struct Header {
+struct SafetensorsHeader {
     #[serde(rename = "__metadata__")]
     metadata: Option<Value>,
     #[serde(flatten)]
@@ -55,7 +55,7 @@ struct Header {
 }
 
 #[derive(Deserialize)]
-struct Index {
+struct CheckpointIndex {
     weight_map: BTreeMap<String, String>,
 }
 
@@ -71,7 +71,7 @@ pub(super) fn read_entries(path: &Path, mut file: File) -> Result<Listed> {
     let mut start = 0;
     for (name, info) in tensors {
         let layout = match TYPES.iter().find(|(dtype, _)| *dtype == info.dtype) {
-            Some(&(_, element)) => Ok(Layout::plain(Shape::new(element, &info.shape))),
+            Some(&(_, element)) => Ok(StoredLayout::plain(Shape::new(element, &info.shape))),
             None => Err(err!(Unsupported, "the type {} is not supported", info.dtype)),
         };
         let end = check_extent(&info, layout.as_ref().ok(), start, length - data_offset)
@@ -92,7 +92,7 @@ fn twins(metadata: Option<Value>) -> Vec<(String, String)> {
 }
 
 /// The header, and where the data starts.
-fn read_header(file: &mut File, file_bytes: u64) -> Result<(Header, u64)> {
+fn read_header(file: &mut File, file_bytes: u64) -> Result<(SafetensorsHeader, u64)> {
     let mut length = [0; LENGTH_BYTES];
     file.read_exact(&mut length).map_err(io_error)?;
     let length = u64::from_le_bytes(length);
@@ -113,7 +113,7 @@ fn read_header(file: &mut File, file_bytes: u64) -> Result<(Header, u64)> {
 /// Checks that a tensor starts where the last one ended and fits, and gives its end.
 fn check_extent(
     info: &TensorInfo,
-    layout: Option<&Layout>,
+    layout: Option<&StoredLayout>,
     last_end: u64,
     data_bytes: u64,
 ) -> Result<u64> {
@@ -136,7 +136,7 @@ fn check_extent(
 /// The shard that holds each tensor.
 pub(super) fn read_index(file: File) -> Result<BTreeMap<String, String>> {
     let text = io::read_to_string(file.take(MOST_HEADER_BYTES)).map_err(io_error)?;
-    let Index { weight_map } = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let CheckpointIndex { weight_map } = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| err!(InvalidData, "not the index of a sharded checkpoint: {error}"))?;
     Ok(weight_map)
 }
