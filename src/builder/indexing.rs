@@ -167,6 +167,7 @@ impl ResolvedIndex {
         let entries = spell_out(index, shape)?;
         // Beside tensors, an integer is one more tensor, which decides where their axes go.
         let picks = entries.iter().any(|entry| matches!(entry, Subscript::Tensor(_)));
+
         let mut this = Self::default();
         for entry in entries {
             let axis = this.starts.len();
@@ -191,6 +192,7 @@ impl ResolvedIndex {
                 }
             }
         }
+
         this.positions = broadcast_together("index", &this.positions)?;
         Ok(this)
     }

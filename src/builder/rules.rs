@@ -149,6 +149,7 @@ impl Backward<'_> {
             let rank = self.operands[side].shape()?.rank();
             Ok(other_axes(rank, &[batches[side], contractings[side]]))
         };
+
         let own = position;
         let other = 1 - position;
         let own_free = free(own)?;
@@ -157,10 +158,12 @@ impl Backward<'_> {
         let first = if other == 0 { batch } else { batch + own_free.len() };
         let in_gradient = ((0..batch).collect(), (first..first + other_free.len()).collect());
         let in_other = (batches[other].clone(), other_free);
+
         // The other operand's contracted axes come out ascending.
         let mut pairs = Vec::from_iter(contractings[other].iter().zip(contractings[own]));
         pairs.sort_unstable();
         let contracted = Dims::from_iter(pairs.into_iter().map(|(_, &axis)| axis));
+
         // The gradient takes this operand's side, so that a plain product needs no transpose.
         let mut sides =
             [(self.gradient, in_gradient, own_free), (&self.operands[other], in_other, contracted)];

@@ -91,6 +91,7 @@ pub(super) fn aliases(function: &Function, graph: &Graph) -> Vec<(usize, usize)>
         .iter()
         .scan(0, |next, result| Some(std::mem::replace(next, *next + result.tensors().len())))
         .collect();
+
     let mut named = Vec::new();
     let mut donors = Vec::new();
     let tensors = function
@@ -106,6 +107,7 @@ pub(super) fn aliases(function: &Function, graph: &Graph) -> Vec<(usize, usize)>
             donors.push((index, 0..main.results.len()));
         }
     }
+
     let mut taken = vec![false; main.results.len()];
     let pair = |(parameter, mut candidates): (usize, std::ops::Range<usize>)| {
         let wanted = size(main.parameters[parameter]);

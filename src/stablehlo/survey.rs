@@ -113,6 +113,7 @@ impl<'s> CallWalk<'s> {
                 limits.nesting_depth
             )
         };
+
         let extent = match (self.extents.get(name), functions.get(name)) {
             (_, None) => return fail(err!(InvalidProgram, "no function is called @{name}")),
             (Some(None), _) => {
@@ -122,6 +123,7 @@ impl<'s> CallWalk<'s> {
             (None, _) if depth > limits.nesting_depth => return fail(too_deep()),
             (None, Some(summary)) => self.walk(name, summary, depth)?,
         };
+
         if depth + extent.depth > limits.nesting_depth {
             return fail(too_deep());
         } else if extent.ops > limits.ops {

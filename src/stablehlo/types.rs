@@ -80,12 +80,14 @@ impl Scheme {
         let fits = count.is_some_and(|count| count == self.scales.len() || count == SYMBOLIC)
             && self.zero_points.len() == self.scales.len();
         ensure!(fits, InvalidProgram, "the quantised type's scales do not fit its tensor");
+
         let is_usable = |scale: &f64| scale.is_finite() && *scale > 0.0;
         ensure!(
             self.scales.iter().all(is_usable),
             InvalidProgram,
             "a scale is not positive and finite"
         );
+
         let whole =
             Self::storage(self.storage.is_signed(), self.storage.bits()).map(|(_, range)| range);
         let [least, greatest] = self.range;
@@ -97,6 +99,7 @@ impl Scheme {
             "a bound or a zero point is out of the range of {}",
             self.storage
         );
+
         ensure!(self.expressed.is_float(), InvalidProgram, "a quantised type stands for floats");
         let shape = Shape::new(self.storage, dims);
         if !shape.dims().contains(&SYMBOLIC) {

@@ -145,6 +145,7 @@ impl CpuCode {
         let mut budget_ns = STRETCH_NS;
         let mut step = first;
         let mut is_first = true;
+
         while let Some(part) = generated.part(step).filter(|_| budget_ns >= 0) {
             let cost_ns = match (&self.routines[step], part) {
                 (_, &StepCode::Small(entry)) => {

@@ -51,6 +51,7 @@ impl Copying {
             }
             adjoin
         });
+
         let single = [Axis { size: 1, stride: 1 }; 2];
         let columns = axes.pop().unwrap_or(single);
         let across = axes
@@ -59,12 +60,14 @@ impl Copying {
             .filter(|_| columns[0].stride.abs() > 1);
         let rows = across.map(|at| axes.remove(at)).or_else(|| axes.pop()).unwrap_or(single);
         let dims = [rows[0].size, columns[0].size];
+
         // A transposing block uses whole cache lines on both sides, and few pages.
         let block = if across.is_some() {
             [64, 4096 / dims[0].clamp(1, 64)]
         } else {
             [(4096 / dims[1]).max(1), 1 << 15]
         };
+
         let side = |at: usize, view: &View| {
             let batch = Layout {
                 start: view.layout.start,
@@ -87,6 +90,7 @@ impl Routine for Copying {
             address: unsafe { context.origin(view) },
             strides: [0, 1].map(|axis| view.layout.axes[axis].stride),
         });
+
         let [down, across] = [0, 1].map(|axis| self.dims[axis].div_ceil(self.block[axis]));
         let batch = self.batches[0].count();
         split(

@@ -150,6 +150,7 @@ impl<T: FftNum + Float> Routine for Transform<T> {
         let [from, to] = [operand, result].map(|slot| context.address(slot.place));
         let length = self.lengths[self.lengths.len() - 1];
         let half = length / 2 + 1;
+
         // SAFETY: the plan gives this kernel both slots. Each line lies within its slot, and one
         // thread has it.
         unsafe {

@@ -60,6 +60,7 @@ impl Generated {
         let mut arena_bytes = plan.arena_bytes;
         let mut parts: Vec<StepCode> = plan.steps.iter().map(|_| StepCode::Absent).collect();
         let mut small: Vec<Option<Scheduled>> = plan.steps.iter().map(|_| None).collect();
+
         for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
             pool::check()?;
             let Step::Kernel(kernel) = step else { continue };
@@ -84,6 +85,7 @@ impl Generated {
             };
             parts[at] = StepCode::Large(nests.iter().map(add).collect::<Result<_>>()?);
         }
+
         if pace == Pace::Freely {
             for (at, entry) in function_of_steps(&mut linker, bases, plan, &small)? {
                 parts[at] = StepCode::Small(entry);

@@ -110,16 +110,19 @@ pub(super) fn scatter(
     let operand = operands[0];
     let indices = operands[count];
     let updates = &operands[count + 1..];
+
     for (output, input) in outputs.iter_mut().zip(operands) {
         output.bytes_mut().copy_from_slice(input.bytes);
     }
     if updates[0].bytes.is_empty() {
         return Ok(());
     }
+
     let (sizes, window_strides) = window_layout(operand.dims().len(), updates[0].dims(), indexing);
     let strides = operand.strides();
     let mut combine = ScalarProgram::new(combine);
     let (sites, step) = sites(operand, indices, updates[0].dims(), indexing);
+
     'sites: for site in sites {
         let mut to = site.batch;
         let mut from = site.window;

@@ -54,6 +54,7 @@ pub(super) fn collective(
             && devices.iter().copied().eq(0..devices.len()),
         "groups {groups:?} do not share the devices out equally"
     );
+
     let split = |shape: &Shape, axis: usize| {
         check_axes("dimension", &[axis], shape.rank())?;
         let dim = shape.dims()[axis];
@@ -64,6 +65,7 @@ pub(super) fn collective(
         check_axes("dimension", &[axis], shape.rank())?;
         Ok(replace_dim(shape, axis, dimension(shape.dims()[axis] as i128 * size as i128)?))
     };
+
     match kind {
         Collective::AllReduce { body } => {
             check_combiner(body, &[operand]).map(|()| operand.clone())

@@ -61,6 +61,7 @@ fn check_indexing(operand: &Shape, indices: &Shape, indexing: &Indexing) -> Resu
         indexed_axes.len() == vector_length,
         "the indices are vectors of {vector_length}, but map to dimensions {indexed_axes:?}"
     );
+
     let with_batch = |axes: &[usize]| [axes, operand_batch_axes].concat();
     check_axes("indexed and batching dimensions", &with_batch(indexed_axes), operand.rank())?;
     check_axes("collapsed and batching dimensions", &with_batch(collapsed_axes), operand.rank())?;
@@ -71,6 +72,7 @@ fn check_indexing(operand: &Shape, indices: &Shape, indexing: &Indexing) -> Resu
         "batching dimensions {operand_batch_axes:?} of {operand} and {index_batch_axes:?} of \
          {indices} differ"
     );
+
     let spanned = other_axes(operand.rank(), &[collapsed_axes, operand_batch_axes]);
     let batch = pick(indices.dims(), &other_axes(indices.rank(), &[&[vector_axis]]));
     check_axes("window dimensions", window_axes, spanned.len() + batch.len())?;

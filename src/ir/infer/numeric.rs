@@ -111,6 +111,7 @@ pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
     let (batch, m, n) = matrices(a)?;
     let k = m.min(n);
     let each = |element, dims: &[usize]| Shape::new(element, [batch, dims].concat());
+
     let square = matches!(
         op,
         Linalg::Cholesky { .. }
@@ -122,6 +123,7 @@ pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
             | Linalg::Schur
     );
     require!(m == n || !square, "expected square matrices, found {a}");
+
     let check_scales = |scales: &Shape| -> Result<()> {
         let fits = |(&count, outer): (&usize, &[usize])| outer == batch && count <= k;
         require!(scales.dims().split_last().is_some_and(fits), "{scales} does not fit {a}");
@@ -133,6 +135,7 @@ pub(super) fn linalg(op: Linalg, operands: &[&Shape]) -> Result<Shapes> {
         require!(b_batch == batch && shared == m, "{a} and {b} do not form a system");
         Ok(())
     };
+
     let off_diagonal = [n.saturating_sub(1)];
     Ok(match op {
         Linalg::Cholesky { .. } => smallvec![a.clone()],

@@ -127,6 +127,7 @@ fn decompose<T: Field>(
         )
         .is_ok();
     }
+
     let a = MatRef::from_column_major_slice(bytemuck::cast_slice(a), n, n);
     let [left, right] = vectors.map(|run| square(run, n));
     let (parts, stack) = zeros::<f64>(stack, 2 * n);

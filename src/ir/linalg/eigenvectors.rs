@@ -30,6 +30,7 @@ pub(super) fn decompose<T: Field>(
     let n = values.len();
     let (z, stack) = zeros(stack, n * n);
     let Some(form) = SchurFactors::find(a, z, n, stack) else { return false };
+
     let (x, _) = zeros(stack, n);
     for (j, value) in values.iter_mut().enumerate() {
         if is_cancelled() {

@@ -14,6 +14,7 @@ fn routine(op: Linalg, element: ElementType, n: usize) -> (String, String) {
     };
     let triangle = |lower| ("uplo", if lower { b'L' } else { b'U' });
     let vectors = |name, wanted| (name, if wanted { b'V' } else { b'N' });
+
     let (real, complex, options) = match op {
         Linalg::Lu => ("getrf", "getrf", String::new()),
         Linalg::Qr => ("geqrf", "geqrf", String::new()),
@@ -43,6 +44,7 @@ fn routine(op: Linalg, element: ElementType, n: usize) -> (String, String) {
             unreachable!("StableHLO has {op:?}")
         }
     };
+
     let name = match element {
         ElementType::C64 => format!("c{complex}"),
         ElementType::C128 => format!("z{complex}"),
@@ -83,6 +85,7 @@ impl Printer<'_> {
                 values.iter().map(|&value| (self.value(value), graph.shape(value).rank())),
             )
         });
+
         let matrix_position = if matches!(op, Linalg::TridiagonalSolve { .. }) { 3 } else { 0 };
         let matrix = graph.shape(node.operands[matrix_position]);
         let (batch, &[m, n]) = matrix.dims().split_last_chunk().expect("verified to be matrices");
@@ -90,6 +93,7 @@ impl Printer<'_> {
         let mut extra = |element, dims: &[usize]| {
             (self.temporary(Shape::new(element, [batch, dims].concat())), batch.len() + dims.len())
         };
+
         // LAPACK has more results than the core op, and gives real matrices' eigenvalues in parts.
         let mut eigenvalues = None;
         match op {
@@ -117,6 +121,7 @@ impl Printer<'_> {
         if has_status(op) {
             results.push(extra(ElementType::I32, &[]));
         }
+
         let (name, options) = routine(op, element, n);
         let attributes = format!(
             "call_target_name = \"{name}\", mhlo.backend_config = {{{options}}}, \

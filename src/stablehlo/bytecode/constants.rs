@@ -129,6 +129,7 @@ impl LargeConstants {
                 resources.insert(resource_name(start), copied);
             }
         }
+
         if let Cow::Owned(mut file) = file {
             file.truncate(used);
             file.shrink_to_fit();

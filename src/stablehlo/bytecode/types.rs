@@ -191,6 +191,7 @@ impl<'b> Reader<'b> {
         };
         let storage = Scheme::storage(is_signed, stored.bits()).filter(|_| stored.is_integer());
         let Some((storage, _)) = storage else { return Ok(AnyType::named(QUANTISED)) };
+
         let scale = |data: &mut Cursor| Ok(f64::from_bits(data.signed()? as u64));
         let (axis, range, scales, zero_points);
         if by_axis {
@@ -204,6 +205,7 @@ impl<'b> Reader<'b> {
             zero_points = vec![data.signed()?];
             range = [data.signed()?, data.signed()?];
         }
+
         Ok(AnyType::Quantised(Arc::new(Scheme {
             storage,
             expressed,

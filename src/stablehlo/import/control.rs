@@ -149,6 +149,7 @@ impl Scan {
         let reverse = op.attributes.flag("is_reverse")?;
         let length = cx.dim(inputs[0], axis)?;
         ensure!(length > 0, Unsupported, "cannot scan an empty dimension");
+
         cx.open_block();
         let step = cx.parameter(Shape::scalar(ElementType::I64));
         let [position] = cx
@@ -161,6 +162,7 @@ impl Scan {
             position,
             arguments: Values::new(),
         };
+
         for &input in inputs {
             ensure!(cx.dim(input, axis)? == length, InvalidProgram, "the inputs differ in length");
             let mut sizes = cx.dims(input);
@@ -189,6 +191,7 @@ impl Scan {
             count.ok_or_else(|| err!(InvalidProgram, "the body must return its carries"))?;
         let mut next = cx.formula([self.step], |[step]| [step + 1])?.to_vec();
         next.extend(&results[count..]);
+
         let mut output_shapes = Vec::new();
         for &slice in &results[..count] {
             let mut dims: Dims = cx.dims(slice);
@@ -209,14 +212,17 @@ impl Scan {
             output_shapes.push(shape);
         }
         let body = cx.close_block(next);
+
         let mut carried = vec![cx.constant(0i64)?];
         carried.extend(&self.initial);
         for shape in &output_shapes {
             carried.push(cx.zeros(shape)?);
         }
+
         let step = cx.open_like(&carried)[0];
         let more = cx.formula([step], |[step]| [step.is(Direction::Lt, self.length as u64)])?;
         let condition = cx.close_block(more.to_vec());
+
         let mut results = cx.push(Op::While, &carried, vec![condition, body])?;
         results.remove(0);
         results.rotate_left(self.initial.len());

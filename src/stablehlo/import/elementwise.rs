@@ -141,6 +141,7 @@ fn replay(cx: &mut Importer, body: &Graph, operands: &[ValueId]) -> Result<Value
         InvalidProgram,
         "the body must take a scalar of each operand, and give one"
     );
+
     let mut values = vec![operands[0]; body.value_count()];
     main.parameters
         .iter()

@@ -21,6 +21,7 @@ impl Importer<'_> {
         let small =
             |&value: &ValueId| graph.shape(value).size_bytes() <= self.limits.folded_constant_bytes;
         let budget = self.limits.folded_constant_bytes.saturating_mul(FOLDING_BUDGET);
+
         let mut pending = vec![value];
         while let Some(&next) = pending.last() {
             if folded.contains_key(&next) {

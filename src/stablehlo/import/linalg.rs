@@ -138,6 +138,7 @@ pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
         operands[1] = cx.formula([b, scale], |[b, scale]| [b * scale])?[0];
         operands.pop();
     }
+
     let mut results = push(cx, routine.core(op)?, &operands)?;
     match routine {
         LapackRoutine::Gesdd => results.insert(0, operands[0]),
@@ -156,6 +157,7 @@ pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
         }
         _ => {}
     }
+
     // What is left are vectors that were not asked for, and the status. A failure already gave
     // NaNs, which is all that JAX makes of the status.
     for shape in shapes.iter().skip(results.len()) {

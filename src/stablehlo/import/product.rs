@@ -128,12 +128,14 @@ pub(super) fn convolution(
         InvalidProgram,
         "the dimension numbers do not give the input, the kernel and the result one rank"
     );
+
     let reversal = attributes.integers("window_reversal")?;
     let axes: Dims =
         (0..reversal.len().min(rank - 2)).filter(|&axis| reversal[axis] != 0).collect();
     if !axes.is_empty() {
         kernel = cx.value(Op::Reverse { axes }, &[kernel])?;
     }
+
     let mut feature_groups = attributes.index_or("feature_group_count", 1)?;
     let batch_groups = attributes.index_or("batch_group_count", 1)?;
     if batch_groups != 1 {
@@ -144,12 +146,14 @@ pub(super) fn convolution(
         );
         (input, feature_groups) = (batch_to_features(cx, input, batch_groups)?, batch_groups);
     }
+
     let window =
         window(attributes, &cx.dims(kernel)[..rank - 2], ["lhs_dilation", "rhs_dilation"])?;
     let highest_precision = asks_for_highest_precision(op);
     let output = cx.product([input, kernel], declared(op)?.element_type(), |result| {
         Op::Convolution(Convolution { window, feature_groups, highest_precision, result }.into())
     })?;
+
     let mut order = Dims::from_iter(0..rank);
     order.sort_by_key(|&axis| output_layout[axis]);
     cx.transpose(output, &order)

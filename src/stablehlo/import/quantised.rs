@@ -61,6 +61,7 @@ pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> 
             None => operand,
         });
     }
+
     let mut plain = op.clone();
     for result in &mut plain.results {
         if let Type::Quantised(shape, scheme) = result {
@@ -68,6 +69,7 @@ pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> 
         }
     }
     let mut results = rules::apply(cx, &plain, &floats)?;
+
     for (result, declared) in results.iter_mut().zip(&op.results) {
         if let Some(scheme) = scheme_of(declared) {
             *result = quantise(cx, *result, scheme)?;

@@ -66,6 +66,7 @@ pub(super) fn rng(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Re
         InvalidProgram,
         "not defined for {element}"
     );
+
     let shape = Shape::new(ElementType::U64, cx.sizes("shape", dims)?);
     let key = fork(cx)?.ok_or_else(|| err!(Unsupported, "cannot be used in a computation"))?;
     let counter = cx.constant(0u64)?;
@@ -73,6 +74,7 @@ pub(super) fn rng(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Re
     let [state, first] = cx.random_bits(Algorithm::ThreeFry, state, &shape)?;
     let second =
         if normal { cx.random_bits(Algorithm::ThreeFry, state, &shape)?[1] } else { first };
+
     let [drawn] = cx.formula([a, b, first, second], |[a, b, first, second]| {
         let wide = if element.is_float() { ElementType::F64 } else { ElementType::U64 };
         let wide_a = a.convert(wide);

@@ -143,6 +143,7 @@ pub(super) fn window(
     let padding = list("padding", 2, 0)?;
     let base_dilations = list(dilations[0], 1, 1)?;
     let window_dilations = list(dilations[1], 1, 1)?;
+
     let axis = |(i, &size): (usize, &usize)| {
         Ok(Window {
             size,

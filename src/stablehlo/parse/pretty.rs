@@ -277,6 +277,7 @@ impl<'t> Parser<'t> {
             results: smallvec![scalar.clone()],
             ..Operation::default()
         };
+
         op.regions.push(Region {
             first_slot,
             parameters: vec![DeclaredParameter::of(scalar); 2],

@@ -29,6 +29,7 @@ impl Parser<'_> {
             range[1] = self.lexer.integer()?;
             self.lexer.expect(">")?;
         }
+
         self.lexer.expect(":")?;
         let Some(expressed) = element_type(self.lexer.word()?) else { return Ok(None) };
         let mut scheme = Scheme {
@@ -39,6 +40,7 @@ impl Parser<'_> {
             scales: Vec::new(),
             zero_points: Vec::new(),
         };
+
         if self.lexer.eat(":") {
             // Blocks within an axis are not part of StableHLO.
             if self.lexer.peek() == b'{' {

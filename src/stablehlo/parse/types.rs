@@ -60,10 +60,12 @@ impl Parser<'_> {
             }
         };
         let parsed = if ranked { parsed } else { Type::Unsupported("tensor<*>".into()) };
+
         if self.lexer.eat(",") {
             self.attribute()?;
         }
         self.lexer.expect(">")?;
+
         match &parsed {
             Type::Tensor(shape) if !shape.dims().contains(&SYMBOLIC) => {
                 shape.check_size().map_err(|error| self.lexer.place(start, error))?;

@@ -79,11 +79,13 @@ impl Routine for Attender {
         let tiles = self.queries.div_ceil(height);
         let count = self.batches * tiles;
         let row_count = self.batches * self.queries;
+
         // SAFETY: the verifier has kept each view's rows within the frame.
         let typical = unsafe { operands.range(row_count / 2) }.len();
         let row_ns = 20 + typical * (self.depth + self.width + 40) / 40;
         let cost_ns = (self.batches * self.queries.max(6)).saturating_mul(row_ns);
         let pieces = pieces(context.pool, cost_ns);
+
         let rows_of = |tile: usize| {
             let batch = tile / tiles * self.queries;
             let first = batch + tile % tiles * height;
@@ -96,6 +98,7 @@ impl Routine for Attender {
                 *failure.lock() = outcome;
             }
         };
+
         // A few tiles of a few queries each, as in decoding, are cut along their positions too.
         let is_few = pieces > 1 && height <= MOST_CUT_ROWS && count < 2 * context.pool.threads();
         let parts = (2 * context.pool.threads()).div_ceil(count).min(typical / LEAST_PART);
@@ -117,6 +120,7 @@ impl Routine for Attender {
             }
             return failure.into_inner();
         }
+
         let pieces = pieces.min(count);
         let attend = |piece: usize| {
             let mut scratch = Scratch::try_new(tile_bytes)?;

@@ -89,6 +89,7 @@ impl QueryTile {
             fetch_in_order(operands.vector(Attention::QUERY, row, depth));
             fetch_in_order(operands.vector(Attention::RESULT, row, width));
         }
+
         let mut first = positions;
         let mut end = 0;
         for (at, row) in self.rows.clone().enumerate() {
@@ -103,6 +104,7 @@ impl QueryTile {
                 self.running(at).write(RunningSoftmax::START);
             }
         }
+
         // Whole vectors of positions are faster, and more of them change nothing.
         let skipped = first / WIDEST_VECTOR;
         let vectors = share(end.div_ceil(WIDEST_VECTOR).saturating_sub(skipped), parts, part);

@@ -154,11 +154,13 @@ impl Winograd {
         let count = tiles.len();
         let inputs = self.input[3];
         let features = self.result[3];
+
         // One matrix for each point, an odd number of cache lines apart.
         let strides = [inputs, features].map(|width| (count * width) | 16);
         let mut scratch = Scratch::new(POINTS * (strides[0] + strides[1]) * 4);
         let patches = scratch.address();
         let sums = scratch.address().at((POINTS * strides[0]) as isize, 4);
+
         // SAFETY: each phase's pieces write disjoint parts of the scratch space or the result.
         unsafe {
             split(pool, count, count * inputs * 5, |some| {
@@ -221,6 +223,7 @@ impl Winograd {
         static ZEROS: [f32; 1024] = [0.0; 1024];
         let [image, top, left] = self.corner(tile);
         let [_, height, width, inputs] = self.input;
+
         let inside = |at: usize, padding: i64, size| {
             usize::try_from(at as i64 - padding).ok().filter(|&at| at < size)
         };
@@ -231,6 +234,7 @@ impl Winograd {
         };
         let pixels: [[_; 6]; 6] =
             std::array::from_fn(|y| std::array::from_fn(|x| pixel(y, x).unwrap_or(ZEROS.as_ptr())));
+
         // SAFETY: every pixel has `inputs` features, in whole vectors, and so has every row of `to`.
         unsafe {
             let pixels = &pixels;

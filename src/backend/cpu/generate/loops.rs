@@ -175,6 +175,7 @@ impl<'a> NestGenerator<'a> {
         let size = self.nest.axes[axis].size;
         let step = self.step(axis);
         let even_end = self.even_end(axis);
+
         let turn = |counter: Option<MachineValue>, offset: usize| {
             let count = step.min(size - offset);
             self.walk(
@@ -188,6 +189,7 @@ impl<'a> NestGenerator<'a> {
                 turn(None, even_end);
             }
         };
+
         let last = builder.number(even_end as i64);
         match chunk.filter(|chunk| chunk.axis == axis) {
             Some(Chunk { range, .. }) => {

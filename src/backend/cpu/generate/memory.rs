@@ -37,6 +37,7 @@ impl<'a> NestGenerator<'a> {
                 None => parts.push((value, 1)),
             }
         }
+
         let bytes = access.element.size_bytes() as i64;
         parts.iter_mut().for_each(|(_, factor)| *factor *= bytes);
         parts.sort_by_key(|&(value, _)| builder.depth_of(value));
@@ -59,6 +60,7 @@ impl<'a> NestGenerator<'a> {
             .offset
             .filter(|offset| point.active > 1 && self.varies_across_lanes(offset.term));
         let mut memory = self.memory(access, point, scattered.is_none().then_some(0));
+
         let gathered = scattered.map(|offset| {
             if let Some(index) = memory.index.take() {
                 memory.base = self.add_up(memory.base, &mut [index]);
@@ -75,6 +77,7 @@ impl<'a> NestGenerator<'a> {
         let Some((indices, scale)) = gathered else {
             return self.load_adjacent(element, memory);
         };
+
         let part = |memory| decode(builder.gather(kind, memory, indices, scale), element.real());
         Number {
             real: part(memory),

@@ -28,6 +28,7 @@ pub(in crate::backend::cpu) fn in_parts(
     else {
         return (vec![whole], 0);
     };
+
     let totals = nest.count(&[Role::Parallel]);
     let steps = nest.count(&[Role::Reduced]);
     let points = totals.saturating_mul(steps);
@@ -39,6 +40,7 @@ pub(in crate::backend::cpu) fn in_parts(
     } else {
         steps
     };
+
     let part_bytes = totals.saturating_mul(nest.terms[total].element.size_bytes());
     let most_parts = (MOST_PARTIAL_BYTES / part_bytes).max(1);
     let wanted = steps_per_part / (steps / outermost.size);
@@ -46,6 +48,7 @@ pub(in crate::backend::cpu) fn in_parts(
     if 2 * length > outermost.size {
         return (vec![whole], 0);
     }
+
     let partial_bytes = outermost.size.div_ceil(length) * part_bytes;
     let (mut nests, joining) = nest.in_parts(total, length, partials);
     nests.push(joining);

@@ -196,6 +196,7 @@ impl<'a> NestGenerator<'a> {
         };
         let size = self.nest.axes[axis].size;
         let step = self.step(axis);
+
         let turn = |counter: Option<MachineValue>, offset: usize, totals: &mut FoldTotals<'a>| {
             let first = Coordinate { counter, offset };
             self.steps(
@@ -205,6 +206,7 @@ impl<'a> NestGenerator<'a> {
                 totals,
             );
         };
+
         let mut looped = 0;
         if !self.is_unrolled(axis) {
             looped = self.even_end(axis);
@@ -251,12 +253,14 @@ impl<'a> NestGenerator<'a> {
                 };
                 totals.iter().map(|ways| ways.iter().map(of_way).collect()).collect::<FoldTotals>()
             };
+
         let variables = map(totals, &|fold, total| {
             let start = self.or_identity(fold, total.filter(|_| !self.is_float_sum(fold)));
             Some(start.map(|part| part.variable(stays_uniform)))
         });
         let read =
             || map(&variables, &|_, variable| variable.map(|variable| variable.map(Lanes::get)));
+
         self.repeat((axis, length), range, stride, |counter| {
             let mut inside = read();
             if stride == step {
@@ -275,6 +279,7 @@ impl<'a> NestGenerator<'a> {
                 });
             }
         });
+
         for (way, after) in totals.iter_mut().flatten().zip(read().into_iter().flatten()) {
             for ((total, after), &fold) in way.iter_mut().zip(after).zip(&pass.folds) {
                 let before = total.filter(|_| self.is_float_sum(fold));
@@ -310,10 +315,12 @@ impl<'a> NestGenerator<'a> {
             let (kind, memory) = self.buffer(term, offset, &point);
             point.values[term] = Some(builder.load(kind, memory).into());
         }
+
         for (&fold, &total) in pass.folds.iter().zip(&*totals) {
             point.values[fold] = total.filter(|_| self.joiner(fold).is_none());
         }
         self.evaluate(&mut point, pass.folds.iter().flat_map(|&fold| terms[fold].kind.operands()));
+
         let is_ragged = self.schedule.reduces_across_lanes() && point.active < self.schedule.lanes;
         for (&fold, total) in pass.folds.iter().zip(totals) {
             let element = terms[fold].element;
@@ -335,6 +342,7 @@ impl<'a> NestGenerator<'a> {
             }
             *total = Some(next);
         }
+
         for &(term, offset) in &pass.kept {
             let workspace = StoreExtent { base: u32::MAX, bytes: 0..0 };
             point.value(term).real.store(self.buffer(term, offset, &point).1, None, &workspace);

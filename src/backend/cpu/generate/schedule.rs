@@ -214,17 +214,20 @@ impl Schedule {
         };
         let outer_turns = turns(&self.outer);
         let all_turns = outer_turns * turns(&self.reduced);
+
         let transfer = |access: &Access, is_store| match lane_axis {
             Some(axis) => self.transfer_work(nest, access, axis, lanes, is_store),
             None => Some(1),
         };
         let reduced = self.reduced_axes();
+
         let is_skipped = |store: &Output| {
             let lanes: AxisSet = lane_axis.map_or(0, |axis| 1 << axis);
             store.rare_premise.is_some_and(|premise| self.varies[premise] & lanes == 0)
         };
         let stores = nest.stores.iter().filter(|store| !is_skipped(store));
         let is_needed = nest.needed(stores.flat_map(Output::operands), |_| false);
+
         let mut work = 0.0;
         for (id, term) in nest.terms.iter().enumerate() {
             let each = match &term.kind {

@@ -115,6 +115,7 @@ pub(super) fn allocate<A: Assembler>(
         slot_bytes,
         workspace_bytes: first_offset,
     };
+
     let mut closed = closed_loops(function, entries, &loops).into_iter().peekable();
     let mut ending: Vec<Vec<MachineValue>> = Vec::new();
     ending.resize_with(function.code.len(), Vec::new);
@@ -124,6 +125,7 @@ pub(super) fn allocate<A: Assembler>(
             ending[lifetime.last].push(value);
         }
     }
+
     for (at, next_uses) in next_uses(function).into_iter().enumerate() {
         let around = closed.peek().copied();
         if let Some(entered) = around.filter(|each| each.top == at) {
@@ -290,6 +292,7 @@ impl<A: Assembler> RegisterAllocator<'_, A> {
                 self.values[value.index()].next_use = next_use;
             }
         }
+
         let is_last = |value: &MachineValue| self.lifetimes[value.index()].last == at;
         let dying: smallvec::SmallVec<[MachineValue; 4]> = (instruction.reads().filter(is_last))
             .filter(|&value| value != instruction.result && !self.is_pinned(value))
@@ -301,6 +304,7 @@ impl<A: Assembler> RegisterAllocator<'_, A> {
             }
             self.vacate(value);
         }
+
         let result = instruction.result;
         let mut register = 0;
         let mut survivors = self.busy;
@@ -312,12 +316,14 @@ impl<A: Assembler> RegisterAllocator<'_, A> {
             self.values[result.index()].next_use = next_uses[4];
             survivors[bank(instruction.ty)] &= !(1 << register);
         }
+
         match instruction.op {
             MachineOp::Copy | MachineOp::Assign => {
                 self.assembler.load(instruction.ty, register, from[0])
             }
             _ => self.assembler.emit(instruction, register, from, survivors),
         }
+
         // Only now, since making room for the result may spill another value.
         dying.into_iter().for_each(|value| self.release(value));
         if result.is_some() && self.lifetimes[result.index()].last == at && !self.is_pinned(result)
@@ -395,6 +401,7 @@ impl<A: Assembler> RegisterAllocator<'_, A> {
                 changes[last - entered.top][bank(instruction.ty)] -= 1;
             }
         }
+
         let mut chosen: Vec<(MachineValue, usize)> =
             worth.into_iter().filter(|&(_, gain)| gain > 0).collect();
         chosen.sort_unstable_by_key(|&(value, gain)| (std::cmp::Reverse(gain), value.0));
@@ -405,6 +412,7 @@ impl<A: Assembler> RegisterAllocator<'_, A> {
             });
             running.max().unwrap_or(0) as u32
         });
+
         for (value, _) in chosen {
             let bank = bank(self.ty(value));
             let is_variable = self.function.origin(value) == Provenance::Variable;

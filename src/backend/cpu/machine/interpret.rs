@@ -174,11 +174,13 @@ fn homes(
             _ => constants.extend(lanes),
         }
     }
+
     let lifetimes = lifetimes(function, &loops(function));
     let is_used = |&value: &usize| lifetimes[value].first != usize::MAX;
     let mut kept: Vec<usize> = (0..homes.len()).filter(is_used).collect();
     kept.retain(|&value| function.is_kept(MachineValue(value as u32)));
     kept.sort_unstable_by_key(|&value| lifetimes[value].first);
+
     let mut end = function.reserved_bytes;
     // Every home so far, the one that is free soonest on top.
     let mut taken = std::collections::BinaryHeap::<std::cmp::Reverse<(usize, u32)>>::new();
@@ -387,17 +389,20 @@ impl LaneOperands {
         let scale = isize::from(transfer.scale);
         let base = std::ptr::with_exposed_provenance_mut::<Stored>(self.get(0, 0));
         let mut first = base.wrapping_byte_offset(transfer.offset as isize);
+
         if let MachineOp::Gather(_) = instruction.op {
             let element =
                 |lane| first.wrapping_byte_offset(self.get::<i32>(1, lane) as isize * scale);
             return self.fill(|lane| Lane::from(element(lane).read_unaligned()));
         }
+
         if instruction.arguments[1].is_some() {
             first = first.wrapping_byte_offset(self.get::<isize>(1, 0) * scale);
         }
         let stride = transfer.stride as isize;
         let element = |lane: usize| first.wrapping_byte_offset(lane as isize * stride);
         let is_adjacent = stride == size_of::<Stored>() as isize;
+
         match instruction.op {
             MachineOp::Store { .. }
                 if instruction.arguments[3].is_some() && self.get::<i64>(3, 0) == 0 => {}

@@ -150,6 +150,7 @@ fn carry(function: &mut MachineFunction, body: &[Instruction]) {
         turn.push(Instruction::new(MachineOp::Copy, ty, instruction.result, &[variable]));
         updates.push(Instruction::new(MachineOp::Assign, ty, variable, &[last.arguments[2]]));
     }
+
     let top = function.label();
     let control = |op| Instruction::new(op, MachineType::ADDRESS, MachineValue::NONE, &[]);
     function.code.push(control(MachineOp::Label(top)));

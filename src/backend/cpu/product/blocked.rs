@@ -131,6 +131,7 @@ pub(super) unsafe fn multiply_then(
     let panels = n.div_ceil(width);
     let slivers = m.div_ceil(TILE_ROWS);
     let wanted = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
+
     // Cutting across columns costs no extra packing, so it comes first if it shares the work evenly.
     let fewest = panels.div_ceil((BLOCK_ELEMENTS / depth / width).max(1));
     let evenly = fewest.next_multiple_of(wanted).min(panels);
@@ -140,10 +141,12 @@ pub(super) unsafe fn multiply_then(
     } else {
         (fewest, wanted.min(slivers))
     };
+
     // A piece that would take too long gets fewer rows, or the depth is done in several rounds.
     let block_ns = cost_ns(m, depth, n.div_ceil(across));
     let down = block_ns.div_ceil(MOST_BLOCK_NS).next_multiple_of(down).min(slivers);
     let round_depth = depth * (MOST_BLOCK_NS * down / block_ns).max(1);
+
     let do_piece = |round: Range<usize>, piece: usize| {
         let some_panels = share(panels, across, piece % across);
         let some_slivers = share(slivers, down, piece / across);
@@ -172,6 +175,7 @@ pub(super) unsafe fn multiply_then(
             }
         }
     };
+
     for round in chunks(0..k, round_depth) {
         for_each(pool, across * down, &|piece| do_piece(round.clone(), piece));
     }

@@ -24,11 +24,13 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     let n = b.dims[1];
     let slivers = m.div_ceil(TILE_ROWS);
     let across = n.div_ceil(BLOCK_COLUMNS);
+
     let threads = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
     let for_sharing =
         if across.is_multiple_of(threads) || across > 4 * threads { 1 } else { threads };
     let for_stopping = cost_ns(m, k.min(BLOCK_DEPTH), BLOCK_COLUMNS).div_ceil(MOST_BLOCK_NS);
     let down = for_sharing.max(for_stopping).min(slivers);
+
     for inner in chunks(0..k, BLOCK_DEPTH) {
         for_each(pool, across * down, &|piece| {
             let some = share(slivers, down, piece / across);
@@ -65,6 +67,7 @@ unsafe fn block<I: Isa, const VECTORS: usize>([a, b, c]: [MatrixView; 3], accumu
     let panels = n.div_ceil(width);
     let mut scratch = Scratch::new((panels * width + TILE_ROWS) * pairs * size_of::<Pair>());
     let packed = scratch.address().get::<Pair>();
+
     // SAFETY: the scratch space holds each panel and then one sliver, and a tile is stored only as
     // far as `c` goes.
     unsafe {

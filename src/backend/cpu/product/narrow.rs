@@ -49,6 +49,7 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     let mut scratch = Scratch::new(m * stride * 4);
     let staged = MatrixView::rows(scratch.address(), a.dims, stride);
     let wanted = pool.map_or(1, |pool| pieces(pool, cost_ns(m, k, n)));
+
     // SAFETY: the scratch space has room for `a`, each piece has its own columns of `c`, and
     // `level` proves the instructions.
     unsafe {
@@ -98,6 +99,7 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [MatrixView; 3], columns: Ran
     let stretch = columns.len() / width;
     let passes = m.div_ceil(TILE_ROWS) as isize;
     let column_bytes = b.grid.strides[1] * size as isize;
+
     let (across, lead) = match passes {
         1 => (1, (2 * LEAD * size) as isize),
         _ => {
@@ -107,6 +109,7 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [MatrixView; 3], columns: Ran
     };
     let in_stretches =
         chunks(columns.start..columns.start + stretch, across).map(|block| (block, stretch));
+
     // Each column that is left over fills a tile by itself.
     for (block, apart) in in_stretches.chain([(columns.start + stretch * width..columns.end, 0)]) {
         let mut ahead = Ahead {
@@ -147,9 +150,11 @@ unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [M
     let groups = k.div_ceil(STREAMS);
     let stride = n + 16;
     let parts = parts.min(groups);
+
     let mut scratch = Scratch::new(parts * m * stride * 4);
     let all = MatrixView::rows(scratch.address(), [parts * m, n], stride);
     let sums = |part: usize| all.part(part * m..(part + 1) * m, 0..n);
+
     // SAFETY: the parts lie within the caller's matrices, and each thread has its own sums.
     unsafe {
         for_each(pool, parts, &|part| {
@@ -210,6 +215,7 @@ unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) {
     let passes = m.div_ceil(TILE_ROWS);
     let across = (n / width).div_ceil((n / width).div_ceil(BLOCK_TILES));
     let steps = [width * size, LINE_BYTES].map(|bytes| bytes.div_ceil(passes) as isize);
+
     let mut scratch = Scratch::new(across * passes * width * 4);
     let copy = scratch.address().get::<f32>();
     for inner in while_wanted(chunks(0..k, across * passes), [m, k, n]) {

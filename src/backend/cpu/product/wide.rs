@@ -27,6 +27,7 @@ pub(super) unsafe fn multiply(pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
         let longest = block.iter_mut().max().expect("a block has three sides");
         *longest = longest.div_ceil(2);
     }
+
     let down = m.div_ceil(block[0]);
     let across = n.div_ceil(block[2]);
     for inner in chunks(0..k, block[1]) {

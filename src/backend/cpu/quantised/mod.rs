@@ -149,10 +149,12 @@ impl BlockProduct {
         /// About so many bytes come from memory, and products are done, in a nanosecond.
         const BYTES_PER_NS: usize = 16;
         const PRODUCTS_PER_NS: usize = 100;
+
         let blocks = &self.kernel.blocks;
         let Orientation { rows: outputs, depth, .. } = blocks.matrix;
         let products = results.len().saturating_mul(outputs * depth);
         let cost_ns = blocks.size_bytes() / BYTES_PER_NS + products / PRODUCTS_PER_NS;
+
         let heights = self.kernels.by_rows.len();
         let height = results.len().div_ceil(results.len().div_ceil(heights));
         split(pool, blocks.panel_count(), cost_ns, |panels| {

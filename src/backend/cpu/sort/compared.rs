@@ -87,6 +87,7 @@ impl Compared {
                 std::slice::from_raw_parts_mut(scratch.get::<u8>().add(16 * capacity), capacity);
             Room { order: array(0), after: array(1), left: array(2), right: array(3), is_less }
         };
+
         let mut waiting = Vec::new();
         for (line, run) in some.clone().zip(chunks(0..capacity, lines.length)) {
             let first = lines.first(line, lines.length);
@@ -95,6 +96,7 @@ impl Compared {
             })?;
             waiting.extend((run.len() > 1).then_some(run));
         }
+
         let mut round = Vec::new();
         while !waiting.is_empty() {
             context.check()?;
@@ -114,6 +116,7 @@ impl Compared {
                 waiting.extend(halves.into_iter().filter(|half| half.len() > 1));
             }
         }
+
         for (line, order) in some.zip(room.order.chunks(lines.length)) {
             // SAFETY: the order is of this line's own positions.
             unsafe { lines.fill(context, line, |at| order[at] as usize)? };

@@ -190,6 +190,7 @@ fn sort<'a, E: RankedIndex>(mut entries: &'a mut [E], mut spare: &'a mut [E]) ->
         entries.sort_unstable();
         return Ok(entries);
     }
+
     let passes = E::RANK_BITS.div_ceil(DIGIT_BITS);
     let digit =
         |entry: E, pass: usize| (entry.rank() >> (pass * DIGIT_BITS)) as usize % (1 << DIGIT_BITS);
@@ -197,6 +198,7 @@ fn sort<'a, E: RankedIndex>(mut entries: &'a mut [E], mut spare: &'a mut [E]) ->
     checked(0..length, |at| {
         (0..passes).for_each(|pass| counts[pass][digit(entries[at], pass)] += 1);
     })?;
+
     for (pass, next) in counts.iter_mut().enumerate() {
         if next[digit(entries[0], pass)] as usize == length {
             continue;
@@ -229,6 +231,7 @@ fn smallest<E: RankedIndex>(
         checked(0..length, |at| entries[at] = entry(at))?;
         return Ok(&sort(entries, spare)?[..kept]);
     }
+
     // Candidates pile up, and are cut back to the best; the worst of those then bars the rest.
     let mut held = 0;
     let mut bar: Option<E> = None;
@@ -251,6 +254,7 @@ fn smallest<E: RankedIndex>(
             }
         }
     }
+
     room[..held].sort_unstable();
     Ok(&room[..kept])
 }

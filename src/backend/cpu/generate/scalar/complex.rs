@@ -20,6 +20,7 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) 
     let wide = |z: Number<'a>| parts(z).map(|part| part.widen(true));
     let own = |part: Lanes<'a>| if element == ElementType::C64 { part.narrow() } else { part };
     let library = |part: usize| a.builder.call((op, element, part), &[a, b, c, d], None);
+
     let [real, imaginary] = match *op {
         Op::Unary(UnaryOp::Real) => return a.into(),
         Op::Unary(UnaryOp::Imag) => return b.into(),

@@ -234,9 +234,11 @@ pub(super) fn erfc(x: Lanes<'_>) -> Lanes<'_> {
         -0.00052915205,
         -4.6803016e-5,
     ];
+
     let a = x.abs().at_most(10.25);
     let reciprocal = a.with(1.0) / (a + 2.0);
     let scaled = polynomial((a - 2.0) * reciprocal, &SCALED) * reciprocal;
+
     // The exponential would magnify the rounding of a², so what that loses is put back.
     let square = a * a;
     let lost = match x.builder.target.fuses {

@@ -160,6 +160,7 @@ impl NeonEmitter<'_> {
         let area = self.function.reserved_bytes as i64;
         let vector_at = |index: usize| area + (index * VECTOR_BYTES) as i64;
         let [unneeded, done] = [(); 2].map(|()| self.writer.mark());
+
         if callout.is_guarded {
             let bytes = callout.count * callout.ty.lane_bytes();
             self.writer.load_constant(FIRST, 1, |byte| if byte < bytes { 0xff } else { 0 });
@@ -168,6 +169,7 @@ impl NeonEmitter<'_> {
             self.lane_to_address(Class::Narrow, ADDRESS, FIRST, 0);
             self.jump_if_zero(ADDRESS, unneeded);
         }
+
         for (index, argument) in from.iter().enumerate().filter(|(_, at)| **at != Location::None) {
             self.writer.access(
                 LoadOrStore::store(VECTOR_BYTES),
@@ -191,6 +193,7 @@ impl NeonEmitter<'_> {
                 writer.access(vectors, register, WORKSPACE, vector_at(4 + usize::from(register)));
             }
         };
+
         transfer_busy(self.writer, LoadOrStore::STORE_ADDRESS, LoadOrStore::store(VECTOR_BYTES));
         self.writer.set(0, Arc::as_ptr(callout).expose_provenance() as i64);
         self.writer.add_number(1, WORKSPACE, area);
@@ -198,6 +201,7 @@ impl NeonEmitter<'_> {
         self.writer.put(CALL, [0, ADDRESS]);
         transfer_busy(self.writer, LoadOrStore::LOAD_ADDRESS, LoadOrStore::load(VECTOR_BYTES));
         self.writer.access(LoadOrStore::load(VECTOR_BYTES), result, WORKSPACE, area);
+
         if callout.is_guarded {
             self.writer.jump(done);
             self.writer.place(unneeded);

@@ -62,6 +62,7 @@ impl X86Emitter<'_> {
         let stride = i64::from(transfer.stride);
         let is_adjacent = stride == bytes as i64;
         let is_full = transfer.count == ty.lanes && ty.size_bytes() >= 16;
+
         if bytes < 4 {
             let mut packed = from;
             if !is_adjacent || !is_full {
@@ -80,6 +81,7 @@ impl X86Emitter<'_> {
         if is_full && size == YMM && is_near && stride % bytes as i64 == 0 {
             return self.pick(ty, to, from, stride / bytes as i64);
         }
+
         let mut loaded = 1;
         if is_adjacent && count * bytes >= 16 {
             self.move_vector(XMM, to, from);

@@ -113,6 +113,7 @@ fn plain_unary(op: MachineOp, ty: MachineType) -> Option<(Forms, Option<u8>, [Si
     let same = [Size::of(ty); 2];
     let widening = [Size::of(ty), XMM];
     let narrowing = [XMM, Size::of(MachineType { class: Class::Wide, ..ty })];
+
     Some(match op {
         MachineOp::Sqrt => (
             by_width(
@@ -429,6 +430,7 @@ impl X86Emitter<'_> {
                 ],
             ],
         };
+
         if !matches!(b, Location::Register(_)) && !matches!(c, Location::Register(_)) {
             self.load_vector(ty, FIRST, b);
             b = Location::Register(FIRST);
@@ -444,6 +446,7 @@ impl X86Emitter<'_> {
                 }
             }
         };
+
         let last = self.operand(size, last);
         self.writer.put(forms[size as usize], &[size.register(to), size.register(second), last]);
     }

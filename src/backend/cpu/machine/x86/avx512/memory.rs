@@ -62,6 +62,7 @@ impl X86Emitter<'_> {
         let storage = transfer.storage;
         let bytes = storage.size_bytes() as i64;
         let stride = i64::from(transfer.stride);
+
         if transfer.count == 1 {
             return self.broadcast_512(storage, to, from);
         }
@@ -76,6 +77,7 @@ impl X86Emitter<'_> {
         if stride.abs() <= WIDEST_PICKED_STRIDE * bytes && stride % bytes == 0 {
             return self.pick_512(ty, to, transfer, from);
         }
+
         let [low, high] = halves(ty, transfer);
         self.load_lanes(half(ty), STAND_INS[0], low, at);
         let mut upper = STAND_INS[0];
@@ -109,6 +111,7 @@ impl X86Emitter<'_> {
         let lowest = reach.min(0);
         let end = reach.max(0) + 1;
         let length = lanes.min(end - lowest);
+
         let permute = match ty.lane_bytes() {
             4 => EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32,
             _ => EVEX_Vpermpd_zmm_k1z_zmm_zmmm512b64,
@@ -155,6 +158,7 @@ impl X86Emitter<'_> {
         let to = address(transfer, at);
         let vector = at[2].register();
         let bytes = transfer.storage.size_bytes();
+
         if transfer.count == 1 {
             let lane = self.extract_group(ty, vector, first);
             return self.store_part(bytes, to, FIRST, usize::from(lane) * ty.lane_bytes() / bytes);
@@ -172,6 +176,7 @@ impl X86Emitter<'_> {
             };
             return self.put_for_first(ty, transfer.count, code, [to, ZMM.register(vector)]);
         }
+
         for (which, part) in (0..).zip(halves(ty, transfer)).filter(|(_, part)| part.count > 0) {
             let operands =
                 [Size::Ymm.register(STAND_INS[0]), ZMM.register(vector), X86Operand::Byte(which)];
