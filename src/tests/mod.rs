@@ -109,8 +109,11 @@ fn check(
             run(client, module, arguments).iter().zip(&expected).enumerate()
         {
             assert_eq!(got.shape(), want.shape());
+            if got == want {
+                continue;
+            }
             let element = want.shape().element_type().real();
-            for index in (0..want.as_bytes().len() / element.size_bytes()).filter(|_| got != want) {
+            for index in 0..want.as_bytes().len() / element.size_bytes() {
                 let [a, b] =
                     [got, want].map(|literal| Scalar::load(element, literal.as_bytes(), index));
                 let agree = match (a, b) {
