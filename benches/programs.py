@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,12 @@ import numpy as np
 import science
 from inputs import Program
 
+MODULES = networks, science, analytics, library_calls
+TOLERANCE = 1e-3
 
-def export(make: Callable[[], Program], folder: Path) -> None:
-    function, arguments = make()
+
+def export(program: Program, about: str | None, folder: Path) -> None:
+    function, arguments = program
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "program.mlir").write_text(jax.jit(function).lower(*arguments).as_text())
     for file, key, tree in (
@@ -31,11 +33,11 @@ def export(make: Callable[[], Program], folder: Path) -> None:
     ):
         arrays: dict[str, Any] = {f"{key}{n}": x for n, x in enumerate(jax.tree.leaves(tree))}
         np.savez(folder / file, **arrays)
-    spec = {"about": make.__doc__, "rtol": 1e-3, "atol": 1e-3}
+    spec = {"about": about, "rtol": TOLERANCE, "atol": TOLERANCE}
     (folder / "case.json").write_text(json.dumps(spec, indent=2))
 
 
 if __name__ == "__main__":
-    for module in networks, science, analytics, library_calls:
-        for program in module.PROGRAMS:
-            export(program, Path(sys.argv[1], program.__name__))
+    for module in MODULES:
+        for make in module.PROGRAMS:
+            export(make(), make.__doc__, Path(sys.argv[1], make.__name__))
