@@ -113,7 +113,8 @@ class Api:
         def text(bound: Json) -> str:
             match split(bound):
                 case "trait_bound", trait:
-                    return "?" * (trait["modifier"] == "maybe") + self.path(trait["trait"])
+                    mark = "?" if trait["modifier"] == "maybe" else ""
+                    return mark + self.path(trait["trait"])
                 case "use", captured:
                     return f"use<{', '.join(split(each)[1] for each in captured)}>"
             return str(bound["outlives"])

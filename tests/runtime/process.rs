@@ -22,9 +22,11 @@ pub fn alone<F: Future<Output = Outcome>>(body: impl FnOnce() -> F + Send + 'sta
         return run(Builder::new_current_thread(), body);
     }
     let test = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output =
-        command.args(["--include-ignored", "--exact", &test]).env(MARK, "").output().unwrap();
+    let emulator = std::env::var_os("HLOSTREAM_TEST_EMULATOR");
+    let mut words = emulator.into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(["--include-ignored", "--exact", &test]).env(MARK, "");
+    let output = command.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && report.contains(" 1 passed"), "{report}{errors}");

@@ -108,7 +108,7 @@ impl Routine for Attender {
             let tile = |piece: usize| {
                 QueryTile::new(self, memory.at(piece as isize, tile_bytes), rows_of(piece / parts))
             };
-            // SAFETY: as above; each piece has its own memory, and all end before the merging.
+            // SAFETY: the views are valid, each piece has its own memory, and all end before merging.
             unsafe {
                 let attend =
                     |piece: usize| record(tile(piece).attend(&operands, piece % parts, parts));
@@ -126,7 +126,7 @@ impl Routine for Attender {
             let mut scratch = Scratch::try_new(tile_bytes)?;
             for index in share(count, pieces, piece) {
                 let tile = QueryTile::new(self, scratch.address(), rows_of(index));
-                // SAFETY: as above, and each tile has its own rows of the result.
+                // SAFETY: the views are valid, and each tile has its own rows of the result.
                 unsafe {
                     tile.attend(&operands, 0, 1)?;
                     tile.finish(&operands);
