@@ -11,7 +11,7 @@ use crate::tensor::Quantisation;
 
 pub(super) fn kernels(level: Level, quantisation: Quantisation) -> Option<PanelKernels> {
     let has_dots = matches!(level, Level::Neon(_)) && is_aarch64_feature_detected!("dotprod");
-    has_dots.then(|| kernels!(with_dots, int32x4_t, quantisation, [1, 2, 3, 4]))
+    has_dots.then_some(kernels!(with_dots, int32x4_t, quantisation, [1, 2, 3, 4]))
 }
 
 /// # Safety
