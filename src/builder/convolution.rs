@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use super::Value;
 use crate::error::{Result, ensure, err};
-use crate::ir::{Convolution, Op, Window};
+use crate::ir::{ConvolutionSpec, Op, Window};
 use crate::tensor::Dims;
 
 /// Convolutions. The input and the result are `[batch, spatial.., feature]`, with any number of
@@ -92,13 +92,13 @@ fn for_each_axis<T: Copy>(name: &str, given: &[T], axes: usize, default: T) -> R
 
 fn convolve(input: &Value, kernel: &Value, window: Vec<Window>, groups: usize) -> Result<Value> {
     let result = input.element()?;
-    let spec = Convolution { window, feature_groups: groups, highest_precision: false, result };
+    let spec = ConvolutionSpec { window, feature_groups: groups, highest_precision: false, result };
     Ok(input.builder().op(Op::Convolution(spec.into()), &[input.clone(), kernel.clone()]))
 }
 
 /// The gradient with respect to the operand at `position`, given that with respect to the result.
 pub(super) fn share(
-    spec: &Convolution,
+    spec: &ConvolutionSpec,
     operands: &[Value],
     position: usize,
     gradient: &Value,
@@ -118,7 +118,7 @@ pub(super) fn share(
 
 /// The flipped kernel slides over the gradient, from output features to input features.
 fn input_share(
-    spec: &Convolution,
+    spec: &ConvolutionSpec,
     input: &Value,
     kernel: &Value,
     gradient: &Value,
@@ -143,7 +143,7 @@ fn input_share(
 }
 
 /// The gradient slides over the input, and the sum runs over the batch in place of the features.
-fn kernel_share(spec: &Convolution, input: &Value, gradient: &Value) -> Result<Value> {
+fn kernel_share(spec: &ConvolutionSpec, input: &Value, gradient: &Value) -> Result<Value> {
     let spatial = spec.window.len();
     let mut windows = Vec::new();
     for (axis, window) in spec.window.iter().enumerate() {

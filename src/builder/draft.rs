@@ -14,7 +14,7 @@ use super::Value;
 use super::value::{TensorValue, ValueKind};
 
 use crate::error::{Error, Result, ensure, err};
-use crate::ir::{Block, GraphBuilder, Op, Origin, ValueId, Values};
+use crate::ir::{Block, GraphBuilder, Op, Origin, ValueId, ValueIds};
 use crate::runtime::HostParts;
 
 type Caller = &'static Location<'static>;
@@ -67,7 +67,7 @@ impl ProgramDraft {
         Ok(tensor.id)
     }
 
-    pub(super) fn ids(&self, values: &[Value]) -> Result<Values> {
+    pub(super) fn ids(&self, values: &[Value]) -> Result<ValueIds> {
         values.iter().map(|value| self.id(value)).collect()
     }
 
@@ -210,7 +210,7 @@ impl Builder {
     pub(super) fn tensors(
         &self,
         count: usize,
-        make: impl FnOnce(&mut ProgramDraft) -> Result<Values>,
+        make: impl FnOnce(&mut ProgramDraft) -> Result<ValueIds>,
     ) -> Vec<Value> {
         let kinds =
             self.edit(|draft| Ok(make(draft)?.iter().map(|&id| draft.tensor(id)).collect()));

@@ -10,7 +10,7 @@ use super::rules::Backward;
 use super::tree::{refill, tensors};
 use super::{Tree, Value};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Node, Op, ValueId, Values};
+use crate::ir::{Node, Op, ValueId, ValueIds};
 
 /// An op that a gradient may flow through.
 enum Link {
@@ -130,7 +130,8 @@ impl Tape {
     /// The gradient of `output` with respect to each value that it depends on.
     fn play_back(&self, output: ValueId, one: Value) -> Result<FxHashMap<ValueId, Value>> {
         let builder = one.builder().clone();
-        let values = |ids: &[ValueId]| builder.tensors(ids.len(), |_| Ok(Values::from_slice(ids)));
+        let values =
+            |ids: &[ValueId]| builder.tensors(ids.len(), |_| Ok(ValueIds::from_slice(ids)));
         let mut sums = FxHashMap::from_iter([(output, one)]);
         for link in self.links.iter().rev() {
             let mut shares = Vec::new();

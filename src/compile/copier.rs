@@ -1,10 +1,10 @@
 //! Copies the ops of one graph into another.
 
 use crate::error::Result;
-use crate::ir::{Block, Graph, GraphBuilder, Op, ValueId, Values};
+use crate::ir::{Block, Graph, GraphBuilder, Op, ValueId, ValueIds};
 
 /// Adds an op to the new graph, given its new operands and blocks.
-type Append = fn(&mut GraphBuilder, &Op, &[ValueId], Vec<Block>) -> Result<Values>;
+type Append = fn(&mut GraphBuilder, &Op, &[ValueId], Vec<Block>) -> Result<ValueIds>;
 
 pub(super) struct Copier<'a> {
     pub graph: &'a Graph,

@@ -11,7 +11,7 @@ use super::passes::remove_dead_code;
 use super::patterns::identity;
 use crate::error::Result;
 use crate::ir::{
-    BinaryOp, Block, DotAxes, Graph, GraphBuilder, Op, ValueId, Values, lower, other_axes,
+    BinaryOp, Block, DotAxes, Graph, GraphBuilder, Op, ValueId, ValueIds, lower, other_axes,
 };
 use crate::tensor::{Dims, ElementType};
 
@@ -92,7 +92,7 @@ fn append(
     op: &Op,
     operands: &[ValueId],
     blocks: Vec<Block>,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let (Op::Dot { axes, result }, Some((side, is_transposed))) =
         (op, weight_side(out.graph(), op, operands))
     else {
@@ -209,10 +209,10 @@ fn recompute(out: &mut GraphBuilder, value: ValueId, mut then: Vec<Op>) -> Resul
         return then.into_iter().try_fold(value, |value, op| out.value(op, &[value]));
     };
     let op = op.clone();
-    let operands = Values::from_slice(operands);
+    let operands = ValueIds::from_slice(operands);
     if op.is_elementwise() {
         let again = operands.iter().map(|&operand| recompute(out, operand, then.clone()));
-        let operands = again.collect::<Result<Values>>()?;
+        let operands = again.collect::<Result<ValueIds>>()?;
         return out.value(op, &operands);
     }
     let is_flip =

@@ -247,7 +247,7 @@ impl Product {
 /// all three may be of one 16-bit type instead.
 #[derive(Debug)]
 pub(crate) struct Convolution {
-    pub spec: ir::Convolution,
+    pub spec: ir::ConvolutionSpec,
     pub input: Slot,
     pub weights: View,
     pub result: Slot,

@@ -6,7 +6,7 @@
 use super::copier::Copier;
 use super::passes;
 use crate::error::Result;
-use crate::ir::{Block, GraphBuilder, Module, Op, ValueId, Values};
+use crate::ir::{Block, GraphBuilder, Module, Op, ValueId, ValueIds};
 use crate::tensor::ElementType;
 
 /// `module`, for parameters of these element types. Each is the parameter's own, or a float that
@@ -48,7 +48,7 @@ fn convert_last(
     op: &Op,
     operands: &[ValueId],
     blocks: Vec<Block>,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let moves_elements = matches!(
         op,
         Op::Gather { .. }
@@ -62,7 +62,7 @@ fn convert_last(
         && let Op::Convert(wide) = producer.op
         && out.element(producer.operands[0]).widens_to(wide)
     {
-        let mut narrow = Values::from_slice(operands);
+        let mut narrow = ValueIds::from_slice(operands);
         narrow[0] = producer.operands[0];
         let moved = out.value(op.clone(), &narrow)?;
         return out.push(Op::Convert(wide), &[moved], Vec::new());

@@ -19,7 +19,7 @@ pub(crate) struct ValueId(pub(super) u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId(pub(super) u32);
 
-pub(crate) type Values = SmallVec<[ValueId; 4]>;
+pub(crate) type ValueIds = SmallVec<[ValueId; 4]>;
 
 impl ValueId {
     /// The value's place in a side table of [`Graph::value_count`] entries.
@@ -65,8 +65,8 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Node {
     pub op: Op,
-    pub operands: Values,
-    pub results: Values,
+    pub operands: ValueIds,
+    pub results: ValueIds,
     /// Empty but for `While` and `Case`.
     pub blocks: Vec<Block>,
     pub origin: Origin,

@@ -1,7 +1,7 @@
 //! The one way to make a graph. It infers every shape.
 
 use super::Op;
-use super::graph::{Block, Graph, Node, NodeId, Origin, ValueId, Values};
+use super::graph::{Block, Graph, Node, NodeId, Origin, ValueId, ValueIds};
 use super::infer::infer;
 use crate::error::Result;
 use crate::pool;
@@ -53,7 +53,7 @@ impl GraphBuilder {
         op: Op,
         operands: &[ValueId],
         blocks: Vec<Block>,
-    ) -> Result<Values> {
+    ) -> Result<ValueIds> {
         self.push_at(self.depth(), op, operands, blocks)
     }
 
@@ -64,16 +64,16 @@ impl GraphBuilder {
         op: Op,
         operands: &[ValueId],
         blocks: Vec<Block>,
-    ) -> Result<Values> {
+    ) -> Result<ValueIds> {
         // Every stage that builds a graph passes here, so a compile that is given up stops soon.
         pool::check()?;
         let shapes = infer(&self.graph, &op, operands, &blocks)?;
         let id = NodeId(self.graph.nodes.len() as u32);
-        let results: Values =
+        let results: ValueIds =
             shapes.into_iter().map(|shape| self.graph.define(shape, Some(id))).collect();
         self.graph.nodes.push(Node {
             op,
-            operands: Values::from_slice(operands),
+            operands: ValueIds::from_slice(operands),
             results: results.clone(),
             blocks,
             origin: self.origin.clone(),

@@ -19,6 +19,6 @@ pub(crate) use attention::{Attention, Strided};
 pub(crate) use callee::Callee;
 pub use callee::{CallAttribute, HostTarget};
 pub(crate) use function::*;
-pub(crate) use graph::{Block, Graph, Module, Node, NodeId, Origin, ValueId, Values};
+pub(crate) use graph::{Block, Graph, Module, Node, NodeId, Origin, ValueId, ValueIds};
 pub(crate) use graph_builder::GraphBuilder;
 pub(crate) use op::*;

@@ -76,7 +76,7 @@ pub(crate) enum Op {
         axes: Box<DotAxes>,
         result: ElementType,
     },
-    Convolution(Box<Convolution>),
+    Convolution(Box<ConvolutionSpec>),
     /// The body's scalars have the operands' element types. `axes` ascend.
     Reduce {
         axes: Dims,
@@ -346,7 +346,7 @@ pub(crate) struct DotAxes {
 /// result are `[batch, spatial.., feature]`, and the kernel is `[spatial.., input, output]`.
 /// Front ends transpose to it. Both operands have one element type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Convolution {
+pub(crate) struct ConvolutionSpec {
     /// One per spatial dimension; `size` is the kernel's.
     pub window: Vec<Window>,
     pub feature_groups: usize,

@@ -35,13 +35,13 @@ pub(crate) struct Tap {
 /// The receivers and subscriptions that listen to one client.
 #[derive(Default)]
 pub(crate) struct Switchboard {
-    connections: Mutex<Connections>,
+    connections: Mutex<Attachments>,
     /// Rises when the taps change, so that ports can keep what they have looked up.
     version: AtomicU64,
 }
 
 #[derive(Default)]
-struct Connections {
+struct Attachments {
     hubs: Vec<Weak<Hub>>,
     taps: Vec<Tap>,
     closed: bool,
@@ -52,7 +52,7 @@ impl Switchboard {
         self.version.load(Ordering::Acquire)
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Connections) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Attachments) -> T) -> T {
         let mut connections = self.connections.lock();
         connections.taps.retain(|tap| !tap.sender.is_closed());
         connections.hubs.retain(|hub| hub.strong_count() > 0);

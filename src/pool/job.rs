@@ -14,10 +14,10 @@ use crate::host::sync::{AtomicUsize, Mutex, spin_loop};
 const OFFERED: usize = 1 << (usize::BITS - 1);
 
 /// The indices of the pieces that one thread claims. It must do each one that it takes.
-pub(super) type Pieces<'a> = &'a mut dyn Iterator<Item = usize>;
+pub(super) type ClaimedPieces<'a> = &'a mut dyn Iterator<Item = usize>;
 
 struct SharedJob<'a> {
-    help: &'a (dyn Fn(Pieces) + Sync),
+    help: &'a (dyn Fn(ClaimedPieces) + Sync),
     count: usize,
     /// Attempts to take a piece from either end; the first `count` succeed.
     claims: AtomicUsize,
@@ -26,7 +26,7 @@ struct SharedJob<'a> {
 }
 
 impl SharedJob<'_> {
-    fn lend(&self, mut next: impl FnMut() -> usize, work: impl FnOnce(Pieces)) {
+    fn lend(&self, mut next: impl FnMut() -> usize, work: impl FnOnce(ClaimedPieces)) {
         let claim = || (self.claims.fetch_add(1, Relaxed) < self.count).then(&mut next);
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut iter::from_fn(claim))));
         if outcome.is_err() {
@@ -51,8 +51,8 @@ impl JobSlot {
     pub(super) fn run(
         &self,
         count: usize,
-        help: &(dyn Fn(Pieces) + Sync),
-        own: impl FnOnce(Pieces),
+        help: &(dyn Fn(ClaimedPieces) + Sync),
+        own: impl FnOnce(ClaimedPieces),
         wait: impl Fn(),
     ) -> thread::Result<()> {
         let job = SharedJob {
@@ -132,7 +132,7 @@ mod models {
             for &count in jobs {
                 let visits = Visits((0..count).map(|_| UnsafeCell::new(0)).collect());
                 let visit = |piece| assert_eq!(visits.add(piece), 0);
-                let help = |pieces: Pieces| pieces.take(most).for_each(visit);
+                let help = |pieces: ClaimedPieces| pieces.take(most).for_each(visit);
                 slot.run(count, &help, |pieces| pieces.for_each(visit), || ()).unwrap();
                 assert!((0..count).all(|piece| visits.add(piece) == 1));
             }

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::error::{Result, err};
-use job::{JobSlot, Pieces};
+use job::{ClaimedPieces, JobSlot};
 use queue::{PRIORITIES, RunQueue};
 use scope::TaskScope;
 pub(crate) use scope::{
@@ -133,7 +133,7 @@ impl PoolState {
         work: &(dyn Fn(usize) + Sync),
     ) {
         let TaskScope { task, workspace, .. } = *scope;
-        let help = |pieces: Pieces| {
+        let help = |pieces: ClaimedPieces| {
             let scope = TaskScope { task, workspace, turn: None, in_piece: true };
             scope.enter(|| {
                 while !self.queue.has_work()
@@ -144,7 +144,7 @@ impl PoolState {
                 }
             });
         };
-        let own = |pieces: Pieces| {
+        let own = |pieces: ClaimedPieces| {
             // A sleeper missed here costs parallelism for one kernel, never progress.
             self.queue.rouse(count - 1);
             TaskScope { in_piece: true, ..*scope }.enter(|| {

@@ -1,6 +1,6 @@
 //! What must hold for any bytes at all. The fuzz target and a seeded test both check it.
 
-use super::Source;
+use super::ParsedProgram;
 use crate::config::Limits;
 use crate::error::Result;
 use crate::ir::{Graph, Module, Op, eval};
@@ -12,7 +12,7 @@ const MOST_EVALUATED_ELEMENTS: usize = 512;
 /// Panics unless each function is refused, or gives a module that prints as a program and evaluates.
 pub fn check_program(bytes: &[u8]) {
     let limits = Limits { ops: 5000, ..Limits::default() };
-    let Ok(source) = Source::parse(bytes, "input", &limits) else { return };
+    let Ok(source) = ParsedProgram::parse(bytes, "input", &limits) else { return };
     for entry in source.syntax.functions.keys() {
         if let Ok(module) = import(&source, entry, &limits) {
             check_module(&module);
@@ -20,7 +20,7 @@ pub fn check_program(bytes: &[u8]) {
     }
 }
 
-pub(super) fn import(source: &Source, entry: &str, limits: &Limits) -> Result<Module> {
+pub(super) fn import(source: &ParsedProgram, entry: &str, limits: &Limits) -> Result<Module> {
     let arguments = source.arguments(entry)?.into_iter().map(|declared| {
         Shape::new(
             declared.element,
@@ -35,7 +35,7 @@ pub(super) fn reprinted(module: &Module) -> Module {
     // Lowering may add dimensions, regions and ops.
     let limits = Limits { rank: usize::MAX, nesting_depth: usize::MAX, ..Limits::default() };
     let text = module.to_string();
-    Source::parse(text.as_bytes(), "printed", &limits)
+    ParsedProgram::parse(text.as_bytes(), "printed", &limits)
         .and_then(|source| import(&source, "main", &limits))
         .unwrap_or_else(|error| panic!("{error} in\n{text}"))
 }

@@ -33,7 +33,7 @@ use survey::Survey;
 use syntax::{Function, Position, Syntax};
 
 /// A parsed program, whose shapes may still be symbolic. It is `Send + Sync`.
-pub(crate) struct Source {
+pub(crate) struct ParsedProgram {
     file: Arc<str>,
     syntax: Syntax,
     survey: Survey,
@@ -59,7 +59,7 @@ pub(crate) struct Leaf {
     pub is_ignored: bool,
 }
 
-impl Source {
+impl ParsedProgram {
     /// Reads the bytes of a file, which errors call `file`. If they are an artifact and are owned,
     /// its large constants stay in their memory.
     pub(crate) fn parse<'b>(

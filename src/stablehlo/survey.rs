@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::Source;
+use super::ParsedProgram;
 use super::import::{Needs, is_known};
 use super::syntax::{Position, Region, Syntax};
 use super::types::Type;
@@ -26,7 +26,7 @@ pub(super) struct Survey {
 #[derive(Default)]
 struct Summary {
     extent: InlinedSize,
-    calls: Vec<CallSite>,
+    calls: Vec<FunctionCall>,
     needs: Needs,
     unsupported: Vec<(Position, SmolStr)>,
     /// These are no fault in themselves, since the application may bind them.
@@ -39,7 +39,7 @@ struct InlinedSize {
     depth: usize,
 }
 
-struct CallSite {
+struct FunctionCall {
     callee: SmolStr,
     position: Position,
     /// How many regions lie around it.
@@ -58,7 +58,11 @@ impl Summary {
             self.needs.partitions |=
                 op.attributes.get("handle").is_some() && !matches!(&*op.name, "send" | "recv");
             if let Some(callee) = op.callee() {
-                self.calls.push(CallSite { callee: callee.clone(), position: op.position, depth });
+                self.calls.push(FunctionCall {
+                    callee: callee.clone(),
+                    position: op.position,
+                    depth,
+                });
             }
             op.regions.iter().for_each(|inner| self.add_region(inner, op.position, depth + 1));
         }
@@ -94,7 +98,7 @@ impl Summary {
 
 /// A walk over the functions that an entry reaches.
 struct CallWalk<'s> {
-    source: &'s Source,
+    source: &'s ParsedProgram,
     /// With calls inlined; `None` while the function is being walked.
     extents: FxHashMap<&'s str, Option<InlinedSize>>,
     reached: Vec<&'s Summary>,
@@ -162,7 +166,7 @@ impl Survey {
     }
 
     /// Checks all that the function `entry`, which exists, can reach.
-    pub(super) fn check(source: &Source, entry: &str) -> Result<Needs> {
+    pub(super) fn check(source: &ParsedProgram, entry: &str) -> Result<Needs> {
         let mut reach = CallWalk { source, extents: FxHashMap::default(), reached: Vec::new() };
         reach.extent(entry, source.syntax.functions[entry].position, 0)?;
         let reached = reach.reached;

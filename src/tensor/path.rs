@@ -11,11 +11,11 @@ const SEPARATORS: [char; 2] = ['[', '.'];
 pub(crate) struct TreePath<'a> {
     /// The name of the whole argument.
     pub root: &'a str,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<PathStep<'a>>,
 }
 
 /// One `[key]` or `.attribute`.
-pub(crate) struct Step<'a> {
+pub(crate) struct PathStep<'a> {
     pub key: &'a str,
     pub bracketed: bool,
 }
@@ -83,7 +83,7 @@ fn join<'k>(keys: impl Iterator<Item = &'k str>) -> String {
     parts.collect::<Vec<_>>().join(".")
 }
 
-fn steps(mut rest: &str) -> Option<Vec<Step<'_>>> {
+fn steps(mut rest: &str) -> Option<Vec<PathStep<'_>>> {
     let mut steps = Vec::new();
     while !rest.is_empty() {
         let bracketed = rest.starts_with('[');
@@ -95,7 +95,7 @@ fn steps(mut rest: &str) -> Option<Vec<Step<'_>>> {
             [b'.', ..] => rest[1..].split_at(rest[1..].find(SEPARATORS).unwrap_or(rest.len() - 1)),
             _ => return None,
         };
-        steps.push(Step { key, bracketed });
+        steps.push(PathStep { key, bracketed });
     }
     Some(steps)
 }

@@ -5,12 +5,12 @@ use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Plan, Step};
 use crate::compile::{optimise, plan};
 use crate::ir::Module;
-use crate::stablehlo::Source;
+use crate::stablehlo::ParsedProgram;
 use crate::{Config, Shape};
 
 fn module_of(text: &str) -> Module {
     let limits = Config::default().limits;
-    let source = Source::parse(text.as_bytes(), "test", &limits).unwrap();
+    let source = ParsedProgram::parse(text.as_bytes(), "test", &limits).unwrap();
     let shape = |declared: crate::stablehlo::Declared| {
         Shape::new(declared.element, declared.dims.into_iter().flatten().collect::<Vec<_>>())
     };

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{EXACT, check, clients, literal, module, run, small_integers};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Convolution, DotAxes, GraphBuilder, Module, Op, ValueId, Window};
+use crate::ir::{BinaryOp, ConvolutionSpec, DotAxes, GraphBuilder, Module, Op, ValueId, Window};
 use crate::tensor::Dims;
 use crate::{Client, ElementType, Literal, Platform, Shape};
 
@@ -111,12 +111,16 @@ fn a_bias_and_an_activation_follow_each_part_of_a_product_once() {
 
 /// Channels first, as PyTorch has them, with a second op that the transposes can move past.
 fn convolution(arguments: &[Literal; 2], window: Vec<Window>, feature_groups: usize) -> Module {
-    let spec =
-        Convolution { window, feature_groups, highest_precision: false, result: ElementType::F32 };
+    let spec = ConvolutionSpec {
+        window,
+        feature_groups,
+        highest_precision: false,
+        result: ElementType::F32,
+    };
     convolution_of(arguments, spec)
 }
 
-fn convolution_of(arguments: &[Literal; 2], spec: Convolution) -> Module {
+fn convolution_of(arguments: &[Literal; 2], spec: ConvolutionSpec) -> Module {
     let rank = spec.window.len() + 2;
     let mut builder = GraphBuilder::new();
     let [input, weights] =
@@ -224,8 +228,12 @@ fn minimal_filtering_needs_its_setting_and_a_precision_below_highest() {
         .map(|dims| small_integers(&mut random, Shape::new(ElementType::F32, dims)));
     let program = |highest_precision| {
         let window = vec![Window { pad_low: 1, pad_high: 1, ..Window::of_size(3) }; 2];
-        let spec =
-            Convolution { window, feature_groups: 1, highest_precision, result: ElementType::F32 };
+        let spec = ConvolutionSpec {
+            window,
+            feature_groups: 1,
+            highest_precision,
+            result: ElementType::F32,
+        };
         convolution_of(&arguments, spec)
     };
     check(&clients(), "the default", &program(false), &arguments, EXACT);

@@ -64,7 +64,11 @@ impl Lowerer<'_> {
         Some(narrowed.transposed(&inverse(&order)))
     }
 
-    pub(super) fn convolution(&mut self, node: &Node, spec: &ir::Convolution) -> Option<Tensor> {
+    pub(super) fn convolution(
+        &mut self,
+        node: &Node,
+        spec: &ir::ConvolutionSpec,
+    ) -> Option<Tensor> {
         if self.has_few_features(node, spec) {
             return None;
         }
@@ -106,7 +110,7 @@ impl Lowerer<'_> {
 
     /// Whether a convolution's features would leave most of a product's tile empty. A nest can put
     /// another axis across the lanes or the threads.
-    fn has_few_features(&self, node: &Node, spec: &ir::Convolution) -> bool {
+    fn has_few_features(&self, node: &Node, spec: &ir::ConvolutionSpec) -> bool {
         const LEAST_FEATURES: usize = 6;
         const WIDEST_VECTOR: usize = 16;
         let &[.., group_inputs, features] = self.graph.shape(node.operands[1]).dims() else {

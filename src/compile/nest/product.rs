@@ -8,7 +8,7 @@ use super::{Nest, Role, TermId, TermKind};
 use crate::compile::kernel::{Operand, Product};
 use crate::compile::patterns::identity;
 use crate::compile::plan::Slot;
-use crate::ir::{BinaryOp, Convolution};
+use crate::ir::{BinaryOp, ConvolutionSpec};
 use crate::tensor::ElementType;
 
 impl Nest {
@@ -47,7 +47,12 @@ impl Nest {
         self.convert(sum, result)
     }
 
-    pub(super) fn convolution(&mut self, spec: &Convolution, operands: &[Operand], result: &Slot) {
+    pub(super) fn convolution(
+        &mut self,
+        spec: &ConvolutionSpec,
+        operands: &[Operand],
+        result: &Slot,
+    ) {
         let input = &operands[0];
         let kernel = &operands[1];
         let features = result.shape.rank() - 1;

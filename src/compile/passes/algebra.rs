@@ -6,7 +6,7 @@
 use super::emitter::Emitter;
 use crate::compile::patterns::{identity, scalar};
 use crate::error::Result;
-use crate::ir::{BinaryOp, Op, ValueId, Values};
+use crate::ir::{BinaryOp, Op, ValueId, ValueIds};
 use crate::tensor::Dims;
 
 impl Emitter {
@@ -197,7 +197,7 @@ impl Emitter {
             return Ok(None);
         }
         let compact: Dims = kept.iter().map(|&axis| dims[axis]).collect();
-        let mut narrow = Values::new();
+        let mut narrow = ValueIds::new();
         for (source, axes) in &sources {
             let axes: Dims = axes.iter().map(|axis| kept.partition_point(|k| k < axis)).collect();
             narrow.push(self.broadcast(*source, &compact, &axes)?);

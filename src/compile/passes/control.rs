@@ -8,7 +8,9 @@ use super::emitter::Emitter;
 use super::remove_dead_code;
 use crate::config::Limits;
 use crate::error::Result;
-use crate::ir::{Attention, BinaryOp, Block, Direction, Graph, Node, NodeId, Op, ValueId, Values};
+use crate::ir::{
+    Attention, BinaryOp, Block, Direction, Graph, Node, NodeId, Op, ValueId, ValueIds,
+};
 
 /// Short elementwise loops, such as the rounds of a random number generator, are unrolled so that
 /// they fuse into one kernel.
@@ -58,7 +60,7 @@ struct Walker<'a> {
 }
 
 impl Walker<'_> {
-    fn rename(&self, values: &[ValueId]) -> Values {
+    fn rename(&self, values: &[ValueId]) -> ValueIds {
         values
             .iter()
             .map(|value| self.renamed[value.index()].expect("defined before use"))
@@ -71,12 +73,12 @@ impl Walker<'_> {
         }
     }
 
-    fn parameters(&mut self, like: &[ValueId]) -> Values {
+    fn parameters(&mut self, like: &[ValueId]) -> ValueIds {
         like.iter().map(|&old| self.emitter.parameter(self.graph.shape(old).clone())).collect()
     }
 
     /// Emits a block's ops into the open block, and gives its results.
-    fn inline(&mut self, block: &Block, arguments: &[ValueId]) -> Result<Values> {
+    fn inline(&mut self, block: &Block, arguments: &[ValueId]) -> Result<ValueIds> {
         self.bind(&block.parameters, arguments);
         for &id in &block.nodes {
             let node = self.graph.node(id);
@@ -101,7 +103,7 @@ impl Walker<'_> {
         self.emitter.attention(self.graph, found, rename, self.suits)
     }
 
-    fn case(&mut self, node: &Node, index: ValueId) -> Result<Values> {
+    fn case(&mut self, node: &Node, index: ValueId) -> Result<ValueIds> {
         if let Some(index) = self.emitter.integer(index) {
             let last = node.blocks.len() - 1;
             let taken = usize::try_from(index).map_or(last, |index| index.min(last));
@@ -117,7 +119,7 @@ impl Walker<'_> {
         self.emitter.push(Op::Case, &[index], blocks)
     }
 
-    fn while_loop(&mut self, node: &Node, mut state: Values) -> Result<Values> {
+    fn while_loop(&mut self, node: &Node, mut state: ValueIds) -> Result<ValueIds> {
         let body = &node.blocks[1];
         if let Some(trips) = self.trips_to_unroll(node, &state) {
             return (0..trips).try_fold(state, |state, _| self.inline(body, &state));
@@ -125,7 +127,7 @@ impl Walker<'_> {
         // What the body passes on unchanged is used from outside, and so is seen to be invariant.
         let changing: Vec<usize> = (0..state.len()).filter(|&at| changes(node, at)).collect();
         let pick = |values: &[ValueId]| changing.iter().map(|&at| values[at]).collect::<Vec<_>>();
-        let update = |state: &mut Values, new: Values| {
+        let update = |state: &mut ValueIds, new: ValueIds| {
             changing.iter().zip(new).for_each(|(&at, value)| state[at] = value);
         };
         let initial = pick(&state);

@@ -3,7 +3,7 @@
 //! Loops always stay, because whether one ends can be observed.
 
 use crate::error::Result;
-use crate::ir::{Block, Graph, GraphBuilder, Node, NodeId, Op, ValueId, Values};
+use crate::ir::{Block, Graph, GraphBuilder, Node, NodeId, Op, ValueId, ValueIds};
 
 /// The new graph's nodes are numbered in program order, each after those inside its blocks.
 pub(in crate::compile) fn remove_dead_code(graph: &Graph) -> Result<Graph> {
@@ -124,7 +124,7 @@ impl Copier<'_> {
 
     fn node(&mut self, node: &Node) -> Result<()> {
         let is_loop = node.op == Op::While;
-        let kept = |values: &[ValueId], live: &Liveness| -> Values {
+        let kept = |values: &[ValueId], live: &Liveness| -> ValueIds {
             let pairs = values.iter().zip(&node.results);
             let wanted = |result: &ValueId| node.blocks.is_empty() || live.values[result.index()];
             pairs.filter(|(_, result)| wanted(result)).map(|(&value, _)| value).collect()
@@ -141,7 +141,7 @@ impl Copier<'_> {
             let results = self.block(block, &kept(&block.parameters, &self.live), &results)?;
             blocks.push(self.builder.close_block(results));
         }
-        let operands: Values = match is_loop {
+        let operands: ValueIds = match is_loop {
             true => self.rename(&kept(&node.operands, &self.live)),
             false => self.rename(&node.operands),
         };

@@ -12,7 +12,7 @@ use smallvec::smallvec;
 
 use crate::config::Limits;
 use crate::error::Result;
-use crate::ir::{BinaryOp, Block, Graph, GraphBuilder, NodeId, Op, ValueId, Values, eval};
+use crate::ir::{BinaryOp, Block, Graph, GraphBuilder, NodeId, Op, ValueId, ValueIds, eval};
 use crate::pool;
 use crate::tensor::{Dims, Literal, Shape};
 
@@ -95,13 +95,13 @@ impl Emitter {
         op: Op,
         operands: &[ValueId],
         blocks: Vec<Block>,
-    ) -> Result<Values> {
+    ) -> Result<ValueIds> {
         let results = self.builder.push(op, operands, blocks)?;
         self.depths.resize(self.builder.graph().value_count(), self.builder.depth());
         Ok(results)
     }
 
-    pub(super) fn emit(&mut self, op: Op, operands: &[ValueId]) -> Result<Values> {
+    pub(super) fn emit(&mut self, op: Op, operands: &[ValueId]) -> Result<ValueIds> {
         // Nobody may be waiting for this compile any more.
         pool::check()?;
         if op.has_effect() {
@@ -179,7 +179,7 @@ impl Emitter {
         Some(i128::from_le_bytes(wide))
     }
 
-    fn place(&mut self, op: Op, operands: &[ValueId]) -> Result<Values> {
+    fn place(&mut self, op: Op, operands: &[ValueId]) -> Result<ValueIds> {
         let floor = if operands.is_empty() { 0 } else { self.scopes[self.builder.depth()].floor };
         let depth = operands.iter().map(|value| self.depths[value.index()]).fold(floor, usize::max);
         let is_large = matches!(&op, Op::Constant(literal) if !self.is_small(literal.shape()));
@@ -210,7 +210,7 @@ impl Emitter {
     }
 
     /// Constants for the results of a node, if all its operands are small constants.
-    fn fold(&mut self, results: &[ValueId]) -> Result<Option<Values>> {
+    fn fold(&mut self, results: &[ValueId]) -> Result<Option<ValueIds>> {
         let graph = self.builder.graph();
         let Some(node) = results.first().and_then(|&first| graph.producer(first)) else {
             return Ok(None);

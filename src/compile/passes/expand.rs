@@ -6,7 +6,8 @@ use super::emitter::Emitter;
 use crate::compile::patterns::{arg_extreme, identity};
 use crate::error::Result;
 use crate::ir::{
-    BinaryOp, Computation, Convolution, Direction, Op, Padding, ValueId, Values, Window, lower,
+    BinaryOp, Computation, ConvolutionSpec, Direction, Op, Padding, ValueId, ValueIds, Window,
+    lower,
 };
 use crate::tensor::{Dims, ElementType};
 
@@ -14,7 +15,7 @@ use crate::tensor::{Dims, ElementType};
 const MOST_TAPS: usize = 64;
 
 impl Emitter {
-    pub(super) fn expand(&mut self, op: &Op, operands: &[ValueId]) -> Result<Option<Values>> {
+    pub(super) fn expand(&mut self, op: &Op, operands: &[ValueId]) -> Result<Option<ValueIds>> {
         let one = |value: Option<ValueId>| value.map(|value| smallvec![value]);
         match (op, operands) {
             (_, [first, ..]) if self.shape(*first).element_count() == 0 => Ok(None),
@@ -42,7 +43,7 @@ impl Emitter {
         body: &Computation,
         [values, indices]: [ValueId; 2],
         [first_value, first_index]: [ValueId; 2],
-    ) -> Result<Option<Values>> {
+    ) -> Result<Option<ValueIds>> {
         let [element, index_type] = [values, indices].map(|x| self.shape(x).element_type());
         let counts = matches!(self.producer(indices), Some((Op::Iota { axis, .. }, _)) if axes[..] == [*axis]);
         let Some(op) = arg_extreme(body).filter(|&op| {
@@ -116,7 +117,7 @@ impl Emitter {
     /// A convolution of each channel alone, as a weighted sum of shifted copies of the input.
     fn depthwise(
         &mut self,
-        spec: &Convolution,
+        spec: &ConvolutionSpec,
         x: ValueId,
         weights: ValueId,
     ) -> Result<Option<ValueId>> {

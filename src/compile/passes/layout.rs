@@ -6,7 +6,7 @@
 use super::algebra::inverse;
 use super::emitter::Emitter;
 use crate::error::Result;
-use crate::ir::{Op, ValueId, Values};
+use crate::ir::{Op, ValueId, ValueIds};
 use crate::tensor::Dims;
 
 impl Emitter {
@@ -48,7 +48,7 @@ impl Emitter {
             }
             _ => return Ok(None),
         };
-        let mut restored = Values::new();
+        let mut restored = ValueIds::new();
         for &operand in operands {
             restored.push(match self.shape(operand).rank() {
                 0 => operand,

@@ -5,7 +5,7 @@
 
 use super::emitter::Emitter;
 use crate::error::Result;
-use crate::ir::{Convolution, Op, ValueId, Window};
+use crate::ir::{ConvolutionSpec, Op, ValueId, Window};
 
 /// Each phase becomes a convolution of its own.
 const MOST_PHASES: usize = 16;
@@ -13,7 +13,7 @@ const MOST_PHASES: usize = 16;
 impl Emitter {
     pub(super) fn by_phases(
         &mut self,
-        spec: &Convolution,
+        spec: &ConvolutionSpec,
         x: ValueId,
         weights: ValueId,
     ) -> Result<Option<ValueId>> {

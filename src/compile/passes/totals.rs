@@ -10,7 +10,7 @@ use super::emitter::Emitter;
 use crate::compile::patterns::{combiner, scalar};
 use crate::error::Result;
 use crate::ir::{
-    BinaryOp, Computation, DotAxes, Graph, GraphBuilder, Op, ValueId, Values, lower, other_axes,
+    BinaryOp, Computation, DotAxes, Graph, GraphBuilder, Op, ValueId, ValueIds, lower, other_axes,
     pick,
 };
 use crate::tensor::{Dims, ElementType, Shape};
@@ -26,7 +26,7 @@ impl Emitter {
         &mut self,
         op: &Op,
         operands: &[ValueId],
-    ) -> Result<Option<Values>> {
+    ) -> Result<Option<ValueIds>> {
         let (body, sizes) = match op {
             Op::Dot { axes, result } => {
                 let sum = self.inner_products(axes, *result, [operands[0], operands[1]])?;
@@ -47,9 +47,9 @@ impl Emitter {
     }
 
     /// A reduction of several inputs as one reduction for each.
-    fn each_apart(&mut self, op: &Op, ops: &[BinaryOp], operands: &[ValueId]) -> Result<Values> {
+    fn each_apart(&mut self, op: &Op, ops: &[BinaryOp], operands: &[ValueId]) -> Result<ValueIds> {
         let (inputs, initials) = operands.split_at(ops.len());
-        let mut results = Values::new();
+        let mut results = ValueIds::new();
         for ((&input, &initial), &binary) in inputs.iter().zip(initials).zip(ops) {
             let body = lower::combiner(binary, self.shape(input).element_type())?;
             results.push(self.value(with_body(op, body), &[input, initial])?);
@@ -58,9 +58,9 @@ impl Emitter {
     }
 
     /// A reduction computed in double precision, and rounded once.
-    fn widened(&mut self, op: &Op, body: &Graph, operands: &[ValueId]) -> Result<Values> {
+    fn widened(&mut self, op: &Op, body: &Graph, operands: &[ValueId]) -> Result<ValueIds> {
         let elements = Vec::from_iter(operands.iter().map(|&x| self.shape(x).element_type()));
-        let mut wide = Values::new();
+        let mut wide = ValueIds::new();
         for (&operand, &element) in operands.iter().zip(&elements) {
             wide.push(self.value(Op::Convert(widest(element)), &[operand])?);
         }
@@ -176,7 +176,7 @@ fn widen(body: &Graph) -> Result<Computation> {
         renamed.insert(parameter, builder.parameter(Shape::scalar(element)));
     }
     for node in body.main().nodes.iter().map(|&id| body.node(id)) {
-        let operands: Values = node.operands.iter().map(|operand| renamed[operand]).collect();
+        let operands: ValueIds = node.operands.iter().map(|operand| renamed[operand]).collect();
         let value = match node.op {
             Op::Convert(_) => operands[0],
             _ => builder.value(node.op.clone(), &operands)?,

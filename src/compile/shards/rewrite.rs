@@ -2,7 +2,7 @@
 
 use super::needs::{ShardNeeds, follows_need};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Block, Graph, GraphBuilder, Node, Op, ValueId, Values};
+use crate::ir::{Block, Graph, GraphBuilder, Node, Op, ValueId, ValueIds};
 use crate::tensor::ShardLayout;
 
 pub(super) fn with_shards(graph: &Graph, needs: &ShardNeeds, partitions: usize) -> Result<Graph> {
@@ -47,7 +47,7 @@ impl ShardWriter<'_> {
         self.values(&block.results, layouts)
     }
 
-    fn node(&mut self, node: &Node) -> Result<Values> {
+    fn node(&mut self, node: &Node) -> Result<ValueIds> {
         let needs = self.needs;
         self.out.origin = node.origin.clone();
         if !node.blocks.is_empty() {
@@ -81,7 +81,7 @@ impl ShardWriter<'_> {
     }
 
     /// Appends a loop, whose state may be in shards, or a branch, whose results never are.
-    fn control(&mut self, node: &Node) -> Result<Values> {
+    fn control(&mut self, node: &Node) -> Result<ValueIds> {
         let needs = self.needs;
         let layouts = Vec::from_iter(node.results.iter().map(|&result| needs.held(result)));
         let operands = self.values(&node.operands, &layouts)?;

@@ -5,7 +5,7 @@
 
 use crate::compile::copier::Copier;
 use crate::error::{Result, ensure, err};
-use crate::ir::{Direction, GraphBuilder, Module, Op, Origin, ValueId, Values, other_axes};
+use crate::ir::{Direction, GraphBuilder, Module, Op, Origin, ValueId, ValueIds, other_axes};
 use crate::tensor::ElementType;
 
 /// A [`LoopSink`](super::LoopSink) whose names have become positions in one step.
@@ -160,7 +160,7 @@ impl Emission {
         results: &[ValueId],
         partitions: usize,
     ) -> Result<()> {
-        let tensors = Values::from_iter(self.results.iter().map(|&index| results[index]));
+        let tensors = ValueIds::from_iter(self.results.iter().map(|&index| results[index]));
         let outfeed = Op::Outfeed { consumer: self.consumer };
         if self.every == 1 && partitions == 1 {
             return out.push(outfeed, &tensors, Vec::new()).map(drop);

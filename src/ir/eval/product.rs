@@ -10,7 +10,7 @@ use super::Scalar;
 use super::storage::{Elements, Offsets, OutputBytes, scratch};
 use super::window::Sliding;
 use crate::error::Result;
-use crate::ir::{Convolution, DotAxes, other_axes, pick};
+use crate::ir::{ConvolutionSpec, DotAxes, other_axes, pick};
 
 /// One of the three kinds of [`Scalar`], unwrapped for an inner loop.
 pub(super) trait Wide: Copy + Zero + AddAssign + Mul<Output = Self> {
@@ -72,7 +72,7 @@ pub(super) fn dot(
 pub(super) fn convolution(
     input: Elements,
     kernel: Elements,
-    spec: &Convolution,
+    spec: &ConvolutionSpec,
     output: &mut OutputBytes,
 ) -> Result<()> {
     by_kind!(wide_convolution(input, kernel, spec, output))
@@ -155,7 +155,7 @@ fn wide_dot<T: Wide>(
 fn wide_convolution<T: Wide>(
     input: Elements,
     kernel: Elements,
-    spec: &Convolution,
+    spec: &ConvolutionSpec,
     output: &mut OutputBytes,
 ) -> Result<()> {
     let rank = input.dims().len();

@@ -61,7 +61,7 @@ fn add_compensated(before: f64, excess: &mut f64, term: f64) -> f64 {
 }
 
 /// The running values of a reduction of several inputs.
-struct Accumulator<'a> {
+struct ReductionState<'a> {
     inputs: &'a [Elements<'a>],
     initial: &'a [Elements<'a>],
     body: ScalarProgram<'a>,
@@ -70,7 +70,7 @@ struct Accumulator<'a> {
     excesses: Vec<Complex64>,
 }
 
-impl<'a> Accumulator<'a> {
+impl<'a> ReductionState<'a> {
     fn new(operands: &'a [Elements<'a>], body: &'a Graph) -> Self {
         let (inputs, initial) = operands.split_at(operands.len() / 2);
         let unrounded = (0..inputs.len()).map(|input| Unrounded::of(body, input)).collect();
@@ -126,7 +126,7 @@ pub(super) fn reduce(
     outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let dims = operands[0].dims();
-    let mut accumulator = Accumulator::new(operands, body);
+    let mut accumulator = ReductionState::new(operands, body);
     let mut reduced = Offsets::along(dims, axes);
     for (to, from) in Offsets::along(dims, &other_axes(dims.len(), &[axes])).enumerate() {
         accumulator.reset();
@@ -143,7 +143,7 @@ pub(super) fn reduce_window(
     outputs: &mut [OutputBytes],
 ) -> Result<()> {
     let dims = operands[0].dims();
-    let mut accumulator = Accumulator::new(operands, body);
+    let mut accumulator = ReductionState::new(operands, body);
     if let Some((axis, reversed)) = Window::cumulative(window, dims) {
         let size = dims[axis];
         let stride = operands[0].strides()[axis];

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::reduction::window_counts;
 use super::{Shapes, all_agree, all_same, check_axes, exactly, replace_dim};
 use crate::error::{Result, err};
-use crate::ir::{Convolution, DotAxes, FftKind, Linalg, other_axes, pick};
+use crate::ir::{ConvolutionSpec, DotAxes, FftKind, Linalg, other_axes, pick};
 use crate::tensor::{Dims, ElementType, Shape};
 
 fn check_product(operands: [&Shape; 2], result: ElementType) -> Result<()> {
@@ -38,7 +38,7 @@ pub(super) fn dot([lhs, rhs]: [&Shape; 2], axes: &DotAxes, result: ElementType) 
     Ok(Shape::new(result, dims))
 }
 
-pub(super) fn convolution([input, kernel]: [&Shape; 2], spec: &Convolution) -> Result<Shape> {
+pub(super) fn convolution([input, kernel]: [&Shape; 2], spec: &ConvolutionSpec) -> Result<Shape> {
     check_product([input, kernel], spec.result)?;
     let spatial = spec.window.len();
     let groups = spec.feature_groups;

@@ -7,10 +7,10 @@ use std::cell::RefCell;
 
 use crate::error::{Error, Result};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Direction, GraphBuilder, Op, UnaryOp, ValueId, Values};
+use crate::ir::{BinaryOp, Direction, GraphBuilder, Op, UnaryOp, ValueId, ValueIds};
 use crate::tensor::{ElementType, Shape};
 
-struct Formula {
+struct FormulaState {
     graph: GraphBuilder,
     error: Option<Error>,
 }
@@ -18,7 +18,7 @@ struct Formula {
 /// A value inside [`GraphBuilder::formula`].
 #[derive(Clone, Copy)]
 pub(crate) struct FormulaTerm<'f> {
-    formula: &'f RefCell<Formula>,
+    formula: &'f RefCell<FormulaState>,
     value: ValueId,
 }
 
@@ -30,10 +30,10 @@ impl GraphBuilder {
         write: impl for<'f> FnOnce([FormulaTerm<'f>; N]) -> [FormulaTerm<'f>; M],
     ) -> Result<[ValueId; M]> {
         let formula =
-            RefCell::new(Formula { graph: std::mem::replace(self, Self::new()), error: None });
+            RefCell::new(FormulaState { graph: std::mem::replace(self, Self::new()), error: None });
         let results = write(operands.map(|value| FormulaTerm { formula: &formula, value }))
             .map(|term| term.value);
-        let Formula { graph, error } = formula.into_inner();
+        let FormulaState { graph, error } = formula.into_inner();
         *self = graph;
         error.map_or(Ok(results), Err)
     }
@@ -97,7 +97,7 @@ impl<'f> FormulaTerm<'f> {
                 operands.iter().map(|term| graph.dims(term.value)).find(|dims| !dims.is_empty());
             let dims = dims.unwrap_or_default();
             let spread = operands.iter().map(|term| graph.spread(term.value, &dims));
-            let operands = spread.collect::<Result<Values>>()?;
+            let operands = spread.collect::<Result<ValueIds>>()?;
             graph.value(op, &operands)
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::text::{Quoted, QuotedBytes, array, dense, join, table};
 use crate::ir::{
-    CallAttribute, Callee, Convolution, DotAxes, HostTarget, Indexing, Linalg, Op, Window,
+    CallAttribute, Callee, ConvolutionSpec, DotAxes, HostTarget, Indexing, Linalg, Op, Window,
 };
 
 pub(super) fn of(op: &Op) -> String {
@@ -103,7 +103,7 @@ fn dot(DotAxes { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }: &DotA
 }
 
 fn convolution(
-    Convolution { window, feature_groups, highest_precision, .. }: &Convolution,
+    ConvolutionSpec { window, feature_groups, highest_precision, .. }: &ConvolutionSpec,
 ) -> String {
     let precision = if *highest_precision { "HIGHEST" } else { "DEFAULT" };
     let spatial: String = (0..window.len()).map(|axis| format!("{axis}, ")).collect();

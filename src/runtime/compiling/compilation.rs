@@ -28,7 +28,7 @@ use crate::runtime::program::input::{HostParts, Program, ProgramInput};
 use crate::runtime::program::signature::{Parameter, Signature};
 use crate::runtime::state::client_state::ClientState;
 use crate::runtime::state::demand::CompileWaiter;
-use crate::stablehlo::Source;
+use crate::stablehlo::ParsedProgram;
 use crate::tensor::ElementType;
 
 /// The resources of one compile: its input and options, and each stage's result and time.
@@ -60,7 +60,7 @@ pub struct Compilation {
     key: Option<CompileKey>,
     text: Option<Arc<Cow<'static, [u8]>>>,
     text_bytes: usize,
-    source: Option<Arc<DropElsewhere<Source>>>,
+    source: Option<Arc<DropElsewhere<ParsedProgram>>>,
     signature: Option<Arc<Signature>>,
     graph: Option<Arc<Module>>,
     optimised: Option<Arc<Module>>,
@@ -129,7 +129,7 @@ impl Compilation {
     }
 
     /// A compile that begins from text which has been parsed.
-    pub(super) fn from_source(source: &Arc<DropElsewhere<Source>>) -> Self {
+    pub(super) fn from_source(source: &Arc<DropElsewhere<ParsedProgram>>) -> Self {
         Self { source: Some(source.clone()), ..Self::default() }
     }
 
@@ -216,8 +216,8 @@ impl Compilation {
         if let Some(text) = self.text.take() {
             self.text_bytes = text.len();
             let source = self.timed(Stage::Parse, || match Arc::try_unwrap(text) {
-                Ok(own) => Source::parse(own, &key.name, limits),
-                Err(shared) => Source::parse(&**shared, &key.name, limits),
+                Ok(own) => ParsedProgram::parse(own, &key.name, limits),
+                Err(shared) => ParsedProgram::parse(&**shared, &key.name, limits),
             })?;
             self.source = Some(Arc::new(DropElsewhere::new(source)));
         }

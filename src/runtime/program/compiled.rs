@@ -19,7 +19,7 @@ use crate::error::{Result, ensure, err};
 use crate::host::background::DropElsewhere;
 use crate::ir::{Block, Callee, Graph, HostTarget, Module, Op};
 use crate::memory::Allocation;
-use crate::stablehlo::Source;
+use crate::stablehlo::ParsedProgram;
 use crate::tensor::{Literal, Shape};
 
 /// An outfeed consumer of a program.
@@ -62,7 +62,7 @@ pub(crate) struct PreparedProgram {
 #[derive(Clone)]
 pub(crate) enum ProgramBody {
     Compiled(Arc<Compiled>),
-    Symbolic(Arc<DropElsewhere<Source>>),
+    Symbolic(Arc<DropElsewhere<ParsedProgram>>),
 }
 
 /// Identifies a compile. The name is part of it because errors and profiles quote it.

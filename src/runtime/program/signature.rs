@@ -11,7 +11,7 @@ use super::suggestions::nearest_arguments;
 use crate::compile::ProgramShards;
 use crate::error::{Result, ensure, err};
 use crate::ir::{Module, other_axes};
-use crate::stablehlo::{Declared, Source};
+use crate::stablehlo::{Declared, ParsedProgram};
 use crate::tensor::path::{TreePath, dotted};
 use crate::tensor::{ElementType, Shape, ShardLayout, argument_keys};
 
@@ -115,7 +115,7 @@ impl Signature {
         }
     }
 
-    pub(crate) fn of_source(source: &Source, entry: &str) -> Result<Self> {
+    pub(crate) fn of_source(source: &ParsedProgram, entry: &str) -> Result<Self> {
         let parameters = source.arguments(entry)?.into_iter().map(Parameter).collect();
         Ok(Self::new(parameters, source.result_names(entry)?))
     }

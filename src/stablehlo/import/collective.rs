@@ -3,7 +3,7 @@
 
 use super::{Devices, Importer, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Collective, Op, ValueId, Values};
+use crate::ir::{Collective, Op, ValueId, ValueIds};
 use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::Operation;
 
@@ -101,7 +101,7 @@ fn groups(devices: Devices, op: &Operation, with_channel: GroupMode) -> Result<V
     })
 }
 
-fn each(cx: &mut Importer, op: &Op, operands: &[ValueId]) -> Result<Values> {
+fn each(cx: &mut Importer, op: &Op, operands: &[ValueId]) -> Result<ValueIds> {
     operands.iter().map(|&operand| cx.value(op.clone(), &[operand])).collect()
 }
 
@@ -111,7 +111,7 @@ fn collective(
     operands: &[ValueId],
     kind: Collective,
     with_channel: GroupMode,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let groups = groups(cx.devices, op, with_channel)?;
     let count = cx.devices.count();
     ensure!(
@@ -123,9 +123,9 @@ fn collective(
 }
 
 /// `all_reduce` and `reduce_scatter`.
-pub(super) fn reduce(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn reduce(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     cx.computation(&regions::<1>(op)?[0]).and_then(|body| {
-        let mut operands = Values::from_slice(operands);
+        let mut operands = ValueIds::from_slice(operands);
         operands.chunks_mut(1).try_for_each(|operand| cx.promote(operand, &body))?;
         let kind = match op.name.as_str() {
             "all_reduce" => Collective::AllReduce { body },
@@ -142,7 +142,7 @@ pub(super) fn reduce_to_first(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     cx.computation(&regions::<1>(op)?[0]).and_then(|body| {
         let totals = collective(
             cx,
@@ -160,7 +160,7 @@ pub(super) fn all_gather(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let kind = Collective::AllGather { axis: op.attributes.index("all_gather_dim")? };
     collective(cx, op, operands, kind, GroupMode::CrossReplicaAndPartition)
 }
@@ -169,7 +169,7 @@ pub(super) fn all_to_all(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let kind = Collective::AllToAll {
         split_axis: op.attributes.index("split_dimension")?,
         concat_axis: op.attributes.index("concat_dimension")?,
@@ -182,7 +182,7 @@ fn send(
     cx: &mut Importer,
     operands: &[ValueId],
     pairs: impl Iterator<Item = (usize, usize)>,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let mut sources = vec![None; cx.devices.count()];
     for (source, target) in pairs {
         ensure!(
@@ -194,7 +194,7 @@ fn send(
     each(cx, &Op::CollectivePermute { sources }, operands)
 }
 
-pub(super) fn permute(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn permute(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let pairs =
         rows(cx.devices, op, "source_target_pairs", GroupMode::of(op, GroupMode::CrossPartition)?)?;
     ensure!(
@@ -205,7 +205,11 @@ pub(super) fn permute(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -
     send(cx, operands, pairs.iter().map(|pair| (pair[0], pair[1])))
 }
 
-pub(super) fn broadcast(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn broadcast(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     let groups = groups(cx.devices, op, GroupMode::CrossPartition)?;
     send(
         cx,

@@ -4,17 +4,17 @@ use smallvec::smallvec;
 
 use super::{Importer, exactly, random, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Block, Direction, Op, ValueId, Values};
+use crate::ir::{Block, Direction, Op, ValueId, ValueIds};
 use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::{Operation, Region};
 use crate::stablehlo::types::Type;
 use crate::tensor::{Dims, ElementType, Shape};
 
-pub(super) fn identity(_: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn identity(_: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     Ok(operands.into())
 }
 
-pub(super) fn call(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn call(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     cx.function(cx.callee(op)?, operands)
 }
 
@@ -22,7 +22,7 @@ pub(super) fn inline_region(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     cx.region(&regions::<1>(op)?[0], operands)
 }
 
@@ -30,7 +30,7 @@ pub(super) fn get_tuple_element(
     _: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let index = op.attributes.index("index")?;
     let tensor_count =
         |types: &[Type]| types.iter().map(|member| member.tensors().len()).sum::<usize>();
@@ -48,7 +48,7 @@ pub(super) fn get_tuple_element(
 
 impl Importer<'_> {
     /// Opens a block with a parameter like each of `values`.
-    fn open_like(&mut self, values: &[ValueId]) -> Values {
+    fn open_like(&mut self, values: &[ValueId]) -> ValueIds {
         self.open_block();
         let shapes = self.graph().shapes(values);
         self.parameters(&shapes)
@@ -59,9 +59,9 @@ pub(super) fn while_loop(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let [condition, body] = regions(op)?;
-    let mut carried = Values::from_slice(operands);
+    let mut carried = ValueIds::from_slice(operands);
     carried.extend(random::fork(cx)?);
     let blocks =
         vec![loop_block(cx, condition, &carried, false)?, loop_block(cx, body, &carried, true)?];
@@ -92,7 +92,7 @@ fn branches(
     cx: &mut Importer,
     index: ValueId,
     regions: &mut dyn Iterator<Item = &Region>,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let mut blocks = Vec::new();
     for region in regions {
         cx.open_block();
@@ -102,11 +102,11 @@ fn branches(
     cx.push(Op::Case, &[index], blocks)
 }
 
-pub(super) fn case(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn case(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     branches(cx, exactly::<1>(operands)?[0], &mut op.regions.iter())
 }
 
-pub(super) fn if_else(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn if_else(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let index = branch_index(cx, operands)?;
     branches(cx, index, &mut regions::<2>(op)?.iter().rev())
 }
@@ -126,15 +126,15 @@ fn branch_index(cx: &mut Importer, operands: &[ValueId]) -> Result<ValueId> {
 struct Scan {
     axis: usize,
     length: usize,
-    initial: Values,
+    initial: ValueIds,
     /// The body's first parameter, and the position along the axis that it stands for.
     step: ValueId,
     position: ValueId,
     /// A slice of each input, and then the carries.
-    arguments: Values,
+    arguments: ValueIds,
 }
 
-pub(super) fn scan(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn scan(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let scan = Scan::begin(cx, op, operands)?;
     let results = cx.region(&regions::<1>(op)?[0], &scan.arguments)?;
     scan.end(cx, &results)
@@ -160,7 +160,7 @@ impl Scan {
             initial: initial.into(),
             step,
             position,
-            arguments: Values::new(),
+            arguments: ValueIds::new(),
         };
 
         for &input in inputs {
@@ -178,14 +178,14 @@ impl Scan {
     }
 
     /// Adds the start indices of this step's slice of the first operand.
-    fn at_position(&self, cx: &mut Importer, mut operands: Values) -> Result<Values> {
+    fn at_position(&self, cx: &mut Importer, mut operands: ValueIds) -> Result<ValueIds> {
         let zero = cx.constant(0i64)?;
         let rank = cx.shape(operands[0]).rank();
         operands.extend((0..rank).map(|axis| if axis == self.axis { self.position } else { zero }));
         Ok(operands)
     }
 
-    fn end(&self, cx: &mut Importer, results: &[ValueId]) -> Result<Values> {
+    fn end(&self, cx: &mut Importer, results: &[ValueId]) -> Result<ValueIds> {
         let count = results.len().checked_sub(self.initial.len());
         let count =
             count.ok_or_else(|| err!(InvalidProgram, "the body must return its carries"))?;

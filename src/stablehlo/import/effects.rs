@@ -3,7 +3,7 @@
 use super::Importer;
 use super::folding::call_signature;
 use crate::error::{Result, ensure, err};
-use crate::ir::{Callee, HostTarget, Op, ValueId, Values};
+use crate::ir::{Callee, HostTarget, Op, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 
 fn consumer(id: impl TryInto<u32> + std::fmt::Display + Copy) -> Result<Op> {
@@ -13,7 +13,7 @@ fn consumer(id: impl TryInto<u32> + std::fmt::Display + Copy) -> Result<Op> {
     Ok(Op::Outfeed { consumer })
 }
 
-pub(super) fn outfeed(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn outfeed(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let id = match op.attributes.text_or("outfeed_config", "")? {
         "" => 0,
         text => text.parse::<i64>().map_err(|_| {
@@ -27,7 +27,7 @@ pub(super) fn outfeed_call(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let (operands, _) = call_signature(cx, op, operands)?;
     cx.host_effect(consumer(op.attributes.integer_or("consumer", 0)?)?, &operands)
 }
@@ -44,7 +44,7 @@ pub(super) fn jax_callback(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let index = op.attributes.index("index")?;
     let (operands, shapes) = call_signature(cx, op, operands)?;
     let effect = match shapes.is_empty() {
@@ -58,7 +58,7 @@ pub(super) fn custom_call(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let target = Callee {
         name: HostTarget::Custom(op.attributes.text("call_target_name")?.as_str().into()),
         attributes: cx.configurations.of_call(&op.attributes)?.into(),
@@ -67,13 +67,17 @@ pub(super) fn custom_call(
     cx.host_effect(Op::HostCall { target, shapes }, &operands)
 }
 
-pub(super) fn infeed(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn infeed(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let (operands, shapes) = call_signature(cx, op, operands)?;
     cx.host_effect(Op::Infeed { shapes }, &operands)
 }
 
 /// `send` and `recv`.
-pub(super) fn transfer(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn transfer(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     ensure!(
         op.attributes.integers("source_target_pairs")?.is_empty(),
         Unsupported,

@@ -3,7 +3,7 @@
 use super::{Importer, declared, exactly, regions};
 use crate::error::{Result, ensure, err};
 use crate::ir::lower::{FormulaTerm, math};
-use crate::ir::{BinaryOp, Direction, Graph, Op, Special, UnaryOp, ValueId, Values};
+use crate::ir::{BinaryOp, Direction, Graph, Op, Special, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{ElementType, Shape};
 
@@ -12,8 +12,8 @@ impl Importer<'_> {
     pub(super) fn at_least_f32(
         &mut self,
         operands: &[ValueId],
-        build: impl FnOnce(&mut Self, &[ValueId]) -> Result<Values>,
-    ) -> Result<Values> {
+        build: impl FnOnce(&mut Self, &[ValueId]) -> Result<ValueIds>,
+    ) -> Result<ValueIds> {
         let is_narrow = |element: &ElementType| element.is_float() && element.bits() < 32;
         let Some(narrow) = operands.first().map(|&first| self.element(first)).filter(is_narrow)
         else {
@@ -29,7 +29,7 @@ impl Importer<'_> {
         values: &[ValueId],
         from: ElementType,
         to: ElementType,
-    ) -> Result<Values> {
+    ) -> Result<ValueIds> {
         let convert =
             |&value| if self.element(value) == from { self.convert(value, to) } else { Ok(value) };
         values.iter().map(convert).collect()
@@ -156,7 +156,8 @@ fn replay(cx: &mut Importer, body: &Graph, operands: &[ValueId]) -> Result<Value
             "{} in the body is not an op on scalars",
             node.op.name()
         );
-        let inputs: Values = node.operands.iter().map(|operand| values[operand.index()]).collect();
+        let inputs: ValueIds =
+            node.operands.iter().map(|operand| values[operand.index()]).collect();
         let result = cx.value(node.op.clone(), &inputs)?;
         values[node.results[0].index()] = cx.spread(result, &dims)?;
     }

@@ -4,7 +4,7 @@
 
 use super::{Importer, known};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Node, Op, ValueId, Values, eval};
+use crate::ir::{Node, Op, ValueId, ValueIds, eval};
 use crate::stablehlo::attribute::{AttributeValue, Integers, integers_of, natural};
 use crate::stablehlo::syntax::Operation;
 use crate::stablehlo::types::Type;
@@ -109,7 +109,7 @@ pub(super) fn call_signature(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<(Values, Vec<Shape>)> {
+) -> Result<(ValueIds, Vec<Shape>)> {
     let declared = op.results.iter().flat_map(Type::tensors);
     let shape_operands = op.attributes.dims("indices_of_shape_operands")?;
     if shape_operands.is_empty() {
@@ -138,10 +138,10 @@ pub(super) fn shape_assertion(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     ensure!(!operands.is_empty(), InvalidProgram, "expected a condition");
     if !cx.integers("the condition", operands[0])?.contains(&0) {
-        return Ok(Values::new());
+        return Ok(ValueIds::new());
     }
     let mut message = op.attributes.text("error_message")?.to_string();
     // JAX allows 32 values. Each replaces its index in braces.

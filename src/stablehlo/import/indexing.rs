@@ -2,7 +2,7 @@
 
 use super::{Importer, exactly, regions};
 use crate::error::{Result, ensure};
-use crate::ir::{BinaryOp, Computation, Indexing, Node, Op, ValueId, Values};
+use crate::ir::{BinaryOp, Computation, Indexing, Node, Op, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 
 pub(super) fn dynamic_slice(op: &Operation) -> Result<Op> {
@@ -34,7 +34,7 @@ pub(super) fn real_dynamic_slice(
         );
         let sizes = cx.sizes("limit_indices", sizes)?;
         let mut operands =
-            (0..sizes.len()).map(|axis| cx.item(starts, axis)).collect::<Result<Values>>()?;
+            (0..sizes.len()).map(|axis| cx.item(starts, axis)).collect::<Result<ValueIds>>()?;
         operands.insert(0, operand);
         return cx.value(Op::DynamicSlice { sizes }, &operands);
     }
@@ -62,7 +62,7 @@ pub(super) fn gather(op: &Operation) -> Result<Op> {
     })
 }
 
-pub(super) fn scatter(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn scatter(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let combine = cx.computation(&regions::<1>(op)?[0])?;
     scatter_with(cx, op, operands, combine)
 }
@@ -72,9 +72,9 @@ fn scatter_with(
     op: &Operation,
     operands: &[ValueId],
     combine: Computation,
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let count = operands.len() / 2;
-    let mut operands = Values::from_slice(operands);
+    let mut operands = ValueIds::from_slice(operands);
     cx.promote(&mut operands[..count], &combine)?;
     cx.promote(operands.get_mut(count + 1..).unwrap_or_default(), &combine)?;
     cx.push(

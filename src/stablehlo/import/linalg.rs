@@ -5,7 +5,7 @@
 use super::Importer;
 use super::folding::call_signature;
 use crate::error::{Result, ensure};
-use crate::ir::{FftKind, Linalg, Op, Transposition, UnaryOp, ValueId, Values};
+use crate::ir::{FftKind, Linalg, Op, Transposition, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 
 pub(super) fn fft(Operation { attributes, .. }: &Operation) -> Result<Op> {
@@ -15,7 +15,11 @@ pub(super) fn fft(Operation { attributes, .. }: &Operation) -> Result<Op> {
     })
 }
 
-pub(super) fn cholesky(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn cholesky(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     push(cx, Linalg::Cholesky { lower: op.attributes.flag("lower")? }, operands)
 }
 
@@ -23,7 +27,7 @@ pub(super) fn triangular_solve(
     cx: &mut Importer,
     Operation { attributes, .. }: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let solve = Linalg::TriangularSolve {
         left: attributes.flag("left_side")?,
         lower: attributes.flag("lower")?,
@@ -33,7 +37,7 @@ pub(super) fn triangular_solve(
     push(cx, solve, operands)
 }
 
-fn push(cx: &mut Importer, op: Linalg, operands: &[ValueId]) -> Result<Values> {
+fn push(cx: &mut Importer, op: Linalg, operands: &[ValueId]) -> Result<ValueIds> {
     cx.at_least_f32(operands, |cx, operands| cx.push(Op::Linalg(op), operands, Vec::new()))
 }
 
@@ -130,7 +134,7 @@ impl LapackRoutine {
     }
 }
 
-pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn routine(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let routine = LapackRoutine::of(&op.name[1..]).expect("the rule matched");
     let (mut operands, shapes) = call_signature(cx, op, operands)?;
     // Older versions of JAX pass a scale for the right-hand side.

@@ -32,7 +32,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::Source;
+use super::ParsedProgram;
 use super::configuration::Configurations;
 use super::scheme::Scheme;
 use super::syntax::{Function, Operation, Position, Region, ValueSlot};
@@ -40,7 +40,7 @@ use super::types::{Pattern, SYMBOLIC, Type};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::lower::FormulaTerm;
-use crate::ir::{Graph, GraphBuilder, Op, ValueId, Values};
+use crate::ir::{Graph, GraphBuilder, Op, ValueId, ValueIds};
 use crate::tensor::{Literal, Shape};
 
 /// The ops that change how the rest of a program is imported.
@@ -65,11 +65,11 @@ enum Rule {
     /// The static op of this name, whose attributes of these names are the last operands.
     Dynamic(&'static str, &'static [&'static str]),
     One(Lowering<ValueId>),
-    Many(Lowering<Values>),
+    Many(Lowering<ValueIds>),
 }
 
 pub(super) fn import(
-    source: &Source,
+    source: &ParsedProgram,
     entry: &Function,
     arguments: &[Shape],
     devices: Devices,
@@ -96,12 +96,12 @@ pub(super) fn import(
 }
 
 struct Importer<'s> {
-    source: &'s Source,
+    source: &'s ParsedProgram,
     limits: &'s Limits,
     devices: Devices,
     scope: GraphScope,
     /// The value in each slot of the function that is being inlined.
-    frame: Vec<Values>,
+    frame: Vec<ValueIds>,
     /// Those of its slots that are quantised.
     schemes: FxHashMap<ValueSlot, Arc<Scheme>>,
     /// The innermost op that has begun and not finished, which is the one at fault on an error.
@@ -124,7 +124,7 @@ struct GraphScope {
 }
 
 impl GraphScope {
-    fn new(source: &Source) -> Self {
+    fn new(source: &ParsedProgram) -> Self {
         let mut graph = GraphBuilder::new();
         graph.origin.file = source.file.clone();
         Self { graph, folded: FxHashMap::default(), entropy: None }
@@ -146,7 +146,7 @@ impl std::ops::DerefMut for Importer<'_> {
 }
 
 impl<'s> Importer<'s> {
-    fn entry(&mut self, entry: &Function, arguments: &[Shape], needs: Needs) -> Result<Values> {
+    fn entry(&mut self, entry: &Function, arguments: &[Shape], needs: Needs) -> Result<ValueIds> {
         let parameters = self.parameters(arguments);
         if needs.entropy {
             random::seed(self)?;
@@ -154,7 +154,7 @@ impl<'s> Importer<'s> {
         self.function(entry, &parameters)
     }
 
-    fn parameters(&mut self, shapes: &[Shape]) -> Values {
+    fn parameters(&mut self, shapes: &[Shape]) -> ValueIds {
         shapes.iter().map(|shape| self.parameter(shape.clone())).collect()
     }
 
@@ -170,8 +170,8 @@ impl<'s> Importer<'s> {
         callee.ok_or_else(|| err!(InvalidProgram, "names no function to call"))
     }
 
-    fn function(&mut self, function: &Function, arguments: &[ValueId]) -> Result<Values> {
-        let caller = std::mem::replace(&mut self.frame, vec![Values::new(); function.slot_count]);
+    fn function(&mut self, function: &Function, arguments: &[ValueId]) -> Result<ValueIds> {
+        let caller = std::mem::replace(&mut self.frame, vec![ValueIds::new(); function.slot_count]);
         let schemes = std::mem::take(&mut self.schemes);
         let results = self.region(&function.body, arguments)?;
         self.frame = caller;
@@ -185,7 +185,7 @@ impl<'s> Importer<'s> {
         })
     }
 
-    fn region(&mut self, region: &Region, arguments: &[ValueId]) -> Result<Values> {
+    fn region(&mut self, region: &Region, arguments: &[ValueId]) -> Result<ValueIds> {
         let types = region.parameters.iter().map(|parameter| &parameter.declared);
         self.bind("parameter", region.first_slot, types, arguments)?;
         let outer = self.current.clone();
@@ -220,7 +220,7 @@ impl<'s> Importer<'s> {
         self.current = op;
     }
 
-    fn read(&self, slots: &[ValueSlot]) -> Values {
+    fn read(&self, slots: &[ValueSlot]) -> ValueIds {
         slots.iter().flat_map(|&slot| &self.frame[slot]).copied().collect()
     }
 
@@ -236,7 +236,7 @@ impl<'s> Importer<'s> {
         for (slot, declared) in (first..).zip(types) {
             let own;
             (own, values) = values.split_at(declared.tensors().len());
-            self.frame[slot] = Values::from_slice(own);
+            self.frame[slot] = ValueIds::from_slice(own);
             match declared {
                 Type::Quantised(_, scheme) => self.schemes.insert(slot, scheme.clone()),
                 _ => self.schemes.remove(&slot),

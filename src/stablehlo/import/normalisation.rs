@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::{Importer, exactly};
 use crate::error::Result;
 use crate::ir::UnaryOp::Rsqrt;
-use crate::ir::{BinaryOp, ValueId, Values, other_axes, pick};
+use crate::ir::{BinaryOp, ValueId, ValueIds, other_axes, pick};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::Dims;
 
@@ -60,15 +60,27 @@ impl NormAxes {
     }
 }
 
-pub(super) fn inference(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn inference(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     cx.at_least_f32(operands, |cx, operands| Ok(smallvec![normalise(cx, op, operands)?]))
 }
 
-pub(super) fn training(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn training(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     cx.at_least_f32(operands, |cx, operands| measure_and_normalise(cx, op, operands))
 }
 
-pub(super) fn gradient(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn gradient(
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     cx.at_least_f32(operands, |cx, operands| differentiate(cx, op, operands))
 }
 
@@ -84,7 +96,7 @@ fn measure_and_normalise(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let [x, scale, offset] = exactly(operands)?;
     let batch = NormAxes::of(cx, op, x)?;
     let mean = batch.mean(cx, x)?;
@@ -94,7 +106,7 @@ fn measure_and_normalise(
     Ok([normalise(cx, op, &[x, scale, offset, mean, variance])?, mean, variance][..].into())
 }
 
-fn differentiate(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn differentiate(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let [x, scale, mean, variance, upstream] = exactly(operands)?;
     let batch = NormAxes::of(cx, op, x)?;
     let [standard, gain] = batch.standardise(cx, [x, mean, variance])?;

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::{Importer, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Collective, Op, ValueId, Values};
+use crate::ir::{Collective, Op, ValueId, ValueIds};
 use crate::stablehlo::attribute::{AttributeValue, Mesh, MeshRef, Sharding};
 use crate::stablehlo::import::Needs;
 use crate::stablehlo::syntax::{Operation, Syntax, ValueSlot};
@@ -54,7 +54,7 @@ impl Importer<'_> {
 
     /// Pushes an op that meets the host. Where all partitions compute the same, only the first
     /// runs it, and shares what it gets.
-    pub(super) fn host_effect(&mut self, op: Op, operands: &[ValueId]) -> Result<Values> {
+    pub(super) fn host_effect(&mut self, op: Op, operands: &[ValueId]) -> Result<ValueIds> {
         let partitions = self.devices.partitions;
         if !self.whole_arrays || partitions == 1 {
             return self.push(op, operands, Vec::new());
@@ -178,7 +178,7 @@ pub(super) fn manual_computation(
     cx: &mut Importer,
     op: &Operation,
     _: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let shards = take_shards(cx, op)?;
     let [body] = regions(op)?;
     let outer = std::mem::replace(&mut cx.whole_arrays, false);
@@ -187,8 +187,8 @@ pub(super) fn manual_computation(
     gather_shards(cx, op, &body.returned)
 }
 
-fn take_shards(cx: &mut Importer, op: &Operation) -> Result<Values> {
-    let mut shards = Values::new();
+fn take_shards(cx: &mut Importer, op: &Operation) -> Result<ValueIds> {
+    let mut shards = ValueIds::new();
     for (&slot, splits) in
         op.operands.iter().zip(splits(cx, op, "in_shardings", op.operands.len())?)
     {
@@ -222,8 +222,8 @@ fn take_shard(cx: &mut Importer, whole: ValueId, splits: &[Split]) -> Result<Val
     cx.value(Op::DynamicSlice { sizes }, &operands)
 }
 
-fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[ValueSlot]) -> Result<Values> {
-    let mut wholes = Values::new();
+fn gather_shards(cx: &mut Importer, op: &Operation, slots: &[ValueSlot]) -> Result<ValueIds> {
+    let mut wholes = ValueIds::new();
     for (&slot, splits) in slots.iter().zip(splits(cx, op, "out_shardings", slots.len())?) {
         for mut value in cx.read(&[slot]) {
             for split in &splits {

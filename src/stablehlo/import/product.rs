@@ -4,7 +4,7 @@ use super::reduction::window;
 use super::{Importer, declared, exactly};
 use crate::error::{Result, ensure, err};
 use crate::ir::lower::combiner;
-use crate::ir::{BinaryOp, Convolution, Direction, DotAxes, Op, ValueId, Window, other_axes};
+use crate::ir::{BinaryOp, ConvolutionSpec, Direction, DotAxes, Op, ValueId, Window, other_axes};
 use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{Dims, ElementType, Shape};
@@ -151,7 +151,9 @@ pub(super) fn convolution(
         window(attributes, &cx.dims(kernel)[..rank - 2], ["lhs_dilation", "rhs_dilation"])?;
     let highest_precision = asks_for_highest_precision(op);
     let output = cx.product([input, kernel], declared(op)?.element_type(), |result| {
-        Op::Convolution(Convolution { window, feature_groups, highest_precision, result }.into())
+        Op::Convolution(
+            ConvolutionSpec { window, feature_groups, highest_precision, result }.into(),
+        )
     })?;
 
     let mut order = Dims::from_iter(0..rank);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Importer, exactly, rules};
 use crate::error::{Result, ensure};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Op, UnaryOp, ValueId, Values};
+use crate::ir::{BinaryOp, Op, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::scheme::Scheme;
 use crate::stablehlo::syntax::Operation;
 use crate::stablehlo::types::Type;
@@ -46,7 +46,7 @@ pub(super) fn concerns(cx: &Importer, op: &Operation) -> bool {
     (gives || takes) && computes(&op.name) || gives && op.name == "constant"
 }
 
-pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     if op.name == "constant" {
         // Its attribute has the bits, whatever their sign.
         let [bits] = exactly(&rules::apply(cx, op, operands)?)?;
@@ -54,7 +54,7 @@ pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> 
         return cx.push(Op::Bitcast(storage), &[bits], Vec::new());
     }
     ensure!(operands.len() == op.operands.len(), InvalidProgram, "expected tensors as operands");
-    let mut floats = Values::new();
+    let mut floats = ValueIds::new();
     for (&operand, slot) in operands.iter().zip(&op.operands) {
         floats.push(match cx.schemes.get(slot).cloned() {
             Some(scheme) => dequantise(cx, operand, &scheme)?,

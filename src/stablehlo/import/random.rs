@@ -9,7 +9,7 @@ use crate::error::{Result, ensure, err};
 use crate::ir::UnaryOp::{Cos, Log, Sqrt};
 use crate::ir::lower::FormulaTerm;
 use crate::ir::lower::random::{self, Algorithm};
-use crate::ir::{Direction, Op, ValueId, Values};
+use crate::ir::{Direction, Op, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{ElementType, Shape};
 
@@ -17,7 +17,7 @@ pub(super) fn bit_generator(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let algorithm = op.attributes.case("rng_algorithm", |name| match name {
         "THREE_FRY" => Some(Algorithm::ThreeFry),
         "DEFAULT" | "PHILOX" => Some(Algorithm::Philox),
@@ -27,7 +27,7 @@ pub(super) fn bit_generator(
 }
 
 /// JAX's own generator, as it is written for GPUs.
-pub(super) fn threefry(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn threefry(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let operands = exactly(operands.get(..4).unwrap_or(operands))?;
     Ok(cx.formula(operands, |[k0, k1, x0, x1]| random::threefry([k0, k1], [x0, x1]))?[..].into())
 }

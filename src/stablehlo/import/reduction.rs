@@ -2,7 +2,7 @@
 
 use super::{GraphScope, Importer, exactly, known, regions};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Computation, Graph, Op, ValueId, Values, Window};
+use crate::ir::{Computation, Graph, Op, ValueId, ValueIds, Window};
 use crate::stablehlo::attribute::{Attributes, natural};
 use crate::stablehlo::syntax::{Operation, Region, ValueSlot};
 use crate::stablehlo::types::{SYMBOLIC, Type};
@@ -11,7 +11,7 @@ use crate::tensor::{ElementType, Literal};
 /// What importing a computation sets aside: the graph around it, and the slots that it captures.
 struct Suspended {
     scope: GraphScope,
-    slots: Vec<(ValueSlot, Values)>,
+    slots: Vec<(ValueSlot, ValueIds)>,
 }
 
 /// Adds the slots before `first` that `region` uses.
@@ -42,14 +42,14 @@ impl Importer<'_> {
         self.end_computation(*suspended, results)
     }
 
-    fn begin_computation(&mut self, region: &Region) -> Result<(Box<Suspended>, Values)> {
+    fn begin_computation(&mut self, region: &Region) -> Result<(Box<Suspended>, ValueIds)> {
         let mut captures = Vec::new();
         add_captures(region, region.first_slot, &mut captures);
         captures.sort_unstable();
         captures.dedup();
         let mut inner = GraphScope::new(self.source);
         inner.graph.origin = self.origin.clone();
-        let mut parameters = Values::new();
+        let mut parameters = ValueIds::new();
         for shape in region.parameters.iter().flat_map(|parameter| parameter.declared.tensors()) {
             parameters.push(inner.graph.parameter(known(shape)?));
         }
@@ -75,7 +75,7 @@ impl Importer<'_> {
     fn end_computation(
         &mut self,
         Suspended { scope, slots }: Suspended,
-        results: Values,
+        results: ValueIds,
     ) -> Result<Computation> {
         for (slot, outer) in slots {
             self.frame[slot] = outer;
@@ -104,16 +104,16 @@ impl Importer<'_> {
     }
 
     /// Pushes a reduction of inputs and their initial values.
-    fn reduction(&mut self, operands: &[ValueId], body: &Graph, op: Op) -> Result<Values> {
+    fn reduction(&mut self, operands: &[ValueId], body: &Graph, op: Op) -> Result<ValueIds> {
         let count = operands.len() / 2;
-        let mut operands = Values::from_slice(operands);
+        let mut operands = ValueIds::from_slice(operands);
         self.promote(&mut operands[..count], body)?;
         self.promote(&mut operands[count..], body)?;
         self.push(op, &operands, Vec::new())
     }
 }
 
-pub(super) fn reduce(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn reduce(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     cx.body_of(op).and_then(|body| {
         let mut axes = op.attributes.dims("dimensions")?;
         axes.sort_unstable();
@@ -169,7 +169,7 @@ pub(super) fn reduce_window(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     cx.body_of(op).and_then(|body| {
         cx.reduction(
             operands,
@@ -199,7 +199,7 @@ fn signed_axis(cx: &Importer, op: &Operation, name: &str, operands: &[ValueId]) 
     natural(name, if axis < 0 { axis + rank as i64 } else { axis })
 }
 
-pub(super) fn sort(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn sort(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     cx.body_of(op).and_then(|less| {
         let axis = signed_axis(cx, op, "dimension", operands)?;
         cx.push(Op::Sort { axis, less }, operands, Vec::new())
@@ -218,7 +218,7 @@ pub(super) fn top_k_call(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     let first = op.results.iter().flat_map(Type::tensors).next();
     let k = first.and_then(|shape| shape.dims().last().copied()).filter(|&k| k != SYMBOLIC);
     let k = k.ok_or_else(|| err!(InvalidProgram, "the results' last dimension must give k"))?;
@@ -230,7 +230,7 @@ pub(super) fn approximate_top_k(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     cx.body_of(op).and_then(|less| {
         let axis = signed_axis(cx, op, "reduction_dim", operands)?;
         let sorted =

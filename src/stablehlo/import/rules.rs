@@ -9,7 +9,7 @@ use super::{
 };
 use crate::error::{Result, err};
 use crate::ir::lower::math;
-use crate::ir::{BinaryOp, Direction, Op, Special, UnaryOp, ValueId, Values};
+use crate::ir::{BinaryOp, Direction, Op, Special, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 
 const PAD_OPERANDS: &[&str] = &["edge_padding_low", "edge_padding_high", "interior_padding"];
@@ -100,7 +100,7 @@ fn stablehlo_rule(name: &str) -> Option<Rule> {
         | "sdy.sharding_constraint"
         | "sdy.reshard"
         | "sdy.propagation_barrier" => Many(control::identity),
-        "sdy.sharding_group" => Many(|_, _, _| Ok(Values::new())),
+        "sdy.sharding_group" => Many(|_, _, _| Ok(ValueIds::new())),
         "custom_call" => Many(effects::custom_call),
         "return" => Many(|_, _, _| Err(err!(InvalidProgram, "must be the last op of its block"))),
 
@@ -164,11 +164,16 @@ fn custom_call_rule(target: &str) -> Option<Rule> {
     })
 }
 
-pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+pub(super) fn apply(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     apply_as(&op.name, cx, op, operands)
 }
 
-fn apply_as(name: &str, cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn apply_as(
+    name: &str,
+    cx: &mut Importer,
+    op: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     // The survey has refused every unknown op but custom calls.
     match rule(name).unwrap_or(Many(effects::custom_call)) {
         Many(lower) => lower(cx, op, operands),
@@ -183,7 +188,7 @@ fn apply_simple(
     cx: &mut Importer,
     op: &Operation,
     operands: &[ValueId],
-) -> Result<Values> {
+) -> Result<ValueIds> {
     match rule {
         Plain(core) => cx.push(core, operands, Vec::new()),
         Direct(read) => cx.push(read(op)?, operands, Vec::new()),

@@ -9,7 +9,7 @@ use super::Rule::{self, Many, One, Plain};
 use super::{Importer, control, declared, elementwise, exactly, known, layout};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Direction, Op, UnaryOp, ValueId, Values};
+use crate::ir::{BinaryOp, Direction, Op, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::attribute::{AttributeValue, natural};
 use crate::stablehlo::syntax::Operation;
 use crate::tensor::{Dims, ElementType, Literal, Shape};
@@ -239,11 +239,15 @@ fn broadcast(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<V
     extents(cx, &dims)
 }
 
-fn require_broadcastable(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn require_broadcastable(
+    cx: &mut Importer,
+    _: &Operation,
+    operands: &[ValueId],
+) -> Result<ValueIds> {
     common_shape(cx, operands).map(|_| smallvec![])
 }
 
-fn require_equal(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn require_equal(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     for pair in operands.windows(2) {
         let first = cx.sizes("shapes", pair[0])?;
         let second = cx.sizes("shapes", pair[1])?;
@@ -252,13 +256,13 @@ fn require_equal(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -> Resu
     Ok(smallvec![])
 }
 
-fn require(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<Values> {
+fn require(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
     let holds = !cx.integers("the condition", exactly::<1>(operands)?[0])?.contains(&0);
     ensure!(holds, InvalidArgument, "{}", op.attributes.text("msg")?);
     Ok(smallvec![])
 }
 
-fn constant_witness(_: &mut Importer, op: &Operation, _: &[ValueId]) -> Result<Values> {
+fn constant_witness(_: &mut Importer, op: &Operation, _: &[ValueId]) -> Result<ValueIds> {
     ensure!(op.attributes.flag("passing")?, InvalidProgram, "the constraint can never hold");
     Ok(smallvec![])
 }

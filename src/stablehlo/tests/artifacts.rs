@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Source, fuzz, import};
+use super::{ParsedProgram, fuzz, import};
 use crate::config::Limits;
 use crate::error::ErrorKind;
 use crate::ir::{Op, UnaryOp};
@@ -31,7 +31,7 @@ fn every_version_gives_the_module_of_its_text() {
     for version in VERSIONS {
         let module = import(artifact(version)).unwrap_or_else(|e| panic!("{version}: {e}"));
         assert_eq!(module.to_string(), expected.to_string(), "{version}");
-        let source = Source::parse(artifact(version), "ops", &Limits::default()).unwrap();
+        let source = ParsedProgram::parse(artifact(version), "ops", &Limits::default()).unwrap();
         assert_eq!(source.result_names("main").unwrap(), [Some("result['y']".to_owned()), None]);
     }
 }

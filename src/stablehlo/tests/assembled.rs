@@ -1,6 +1,6 @@
 //! Artifacts that no exporter would write, or that are too large to keep, assembled here.
 
-use super::{Source, fuzz, import};
+use super::{ParsedProgram, fuzz, import};
 use crate::config::Limits;
 use crate::error::ErrorKind;
 use crate::ir::Op;
@@ -205,7 +205,7 @@ fn large_constants_stay_in_the_memory_of_an_owned_file() {
     let bytes = assembler.finish(&constants, 0);
 
     let limits = Limits::default();
-    let literals = |source: Source| {
+    let literals = |source: ParsedProgram| {
         let graph = fuzz::import(&source, "main", &limits).unwrap().graph;
         let literals = Vec::from_iter(graph.nodes().filter_map(|node| match &node.op {
             Op::Constant(literal) => Some(literal.clone()),
@@ -214,8 +214,8 @@ fn large_constants_stay_in_the_memory_of_an_owned_file() {
         assert!(literals.iter().map(|literal| literal.as_slice::<i32>().unwrap()).eq(&tables));
         literals
     };
-    literals(Source::parse(&bytes, "borrowed", &limits).unwrap());
-    let owned = literals(Source::parse(bytes, "owned", &limits).unwrap());
+    literals(ParsedProgram::parse(&bytes, "borrowed", &limits).unwrap());
+    let owned = literals(ParsedProgram::parse(bytes, "owned", &limits).unwrap());
     let [first, second] = [0, 1].map(|index| owned[index].as_bytes().as_ptr_range());
     assert_eq!(second.start.addr(), first.end.addr().next_multiple_of(16));
 }

@@ -1,6 +1,6 @@
 //! Files as people have them, files of other kinds, and the limits.
 
-use super::{Source, fuzz, import};
+use super::{ParsedProgram, fuzz, import};
 use crate::config::Limits;
 use crate::error::ErrorKind;
 use crate::ir::eval::evaluate;
@@ -77,7 +77,7 @@ fn other_formats_are_named() {
 #[test]
 fn text_over_the_limit_is_refused() {
     let limits = Limits { program_bytes: 10, ..Limits::default() };
-    let error = Source::parse(NEGATE.as_bytes(), "test.mlir", &limits).err().unwrap();
+    let error = ParsedProgram::parse(NEGATE.as_bytes(), "test.mlir", &limits).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::LimitExceeded);
 }
 

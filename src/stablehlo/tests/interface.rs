@@ -1,6 +1,6 @@
 //! What a module says to the runtime: its arguments, its effects and its devices.
 
-use super::{Source, fuzz, import};
+use super::{ParsedProgram, fuzz, import};
 use crate::config::Limits;
 use crate::error::ErrorKind;
 use crate::ir::{Collective, HostTarget, Module, Op};
@@ -37,7 +37,7 @@ const WRAPPED: &str = r#"
 #[test]
 fn arguments_have_names_and_symbolic_dimensions() {
     let limits = Limits::default();
-    let source = Source::parse(WRAPPED.as_bytes(), "test.mlir", &limits).unwrap();
+    let source = ParsedProgram::parse(WRAPPED.as_bytes(), "test.mlir", &limits).unwrap();
     let arguments = source.arguments("main").unwrap();
     let found = Vec::from_iter(
         arguments.iter().map(|argument| (argument.name.as_deref(), &argument.dims[..])),

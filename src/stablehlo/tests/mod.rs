@@ -6,7 +6,7 @@ mod files;
 mod input;
 mod interface;
 
-use super::{Source, fuzz};
+use super::{ParsedProgram, fuzz};
 use crate::config::Limits;
 use crate::error::Result;
 use crate::ir::Module;
@@ -14,7 +14,7 @@ use crate::ir::Module;
 /// Imports `entry`, with 3 for each symbolic dimension.
 fn import_entry(text: impl AsRef<[u8]>, entry: &str) -> Result<Module> {
     let limits = Limits::default();
-    fuzz::import(&Source::parse(text.as_ref(), "test.mlir", &limits)?, entry, &limits)
+    fuzz::import(&ParsedProgram::parse(text.as_ref(), "test.mlir", &limits)?, entry, &limits)
 }
 
 fn import(text: impl AsRef<[u8]>) -> Result<Module> {

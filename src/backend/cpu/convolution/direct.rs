@@ -11,7 +11,7 @@ use super::tile::{self, Strip, TILE_PIXELS};
 use crate::backend::cpu::address::Address;
 use crate::backend::cpu::context::{MOST_PIECE_NS, chunks, pieces, share};
 use crate::backend::cpu::isa::{Isa, Level, with_isa};
-use crate::ir::Convolution;
+use crate::ir::ConvolutionSpec;
 use crate::pool::Pool;
 
 /// With AVX2, a block of one strip takes 18 KiB.
@@ -24,7 +24,7 @@ const MOST_RESULTS: usize = 32 << 10;
 const STEPS_PER_NS: usize = 40;
 
 /// The features that one strip computes.
-pub(super) struct Features {
+pub(super) struct StripFeatures {
     pub range: Range<usize>,
     first_input: usize,
 }
@@ -46,7 +46,12 @@ pub(super) struct Direct {
 
 impl Direct {
     /// `input` and `result` are dimensions, of which none is zero.
-    pub(super) fn new(spec: &Convolution, input: &[usize], result: &[usize], level: Level) -> Self {
+    pub(super) fn new(
+        spec: &ConvolutionSpec,
+        input: &[usize],
+        result: &[usize],
+        level: Level,
+    ) -> Self {
         let (&features, places) = result.split_last().expect("the result has features");
         let geometry =
             WindowGeometry::new(&spec.window, [input, result], spec.feature_groups, BLOCK_ROWS);
@@ -80,11 +85,11 @@ impl Direct {
         self.groups * self.group_features.div_ceil(self.width)
     }
 
-    pub(super) fn features(&self, strip: usize) -> Features {
+    pub(super) fn features(&self, strip: usize) -> StripFeatures {
         let each = self.group_features.div_ceil(self.width);
         let group = strip / each;
         let start = group * self.group_features + strip % each * self.width;
-        Features {
+        StripFeatures {
             range: start..(start + self.width).min((group + 1) * self.group_features),
             first_input: if self.depthwise { start } else { group * self.geometry.channels() },
         }
