@@ -20,8 +20,9 @@ pub(super) struct DeviceGraph {
 
 /// Why there is no graph.
 pub(super) enum CaptureFailure {
-    /// Another thread did what a capture does not survive, such as waiting for the whole device.
-    Spoiled,
+    /// Something did what a capture does not survive. That may pass, as when another thread waits
+    /// for the whole device, or be a library's habit. The driver reports both alike.
+    Spoiled(Error),
     Refused(Error),
 }
 
@@ -59,13 +60,9 @@ unsafe fn capture(
     // SAFETY: this thread began the capture, and the driver writes one handle.
     let ended = unsafe { sys::cuStreamEndCapture(raw, &mut ptr::null_mut()) };
 
-    // A call of our own that a capture forbids spoils it too, and would do so every time. The
-    // pauses between attempts grow, so that costs little.
-    if ended == sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
-        tracing::debug!("a capture was spoiled, and will be tried again");
-        return Err(CaptureFailure::Spoiled);
-    }
-    Ok(queued.and(context.check("cuStreamEndCapture", ended))?)
+    let is_spoiled = ended == sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    let outcome = queued.and(context.check("cuStreamEndCapture", ended));
+    outcome.map_err(if is_spoiled { CaptureFailure::Spoiled } else { CaptureFailure::Refused })
 }
 
 /// Fills a new template. A capture that fails may have destroyed its graph, so that is leaked.

@@ -15,10 +15,15 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::graph::{CaptureFailure, DeviceGraph};
+use crate::error::Error;
 
 /// The choices of allocations that are remembered for one step.
 const MOST_KEPT: usize = 256;
-const MOST_DELAY: u32 = 1 << 12;
+/// After a spoiled capture, this many times as many visits pass as after the last. So one that is
+/// always spoiled costs next to nothing.
+const DELAY_GROWTH: u64 = 4;
+/// The delay after three in a row, which is worth a warning.
+const NOTABLE_DELAY: u64 = DELAY_GROWTH * DELAY_GROWTH;
 
 /// The graph for one choice of allocations.
 struct Variant {
@@ -34,9 +39,9 @@ struct StepGraphs {
     is_refused: bool,
     /// While one execution captures, the others do without.
     is_capturing: bool,
-    /// After a capture that another thread spoiled: how many are put off, and how many still are.
-    delay: u32,
-    delay_left: u32,
+    /// After a capture that was spoiled: how many are put off, and how many still are.
+    delay: u64,
+    delay_left: u64,
 }
 
 enum Visit {
@@ -69,10 +74,11 @@ impl Replays {
             Visit::DoWithout => None,
             Visit::Capture => {
                 let outcome = capture().map(Arc::new);
-                if let Err(CaptureFailure::Refused(error)) = &outcome {
+                let complaint =
+                    self.0.lock().entry(step).or_default().record(library_addresses, &outcome);
+                if let Some(error) = complaint {
                     tracing::warn!("step {step} runs without a graph: {error}");
                 }
-                self.0.lock().entry(step).or_default().record(library_addresses, &outcome);
                 outcome.ok()
             }
         }
@@ -105,11 +111,12 @@ impl StepGraphs {
         Visit::Capture
     }
 
-    fn record(
+    /// Notes how a capture ended, and gives its error if the user should hear of it.
+    fn record<'a>(
         &mut self,
         library_addresses: &[usize],
-        outcome: &Result<Arc<DeviceGraph>, CaptureFailure>,
-    ) {
+        outcome: &'a Result<Arc<DeviceGraph>, CaptureFailure>,
+    ) -> Option<&'a Error> {
         self.is_capturing = false;
         match outcome {
             Ok(graph) => {
@@ -117,12 +124,17 @@ impl StepGraphs {
                 if let Some(at) = self.position(library_addresses) {
                     self.variants[at].graph = Some(graph.clone());
                 }
+                None
             }
-            Err(CaptureFailure::Spoiled) => {
-                self.delay = (2 * self.delay).clamp(1, MOST_DELAY);
+            Err(CaptureFailure::Spoiled(error)) => {
+                self.delay = self.delay.saturating_mul(DELAY_GROWTH).max(1);
                 self.delay_left = self.delay;
+                (self.delay == NOTABLE_DELAY).then_some(error)
             }
-            Err(CaptureFailure::Refused(_)) => self.is_refused = true,
+            Err(CaptureFailure::Refused(error)) => {
+                self.is_refused = true;
+                Some(error)
+            }
         }
     }
 }

@@ -79,6 +79,22 @@ with_cuda! {
         }
     }
 
+    async fn long_running_totals_are_shared_among_blocks() {
+        let clients = clients();
+        let cases = [("100003", "100003", "[0, 100002]", "f32", "add"), ("2x20000", "1, 20000", "[0, 0], [19999, 0]", "f64", "add"), ("9000x3", "9000, 1", "[8999, 0], [0, 0]", "i32", "maximum")];
+        for (dims, window, padding, element, op) in cases {
+            let rank = window.split(',').count();
+            let ops = format!(
+                r#"{ZERO}%first = stablehlo.convert %zero : (tensor<i32>) -> tensor<{element}>
+                   %r = "stablehlo.reduce_window"(%a, %first) {} {{window_dimensions = array<i64: {window}>,
+                     padding = dense<[{padding}]> : tensor<{rank}x2xi64>}} : ($A, tensor<{element}>) -> $R"#,
+                ADDS.replace("i32", element).replace("add", op)
+            );
+            let kind = format!("{dims}x{element}");
+            check(&clients, (&kind, "1xi32", &kind), &ops).await?;
+        }
+    }
+
     async fn thin_products_take_in_what_follows_them() {
         let clients = clients();
         let cases = [(1, 768, 200, "f32"), (3, 520, 96, "bf16"), (4, 9000, 24, "f16"), (1, 67, 1001, "f64"), (2, 160, 128, "i32")];
@@ -114,6 +130,23 @@ with_cuda! {
                 let kinds = [format!("{sites}x1xi32"), format!("{sites}x6x{element}"), format!("{result}x{element}")];
                 check(&clients, (&kinds[0], &kinds[1], &kinds[2]), &ops).await?;
             }
+        }
+    }
+
+    async fn complex_numbers_are_scattered_whole() {
+        let ops = r#"%sites = stablehlo.iota dim = 0 : tensor<900x1xi32>
+            %old = stablehlo.complex %a, %a : $C
+            %new = stablehlo.complex %a, %b : $C
+            %z = "stablehlo.scatter"(%old, %sites, %new) ({
+              ^bb0(%x: tensor<complex<f32>>, %y: tensor<complex<f32>>):
+                %p = stablehlo.multiply %x, %y : tensor<complex<f32>>
+                stablehlo.return $KEPT : tensor<complex<f32>>
+              }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+                scatter_dims_to_operand_dims = [0], index_vector_dim = 1>} : ($C, tensor<900x1xi32>, $C) -> $C
+            %r = stablehlo.imag %z : ($C) -> $R"#;
+        for kept in ["%y", "%p"] {
+            let ops = ops.replace("$KEPT", kept).replace("$C", "tensor<900xcomplex<f32>>");
+            check(&clients(), ("900xf32", "900xf32", "900xf32"), &ops).await?;
         }
     }
 

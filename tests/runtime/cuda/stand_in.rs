@@ -167,6 +167,17 @@ alone! {
         assert!(count(c"cuGraphInstantiateWithFlags") > 1);
     }
 
+    async fn a_capture_that_is_always_spoiled_is_seldom_tried_and_gives_one_warning() {
+        let log = Log::default();
+        let warnings = log.clone().with_filter(LevelFilter::WARN);
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings))?;
+        let client = cuda("");
+        spoil_captures(c_int::MAX);
+        check_streaming_loop(&client).await?;
+        assert!(count(c"cuStreamEndCapture") < 10);
+        assert_eq!(log.count(""), 1, "{log:?}");
+    }
+
     async fn a_block_too_large_for_the_cache_is_mapped_once_and_displaces_no_other() {
         let client = cuda("memory.cache_bytes = '1 MiB'");
         let allocator = client.allocator();

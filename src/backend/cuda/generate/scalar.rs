@@ -29,7 +29,7 @@ pub(super) fn storage(element: ElementType) -> &'static str {
     }
 }
 
-/// The unsigned integer that is as wide as a real element.
+/// The unsigned integer that is as wide as an element of up to 8 bytes.
 pub(super) fn word(element: ElementType) -> String {
     format!("u{}", element.size_bytes() * 8)
 }

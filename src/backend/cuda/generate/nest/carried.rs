@@ -2,13 +2,16 @@
 //!
 //! A thread goes through a point's steps in order. If a running total may be cut, each row of a
 //! tile takes a piece: it totals its piece, and then goes over it again, starting from those before.
+//! A long one is in parts, with a tile for each, and an earlier phase has totalled those.
 
 use super::point::{NestWriter, Spot};
+use super::schedule::ThreadSchedule;
 use crate::backend::cuda::generate::scalar;
 use crate::backend::cuda::generate::tile::ThreadTile;
-use crate::backend::cuda::generate::writer::emit;
+use crate::backend::cuda::generate::writer::{PhaseWriter, emit};
 use crate::compile::nest::{Output, TermId, TermKind};
 use crate::compile::patterns::identity;
+use crate::compile::view::View;
 use crate::ir::BinaryOp;
 use crate::tensor::ElementType;
 
@@ -25,27 +28,15 @@ struct Carrier {
 
 impl NestWriter<'_> {
     /// Makes the last values known, and does the stores of each step.
-    pub(super) fn carry(&mut self) {
+    pub(super) fn carry(&mut self, partials: &[View]) {
         let nest = self.nest;
-        let mut carriers = Vec::new();
-        for (term, own) in nest.terms.iter().enumerate() {
-            let TermKind::Carried { initial, next } = own.kind else { continue };
-            self.evaluate(&self.needed([initial].into_iter()), &[ONLY]);
-            let name = self.new_name();
-            let storage = scalar::storage(own.element);
-            emit!(self.w, "{storage} {name} = {};", self.value(initial, ONLY));
-            carriers.push(Carrier { term, next, element: own.element, name });
-        }
-
-        let steps = self.schedule.steps;
-        let piece = self.schedule.steps_each();
-        self.w.trips = self.w.trips.max(piece);
-        emit!(
-            self.w,
-            "const I first = y * {piece}, end = int_minimum<64, I>(first + {piece}, {steps});"
-        );
-        if let Some(op) = nest.joins_pieces.filter(|_| self.schedule.tile.height > 1) {
-            self.start_from_earlier_pieces(&carriers, op);
+        let carriers = self.declare_carriers();
+        let is_cut = self.schedule.tile.height * self.schedule.parts > 1;
+        if let Some(op) = nest.joins_pieces.filter(|_| is_cut) {
+            self.total_own_piece(&carriers, op);
+            for (at, carrier) in carriers.iter().enumerate() {
+                self.start_from_earlier_pieces(carrier, op, partials.get(at));
+            }
         }
         self.go_through(&carriers, "", true);
 
@@ -58,26 +49,86 @@ impl NestWriter<'_> {
         }
     }
 
-    fn start_from_earlier_pieces(&mut self, carriers: &[Carrier], op: BinaryOp) {
+    /// The phase that stores each part's total of each carried term.
+    pub(super) fn write_totals_of_parts(mut self, op: BinaryOp, partials: &[View]) -> PhaseWriter {
+        self.declare_point();
+        let carriers = self.declare_carriers();
+        self.total_own_piece(&carriers, op);
+        for (Carrier { element, name, .. }, partials) in carriers.iter().zip(partials) {
+            let to = self.w.start(partials);
+            let total = format!("{name}_part");
+            emit!(self.w, "{} {total}[] = {{{name}_own}};", scalar::storage(*element));
+            self.schedule.tile.combine(&mut self.w, &total, &scalar::combiner(op, *element));
+            emit!(self.w, "if (is_live && y == 0) {to}[point] = {total}[0];");
+        }
+        self.w
+    }
+
+    /// Declares the variables with their initial values, and the thread's `first` step and `end`.
+    fn declare_carriers(&mut self) -> Vec<Carrier> {
+        let mut carriers = Vec::new();
+        for (term, own) in self.nest.terms.iter().enumerate() {
+            let TermKind::Carried { initial, next } = own.kind else { continue };
+            self.evaluate(&self.needed([initial].into_iter()), &[ONLY]);
+            let name = self.new_name();
+            let storage = scalar::storage(own.element);
+            emit!(self.w, "{storage} {name} = {};", self.value(initial, ONLY));
+            carriers.push(Carrier { term, next, element: own.element, name });
+        }
+
+        let ThreadSchedule { points, steps, tile, .. } = *self.schedule;
+        let piece = self.schedule.steps_each();
+        self.w.trips = self.w.trips.max(piece);
+        emit!(
+            self.w,
+            "const I part = point / {points}, first = (part * {} + y) * {piece};",
+            tile.height
+        );
+        emit!(self.w, "const I end = int_minimum<64, I>(first + {piece}, {steps});");
+        carriers
+    }
+
+    fn total_own_piece(&mut self, carriers: &[Carrier], op: BinaryOp) {
         for Carrier { element, name, .. } in carriers {
             let start = scalar::constant(&identity(op, *element));
-            emit!(
-                self.w,
-                "{} {name}_own = {start}, {name}_excess = {{}};",
-                scalar::storage(*element)
-            );
+            emit!(self.w, "{} {name}_own = {start};", scalar::storage(*element));
         }
         self.go_through(carriers, "_own", false);
+    }
 
-        let ThreadTile { width, height } = self.schedule.tile;
-        for &Carrier { element, ref name, .. } in carriers {
-            let take = match op == BinaryOp::Add && element.real().is_float() {
-                true => format!("add_compensated({name}, {name}_excess, earlier)"),
-                false => format!("{name} = {}", scalar::binary(op, element, name, "earlier")),
-            };
-            let take = format!("[&]({} earlier) {{ {take}; }}", scalar::storage(element));
-            emit!(self.w, "for_each_above<{width}, {height}>({name}_own, {take});");
+    fn start_from_earlier_pieces(
+        &mut self,
+        carrier: &Carrier,
+        op: BinaryOp,
+        partials: Option<&View>,
+    ) {
+        let &Carrier { element, ref name, .. } = carrier;
+        let ThreadSchedule { points, tile, .. } = *self.schedule;
+        let ThreadTile { width, height } = tile;
+        let storage = scalar::storage(element);
+        let taking = match op == BinaryOp::Add && element.real().is_float() {
+            true => format!("add_compensated({name}, excess, earlier)"),
+            false => format!("{name} = {}", scalar::binary(op, element, name, "earlier")),
+        };
+        emit!(self.w, "{{ {storage} excess = {{}};");
+        emit!(self.w, "const auto take = [&]({storage} earlier) {{ {taking}; }};");
+
+        if let Some(partials) = partials {
+            let partial =
+                format!("{}[other * {points} + point % {points}]", self.w.start(partials));
+            let joined = scalar::binary(op, element, "parts[0]", &partial);
+            emit!(self.w, "{storage} parts[] = {{{}}};", scalar::constant(&identity(op, element)));
+            emit!(
+                self.w,
+                "for (I other = y; other < part; other += {height}) parts[0] = {joined};"
+            );
+            tile.combine(&mut self.w, "parts", &scalar::combiner(op, element));
+            self.w.line("if (part > 0) take(parts[0]);");
         }
+        if height > 1 {
+            emit!(self.w, "for_each_above<{width}, {height}>({name}_own, take);");
+        }
+        self.w.line("}");
     }
 
     /// The loop over the thread's steps, on the variables whose names end in `suffix`.

@@ -11,7 +11,8 @@ mod update;
 
 use super::KernelGenerator;
 use super::tile::ENOUGH_THREADS;
-use crate::compile::nest::{Nest, Role};
+use crate::compile::nest::{Nest, Role, TermKind};
+use crate::compile::view::View;
 use point::NestWriter;
 use schedule::ThreadSchedule;
 
@@ -19,8 +20,21 @@ impl KernelGenerator {
     pub(super) fn nest(&mut self, nest: Nest) {
         for nest in self.in_parts(nest) {
             let schedule = ThreadSchedule::of(&nest);
-            self.add(NestWriter::new(&nest, &schedule).write());
+            let partials = self.totals_of_parts(&nest, &schedule);
+            self.add(NestWriter::new(&nest, &schedule).write(&partials));
         }
+    }
+
+    /// If a running total is in parts, adds the phase that totals each. Gives where it puts them,
+    /// for each carried term.
+    fn totals_of_parts(&mut self, nest: &Nest, schedule: &ThreadSchedule) -> Vec<View> {
+        let Some(op) = nest.joins_pieces.filter(|_| schedule.parts > 1) else { return Vec::new() };
+        let carried =
+            nest.terms.iter().filter(|term| matches!(term.kind, TermKind::Carried { .. }));
+        let dims = [schedule.parts, schedule.points];
+        let partials: Vec<_> = carried.map(|term| self.scratch(term.element, &dims)).collect();
+        self.add(NestWriter::new(nest, schedule).write_totals_of_parts(op, &partials));
+        partials
     }
 
     /// Cuts a long reduction with few results, which would leave most of the device idle, into the

@@ -7,6 +7,7 @@ use crate::backend::cuda::generate::scalar;
 use crate::backend::cuda::generate::writer::{PhaseWriter, emit, vector_length};
 use crate::compile::nest::{Access, Affine, Nest, Output, Role, TermId, TermKind};
 use crate::compile::plan::Place;
+use crate::compile::view::View;
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, Op};
 
@@ -103,7 +104,7 @@ impl<'a> NestWriter<'a> {
     pub(super) fn new(nest: &'a Nest, schedule: &'a ThreadSchedule) -> Self {
         let blocks = match schedule.ordering {
             Ordering::InBlock => schedule.points,
-            _ => schedule.tile.blocks(schedule.points),
+            _ => schedule.tile.blocks(schedule.points * schedule.parts),
         };
         let mut w = PhaseWriter::new(blocks, schedule.greatest_index(nest));
         let mut pointer = |access: &Access| {
@@ -127,17 +128,27 @@ impl<'a> NestWriter<'a> {
         }
     }
 
-    pub(super) fn write(mut self) -> PhaseWriter {
+    /// Declares the thread's point, and its coordinates.
+    pub(super) fn declare_point(&mut self) {
         let schedule = self.schedule;
         match schedule.ordering {
             Ordering::InBlock => {
                 self.w.line("const I point = block, y = 0; const bool is_live = true;")
             }
-            _ => schedule.tile.declare(&mut self.w, schedule.points),
+            _ => schedule.tile.declare(&mut self.w, schedule.points * schedule.parts),
         }
-        self.declare_coordinates(&schedule.point_axes, "point", 0);
+        let point = match schedule.parts {
+            1 => "point".to_owned(),
+            _ => format!("(point % {})", schedule.points),
+        };
+        self.declare_coordinates(&schedule.point_axes, &point, 0);
         self.w.trips = if schedule.is_resident { 1 } else { schedule.steps_each() };
+    }
 
+    /// The phase that does the nest. If it is in parts, `partials` has their totals.
+    pub(super) fn write(mut self, partials: &[View]) -> PhaseWriter {
+        let schedule = self.schedule;
+        self.declare_point();
         let [ordered, window] = [Role::Ordered, Role::Window].map(|role| {
             let axes = (0..self.nest.axes.len()).filter(|&axis| self.nest.axes[axis].role == role);
             axes.filter(|axis| !schedule.point_axes.contains(axis)).collect::<Vec<_>>()
@@ -147,7 +158,7 @@ impl<'a> NestWriter<'a> {
             Ordering::InBlock => self.open_loop(&window, "within", ["thread", "BLOCK"]),
             _ => self.open_loop(&window, "within", ["0", "1"]),
         }
-        self.whole_point();
+        self.whole_point(partials);
         if !window.is_empty() {
             self.w.line("}");
         }
@@ -170,9 +181,9 @@ impl<'a> NestWriter<'a> {
         }
     }
 
-    fn whole_point(&mut self) {
+    fn whole_point(&mut self, partials: &[View]) {
         match self.schedule.is_carried {
-            true => self.carry(),
+            true => self.carry(partials),
             false => self.reduce(),
         }
         let spots = self.spots(!self.schedule.has_reduced_lanes(), 1);

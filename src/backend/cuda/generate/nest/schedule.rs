@@ -5,7 +5,7 @@
 //! not depend on the GPU.
 
 use super::update::{self, Update};
-use crate::backend::cuda::generate::tile::ThreadTile;
+use crate::backend::cuda::generate::tile::{ENOUGH_THREADS, ThreadTile};
 use crate::backend::cuda::generate::{BLOCK, VECTOR_BYTES};
 use crate::compile::nest::{Access, Nest, Role, TermKind};
 
@@ -14,7 +14,6 @@ use crate::compile::nest::{Access, Nest, Role, TermKind};
 const MOST_ORDERED: usize = 256;
 /// A larger window of a scatter is shared among a block's threads.
 const MOST_WINDOW_ALONE: usize = 4;
-const MOST_LANES: usize = 8;
 /// Bounds the registers for running totals.
 const MOST_TOTALS: usize = 32;
 /// Bounds the statements in a phase, and so the time to compile it.
@@ -50,6 +49,8 @@ pub(super) struct ThreadSchedule {
     pub step_axes: Vec<usize>,
     pub steps: usize,
     pub tile: ThreadTile,
+    /// How many tiles share the steps of each point. Only a running total has several.
+    pub parts: usize,
     /// Along the grain.
     pub lanes: Option<Spread>,
     /// Along an axis whose points all read the largest operand's same elements.
@@ -121,6 +122,7 @@ impl ThreadSchedule {
             step_axes: with_role(&|role| role == Role::Reduced),
             steps: 1,
             tile: ThreadTile::ALONE,
+            parts: 1,
             lanes: None,
             rows: None,
             ordering,
@@ -144,6 +146,9 @@ impl ThreadSchedule {
         if may_share {
             schedule.tile = schedule.choose_tile(nest, grain);
         }
+        if nest.joins_pieces.is_some() {
+            schedule.parts = schedule.choose_parts();
+        }
         let each = schedule.steps_each();
         schedule.is_resident = each == 1
             || each <= MOST_RESIDENT_STEPS && each * schedule.statements(nest) <= MOST_STATEMENTS;
@@ -154,7 +159,7 @@ impl ThreadSchedule {
         let is_plain = !self.is_carried && self.ordering == Ordering::InThread;
         if is_plain && nest.point_count() > BLOCK {
             let in_vector = VECTOR_BYTES / largest.element.size_bytes();
-            let most = in_vector.min(MOST_LANES).min(MOST_STATEMENTS / nest.terms.len());
+            let most = in_vector.min(MOST_STATEMENTS / nest.terms.len());
             self.lanes = spread(nest, grain, most, usize::is_power_of_two);
         }
     }
@@ -197,6 +202,17 @@ impl ThreadSchedule {
         }
     }
 
+    fn choose_parts(&self) -> usize {
+        /// A thread takes no longer over this many steps than another launch would.
+        const MOST_UNCUT_STEPS: usize = 32;
+        /// Pieces this short keep neighbouring threads within the same cache lines.
+        const STEPS: usize = 8;
+        const MOST_PARTS: usize = 4096;
+        let is_idle = self.points.saturating_mul(self.tile.height) <= ENOUGH_THREADS / 4;
+        let each = self.steps_each();
+        if is_idle && each > MOST_UNCUT_STEPS { each.div_ceil(STEPS).min(MOST_PARTS) } else { 1 }
+    }
+
     /// How many neighbours along an axis a thread takes together.
     pub(super) fn together(&self, axis: usize) -> usize {
         let mut spreads = self.lanes.iter().chain(&self.rows);
@@ -209,7 +225,7 @@ impl ThreadSchedule {
     }
 
     pub(super) fn steps_each(&self) -> usize {
-        self.steps.div_ceil(self.tile.height)
+        self.steps.div_ceil(self.tile.height * self.parts)
     }
 
     /// At most how many statements one step takes.

@@ -27,6 +27,8 @@ pub(super) fn updates(nest: &Nest) -> Option<Vec<Update>> {
 
 fn update(nest: &Nest, store: &Output) -> Option<Update> {
     let element = store.access.element;
+    let size = element.size_bytes();
+    let is_one_word = size <= 8 && store.access.place.offset_bytes.is_multiple_of(size);
     let load_within = |term: TermId| {
         let is_needed = nest.needed([term].into_iter(), |_| false);
         (0..nest.terms.len()).find(|&at| match &nest.terms[at].kind {
@@ -35,7 +37,7 @@ fn update(nest: &Nest, store: &Output) -> Option<Update> {
         })
     };
     let Some(old) = load_within(store.term) else {
-        return (!element.is_complex()).then_some(Update::Overwrite);
+        return is_one_word.then_some(Update::Overwrite);
     };
     if let TermKind::Apply(Op::Binary(BinaryOp::Add), operands) = &nest.terms[store.term].kind
         && let Some(side) = operands.iter().position(|&operand| operand == old)
@@ -44,7 +46,7 @@ fn update(nest: &Nest, store: &Output) -> Option<Update> {
     {
         return Some(Update::Add(operands[1 - side]));
     }
-    (element.size_bytes() >= 2 && !element.is_complex()).then_some(Update::Swap(old))
+    (is_one_word && size >= 2).then_some(Update::Swap(old))
 }
 
 fn adding_function(element: ElementType) -> Option<&'static str> {
@@ -71,7 +73,8 @@ impl NestWriter<'_> {
             match *update {
                 Update::Overwrite => {
                     let value = self.evaluated(store.term);
-                    emit!(self.w, "*({address}) = {value};");
+                    let word = scalar::word(element);
+                    emit!(self.w, "*({word}*)({address}) = bits_as<{word}>({value});");
                 }
                 Update::Add(term) => {
                     let function = adding_function(element).expect("it was checked");
