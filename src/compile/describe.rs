@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::kernel::{ExprKind, Fusion, Kernel, QuantisedWork};
-use super::plan::{Base, Place, Plan, Slot, Step};
+use super::plan::{Base, Place, Plan, PlanSlot, Step};
 use crate::tensor::{Blocks, Orientation};
 
 impl fmt::Display for Plan {
@@ -133,6 +133,6 @@ impl fmt::Display for Place {
     }
 }
 
-fn shapes(slots: &[Slot]) -> String {
+fn shapes(slots: &[PlanSlot]) -> String {
     slots.iter().map(|slot| slot.shape.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::plan::{Place, Slot};
+use super::place::{Place, PlanSlot};
 use super::view::{Layout, View};
 use crate::ir::{self, Attention, BinaryOp, Graph, Op, Window};
 use crate::tensor::{Blocks, ElementType, Literal, Shape};
@@ -26,8 +26,8 @@ pub(crate) enum Kernel {
     /// of its inputs.
     Op {
         op: Op,
-        operands: Vec<Slot>,
-        results: Vec<Slot>,
+        operands: Vec<PlanSlot>,
+        results: Vec<PlanSlot>,
     },
 }
 
@@ -83,8 +83,8 @@ fn has_loop(body: &Graph) -> bool {
 #[derive(Debug)]
 pub(crate) struct Looped {
     pub op: Op,
-    pub operands: Vec<Operand>,
-    pub results: Vec<Slot>,
+    pub operands: Vec<KernelOperand>,
+    pub results: Vec<PlanSlot>,
 }
 
 impl Looped {
@@ -113,7 +113,7 @@ impl Looped {
 
 /// A tensor that need not be dense, nor in memory at all.
 #[derive(Debug)]
-pub(crate) struct Operand {
+pub(crate) struct KernelOperand {
     /// The values are converted to its element type.
     pub shape: Shape,
     pub values: Values,
@@ -248,9 +248,9 @@ impl Product {
 #[derive(Debug)]
 pub(crate) struct Convolution {
     pub spec: ir::ConvolutionSpec,
-    pub input: Slot,
+    pub input: PlanSlot,
     pub weights: View,
-    pub result: Slot,
+    pub result: PlanSlot,
 }
 
 impl Convolution {
@@ -283,9 +283,9 @@ impl Attending {
 pub(crate) struct Quantised {
     pub work: QuantisedWork,
     pub blocks: Blocks,
-    pub weights: Slot,
-    pub operand: Slot,
-    pub result: Slot,
+    pub weights: PlanSlot,
+    pub operand: PlanSlot,
+    pub result: PlanSlot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -13,6 +13,7 @@ mod lower;
 pub(crate) mod nest;
 mod passes;
 pub(crate) mod patterns;
+mod place;
 pub(crate) mod plan;
 mod shards;
 mod sink;

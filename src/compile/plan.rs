@@ -1,6 +1,7 @@
 //! A compiled program: a flat list of steps and jumps over pre-planned memory.
 
 use super::kernel::Kernel;
+pub(crate) use super::place::{Base, Place, PlanSlot};
 use crate::ir::{Callee, Origin};
 use crate::tensor::{Literal, Shape};
 
@@ -23,31 +24,6 @@ pub(crate) struct Plan {
     pub cost_ns: Option<u64>,
 }
 
-/// One of the allocations that an execution works on. Only results and the arena are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Base {
-    Argument(usize),
-    Constant(usize),
-    Result(usize),
-    Arena,
-    /// A buffer that has no memory yet. A finished plan has none.
-    Draft(usize),
-}
-
-/// A byte within an execution's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
-    pub base: Base,
-    pub offset_bytes: usize,
-}
-
-/// A dense, row-major tensor within an execution's memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Slot {
-    pub place: Place,
-    pub shape: Shape,
-}
-
 #[derive(Debug)]
 pub(crate) enum Step {
     /// The only kind of step that a back end must run.
@@ -67,15 +43,15 @@ pub(crate) enum Step {
     },
     Outfeed {
         consumer: u32,
-        tensors: Vec<Slot>,
+        tensors: Vec<PlanSlot>,
     },
     Infeed {
-        tensors: Vec<Slot>,
+        tensors: Vec<PlanSlot>,
     },
     HostCall {
         target: Callee,
-        operands: Vec<Slot>,
-        results: Vec<Slot>,
+        operands: Vec<PlanSlot>,
+        results: Vec<PlanSlot>,
     },
     /// Stores the device's index within the program as a `u32`.
     DeviceIndex {
@@ -88,8 +64,8 @@ pub(crate) enum Step {
 /// A device goes on once it has its pieces and its own `source` has been read by all who need it.
 #[derive(Debug)]
 pub(crate) struct Exchange {
-    pub source: Slot,
-    pub target: Slot,
+    pub source: PlanSlot,
+    pub target: PlanSlot,
     pub piece_bytes: usize,
     /// For each device, where the consecutive pieces of its `target` come from. `None` is zeros.
     pub pieces: Vec<Vec<Option<Piece>>>,

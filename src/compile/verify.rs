@@ -10,7 +10,7 @@ use super::kernel::{
     Attending, ExprKind, Fusion, Kernel, Looped, Product, Quantised, QuantisedWork, Values,
 };
 use super::nest::{Nest, TermKind};
-use super::plan::{Base, Place, Plan, Slot, Step};
+use super::plan::{Base, Place, Plan, PlanSlot, Step};
 use super::view::{Layout, Shift, View};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Attention, Op};
@@ -106,8 +106,9 @@ impl Checker<'_> {
             Step::HostCall { operands, results, .. } => self.slots(operands, results),
             &Step::DeviceIndex { result } => self.run(result, ElementType::U32, 1, Use::Write),
             Step::Exchange(exchange) => {
-                let holds =
-                    |slot: &Slot, pieces| pieces * exchange.piece_bytes <= slot.shape.size_bytes();
+                let holds = |slot: &PlanSlot, pieces| {
+                    pieces * exchange.piece_bytes <= slot.shape.size_bytes()
+                };
                 let mut pieces = exchange.pieces.iter().flatten().flatten();
                 let fits = pieces.all(|piece| holds(&exchange.source, piece.index + 1))
                     && exchange.pieces.iter().all(|own| holds(&exchange.target, own.len()));
@@ -242,12 +243,12 @@ impl Checker<'_> {
         self.slots(&[], &looped.results)
     }
 
-    fn slots(&mut self, read: &[Slot], written: &[Slot]) -> Result<()> {
+    fn slots(&mut self, read: &[PlanSlot], written: &[PlanSlot]) -> Result<()> {
         read.iter().try_for_each(|slot| self.slot(slot, Use::Read))?;
         written.iter().try_for_each(|slot| self.slot(slot, Use::Write))
     }
 
-    fn slot(&mut self, Slot { place, shape }: &Slot, how: Use) -> Result<()> {
+    fn slot(&mut self, PlanSlot { place, shape }: &PlanSlot, how: Use) -> Result<()> {
         self.run(*place, shape.element_type(), shape.element_count(), how)
     }
 
@@ -351,7 +352,7 @@ mod tests {
     /// Ten `f32`s at a place.
     fn ten(base: Base, offset_bytes: usize) -> View {
         let place = Place { base, offset_bytes };
-        (&Slot { place, shape: Shape::new(ElementType::F32, [10]) }).into()
+        (&PlanSlot { place, shape: Shape::new(ElementType::F32, [10]) }).into()
     }
 
     /// What the verifier says of a copy, in a plan whose arena has 80 bytes.

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::plan::{Place, Slot};
+use super::place::{Place, PlanSlot};
 use crate::tensor::{Dims, ElementType, row_major_strides};
 
 /// One dimension of a [`Layout`]. The stride counts elements.
@@ -12,13 +12,13 @@ pub(crate) struct Axis {
     pub stride: isize,
 }
 
-pub(crate) type Axes = SmallVec<[Axis; 4]>;
+pub(crate) type LayoutAxes = SmallVec<[Axis; 4]>;
 
 /// Maps a tensor's indices to positions: `start` plus each index times its stride.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub start: isize,
-    pub axes: Axes,
+    pub axes: LayoutAxes,
 }
 
 impl Layout {
@@ -37,7 +37,7 @@ impl Layout {
 
     /// The same positions in the same order, with as few axes as possible but at least one.
     pub(crate) fn merged(&self) -> Self {
-        let mut axes = Axes::new();
+        let mut axes = LayoutAxes::new();
         for &axis in self.axes.iter().filter(|axis| axis.size != 1) {
             match axes.last_mut() {
                 Some(outer) if outer.stride == axis.stride * axis.size as isize => {
@@ -80,7 +80,7 @@ impl Layout {
     }
 
     pub(crate) fn broadcast(&self, dims: &[usize], targets: &[usize]) -> Self {
-        let mut axes: Axes = dims.iter().map(|&size| Axis { size, stride: 0 }).collect();
+        let mut axes: LayoutAxes = dims.iter().map(|&size| Axis { size, stride: 0 }).collect();
         for (axis, &target) in self.axes.iter().zip(targets).filter(|(axis, _)| axis.size != 1) {
             axes[target].stride = axis.stride;
         }
@@ -102,7 +102,7 @@ impl Layout {
     /// The same elements with other dimensions, if strides can express that. None may be zero.
     pub(crate) fn reshape(&self, dims: &[usize]) -> Option<Self> {
         let mut left = self.merged().axes;
-        let mut axes: Axes = smallvec![Axis { size: 1, stride: 0 }; dims.len()];
+        let mut axes: LayoutAxes = smallvec![Axis { size: 1, stride: 0 }; dims.len()];
         for (axis, &size) in axes.iter_mut().zip(dims).rev().filter(|&(_, &size)| size != 1) {
             let source = left.pop().filter(|source| source.size.is_multiple_of(size))?;
             *axis = Axis { size, stride: source.stride };
@@ -146,8 +146,8 @@ impl View {
     }
 }
 
-impl From<&Slot> for View {
-    fn from(slot: &Slot) -> Self {
+impl From<&PlanSlot> for View {
+    fn from(slot: &PlanSlot) -> Self {
         let element = slot.shape.element_type();
         let layout = Layout::dense(slot.shape.dims());
         Self { place: slot.place, element, layout, shifts: Vec::new() }

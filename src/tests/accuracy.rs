@@ -31,9 +31,9 @@ fn logistic(x: f64) -> f64 {
 }
 
 /// An op, what it should give, and its greatest error in `f32`, in units of the last place.
-type Function = (UnaryOp, fn(f64) -> f64, f64);
+type BoundedFunction = (UnaryOp, fn(f64) -> f64, f64);
 
-const FUNCTIONS: [Function; 10] = [
+const FUNCTIONS: [BoundedFunction; 10] = [
     (UnaryOp::Exp, f64::exp, 2.0),
     (UnaryOp::Expm1, f64::exp_m1, 3.0),
     (UnaryOp::Logistic, logistic, 3.0),

@@ -13,7 +13,7 @@ use crate::ir::{BinaryOp, Direction, DotAxes, GraphBuilder, Module, Op, UnaryOp,
 use crate::{Config, ElementType, Literal, Shape};
 
 #[derive(Clone, Copy, Debug)]
-enum Masking {
+enum MaskSpelling {
     None,
     Select(f32),
     Add(f32),
@@ -34,7 +34,7 @@ struct Spelling {
     merges_heads: bool,
     keys_come_first: bool,
     values_come_first: bool,
-    masking: Masking,
+    masking: MaskSpelling,
     /// How far back a query sees.
     window: i32,
     cache: ElementType,
@@ -43,12 +43,12 @@ struct Spelling {
 impl Spelling {
     fn random(random: &mut Rng) -> Self {
         let maskings = [
-            Masking::None,
-            Masking::Select(f32::NEG_INFINITY),
-            Masking::Select(-3.0),
-            Masking::Add(f32::MIN),
-            Masking::Add(-1e9),
-            Masking::Both,
+            MaskSpelling::None,
+            MaskSpelling::Select(f32::NEG_INFINITY),
+            MaskSpelling::Select(-3.0),
+            MaskSpelling::Add(f32::MIN),
+            MaskSpelling::Add(-1e9),
+            MaskSpelling::Both,
         ];
         Self {
             batch: random.usize(1..3),
@@ -173,14 +173,14 @@ impl Spelling {
             out.value(Op::Select, &[is_seen, kept, fill])
         };
         match self.masking {
-            Masking::None => Ok(scores),
-            Masking::Select(fill) => select(out, scores, fill),
-            Masking::Add(fill) => {
+            MaskSpelling::None => Ok(scores),
+            MaskSpelling::Select(fill) => select(out, scores, fill),
+            MaskSpelling::Add(fill) => {
                 let zeros = out.zeros(&shape)?;
                 let mask = select(out, zeros, fill)?;
                 out.value(Op::Binary(BinaryOp::Add), &[mask, scores])
             }
-            Masking::Both => {
+            MaskSpelling::Both => {
                 let bias = out.broadcast(bias, shape.dims(), &[1, 3])?;
                 let biased = out.value(Op::Binary(BinaryOp::Add), &[scores, bias])?;
                 select(out, biased, f32::MIN)
@@ -228,7 +228,7 @@ fn every_spelling_is_one_kernel_and_agrees_with_the_evaluator() {
 #[test]
 fn what_lies_far_past_the_last_position_is_not_read() {
     let mut random = Rng::with_seed(1);
-    for masking in [Masking::Select(f32::NEG_INFINITY), Masking::Add(f32::MIN)] {
+    for masking in [MaskSpelling::Select(f32::NEG_INFINITY), MaskSpelling::Add(f32::MIN)] {
         let sizes = Spelling::random(&mut random);
         let spelling = Spelling {
             batch: 1,

@@ -9,7 +9,7 @@ use super::product::Products;
 use super::reference::Reference;
 use super::{fft, linalg, quantised, sort};
 use crate::compile::kernel::{Kernel, Product};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::View;
 use crate::config::CpuConfig;
 use crate::error::Result;
@@ -41,8 +41,8 @@ pub(super) fn routine_for(
 
 fn library(
     op: &Op,
-    operands: &[Slot],
-    results: &[Slot],
+    operands: &[PlanSlot],
+    results: &[PlanSlot],
     target: CodeTarget,
 ) -> Result<Box<dyn Routine>> {
     if let Some(routine) = linalg::prepare(op, operands, results) {

@@ -10,7 +10,7 @@ use super::address::Address;
 use super::device::copy_bytes;
 pub(super) use super::scratch::Scratch;
 use crate::backend::Frame;
-use crate::compile::plan::{Place, Slot};
+use crate::compile::plan::{Place, PlanSlot};
 use crate::compile::view::View;
 use crate::error::Result;
 use crate::pool::{self, Pool};
@@ -53,7 +53,7 @@ impl KernelContext<'_> {
 
     /// # Safety
     /// As for [`Routine::run`]; nothing may write the slot while the bytes are borrowed.
-    pub(super) unsafe fn bytes(&self, slot: &Slot) -> &[u8] {
+    pub(super) unsafe fn bytes(&self, slot: &PlanSlot) -> &[u8] {
         match slot.shape.size_bytes() {
             0 => &[],
             // SAFETY: the plan keeps a slot within its allocation, and nothing writes it meanwhile.

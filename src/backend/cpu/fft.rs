@@ -12,7 +12,7 @@ use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use super::address::Address;
 use super::context::{KernelContext, Routine, Scratch, split};
 use super::reference::Reference;
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::error::{Error, Result};
 use crate::ir::{FftKind, Op};
 use crate::pool::Pool;
@@ -25,7 +25,7 @@ pub(super) fn prepare(Reference { op, operands, results }: &Reference) -> Option
     let Op::Fft { kind, lengths } = op else { return None };
     let kind = *kind;
     let lengths = lengths.clone();
-    let slots = [&operands[0], &results[0]].map(Slot::clone);
+    let slots = [&operands[0], &results[0]].map(PlanSlot::clone);
     match slots[0].shape.element_type().real() {
         ElementType::F32 => {
             Some(Box::new(Transform::<f32> { kind, lengths, slots, plans: OnceLock::new() }))
@@ -41,7 +41,7 @@ struct Transform<T> {
     kind: FftKind,
     lengths: Dims,
     /// The operand and the result.
-    slots: [Slot; 2],
+    slots: [PlanSlot; 2],
     /// Their tables are as long as the lines, so they wait for an execution that has the memory.
     plans: OnceLock<Plans<T>>,
 }

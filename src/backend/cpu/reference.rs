@@ -3,21 +3,21 @@
 use std::slice::from_raw_parts_mut;
 
 use super::context::{KernelContext, Routine, Scratch};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::error::Result;
 use crate::ir::{Op, eval};
 
 #[derive(Clone)]
 pub(super) struct Reference {
     pub op: Op,
-    pub operands: Vec<Slot>,
-    pub results: Vec<Slot>,
+    pub operands: Vec<PlanSlot>,
+    pub results: Vec<PlanSlot>,
 }
 
 impl Routine for Reference {
     unsafe fn run(&self, context: &KernelContext) -> Result<()> {
         // A result may share its memory with an operand, so it is made in scratch space.
-        let space = |slot: &Slot| Scratch::try_new(slot.shape.size_bytes());
+        let space = |slot: &PlanSlot| Scratch::try_new(slot.shape.size_bytes());
         let mut spaces = self.results.iter().map(space).collect::<Result<Vec<_>>>()?;
         let mut results = Vec::new();
         for (slot, space) in self.results.iter().zip(&mut spaces) {
@@ -40,7 +40,7 @@ impl Routine for Reference {
     }
 
     fn scratch_bytes(&self, _threads: usize) -> usize {
-        let counted = |slot: &Slot| Scratch::counted_bytes(slot.shape.size_bytes());
+        let counted = |slot: &PlanSlot| Scratch::counted_bytes(slot.shape.size_bytes());
         self.results.iter().map(counted).fold(0, usize::saturating_add)
     }
 }

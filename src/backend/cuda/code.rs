@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::CudaBackend;
 use super::blas::Matmul;
-use super::generate::{ALIGNMENT, Commands, GATE_SOURCE, GenerateOptions, generate};
+use super::generate::{ALIGNMENT, DeviceCommands, GATE_SOURCE, GenerateOptions, generate};
 use super::gpu::Gpu;
 use super::module::KernelModule;
 use super::replay::Replays;
@@ -21,7 +21,7 @@ const FEWEST_REPLAYED: usize = 3;
 
 pub(super) struct CudaCode {
     pub plan: Arc<Plan>,
-    pub commands: Commands,
+    pub commands: DeviceCommands,
     /// By ordinal.
     pub devices: Vec<LoadedCode>,
     /// Where cuBLASLt's workspace begins in the arena, and where the arena ends.
@@ -48,7 +48,7 @@ pub(super) struct LoadedCode {
 fn generate_for(
     backend: &CudaBackend,
     plan: &Plan,
-) -> Result<(String, Commands, Vec<Vec<Matmul>>)> {
+) -> Result<(String, DeviceCommands, Vec<Vec<Matmul>>)> {
     let CudaBackend { config, gpus, driver_major, .. } = backend;
     let mut options = GenerateOptions { refused: Vec::new(), device_loops: config.device_loops };
     loop {

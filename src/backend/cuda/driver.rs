@@ -49,13 +49,13 @@ pub(super) fn start(health: &Health) -> Result<(i32, usize)> {
     Ok((version / 1000, count as usize))
 }
 
-pub(super) type Report = Box<dyn Fn(&Error) + Send + Sync>;
+pub(super) type FaultListener = Box<dyn Fn(&Error) + Send + Sync>;
 
 /// Whether a back end's devices still work. Every status from the driver passes through here.
 #[derive(Default)]
 pub(super) struct Health {
     fault: OnceLock<Error>,
-    pub report: OnceLock<Report>,
+    pub report: OnceLock<FaultListener>,
 }
 
 impl Health {

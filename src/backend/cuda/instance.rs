@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::code::{CudaCode, LoadedCode};
 use super::generate::{
-    Command, INSTALLED_AT_ONCE, KernelArgument, KernelLaunch, frame_bases, relative_word,
+    DeviceCommand, INSTALLED_AT_ONCE, KernelArgument, KernelLaunch, frame_bases, relative_word,
 };
 use super::gpu::Gpu;
 use super::graph::DeviceGraph;
@@ -63,7 +63,7 @@ impl Instance {
     pub(super) fn library_addresses(&self, steps: Range<usize>) -> Vec<usize> {
         let mut addresses = Vec::new();
         for command in self.code.commands.steps[steps].iter().flatten().flatten() {
-            if let Command::Gemm(index, places) = command {
+            if let DeviceCommand::Gemm(index, places) = command {
                 addresses.extend(places.map(|place| self.address(place)));
                 if self.loaded().matmuls[*index].workspace_bytes > 0 {
                     addresses.push(self.frame.arena.address());
@@ -89,8 +89,10 @@ impl Instance {
         for command in self.code.commands.steps[steps].iter().flatten().flatten() {
             match *command {
                 // SAFETY: the launch is one of this code's, and the rest of the contract is the same.
-                Command::Launch(ref launch) => unsafe { self.launch(launch, addressing, stream)? },
-                Command::Gemm(index, [a, b, d]) => {
+                DeviceCommand::Launch(ref launch) => unsafe {
+                    self.launch(launch, addressing, stream)?
+                },
+                DeviceCommand::Gemm(index, [a, b, d]) => {
                     let addresses = [a, b, d, workspace].map(|place| self.address(place));
                     // SAFETY: the product was prepared for these places of a frame that fits the plan,
                     // and a graph is replayed only for the same addresses.

@@ -1,7 +1,4 @@
-//! Where the default allocator gets its blocks, and the pinned memory that copies pass through.
-//!
-//! The caching pool above this makes no driver call to take a block back, so buffers may be dropped
-//! on any thread.
+//! The driver's pool of device memory, and the pinned memory that copies pass through.
 
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -9,7 +6,6 @@ use std::{ptr, slice};
 use cudarc::driver::sys;
 
 use super::driver::{Context, Owned, cu};
-use super::gpu::Gpu;
 use super::stream::Stream;
 use crate::config::Platform;
 use crate::error::{Error, ErrorKind, Result, err};
@@ -66,7 +62,7 @@ impl DriverPool {
 }
 
 /// With unified addressing, every device reaches the block at the host's own address.
-fn pin(context: &Context, size_bytes: usize) -> Result<usize> {
+pub(super) fn pin(context: &Context, size_bytes: usize) -> Result<usize> {
     let _bound = context.bind()?;
     let mut start = ptr::null_mut();
     let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
@@ -81,83 +77,14 @@ fn pin(context: &Context, size_bytes: usize) -> Result<usize> {
 /// # Safety
 ///
 /// [`pin`] gave the block, and nothing uses it afterwards.
-unsafe fn unpin(context: &Context, block: DeviceMemory) -> Result<()> {
+pub(super) unsafe fn unpin(context: &Context, block: DeviceMemory) -> Result<()> {
     let _bound = context.bind()?;
     // SAFETY: the block is from `cuMemHostAlloc`, and is not used again.
     unsafe { cu!(context, cuMemFreeHost(ptr::with_exposed_provenance_mut(block.address()))) }
 }
 
-fn noted<T>(outcome: Result<T>) -> Option<T> {
+pub(super) fn noted<T>(outcome: Result<T>) -> Option<T> {
     outcome.inspect_err(|error| tracing::debug!("{error}")).ok()
-}
-
-/// The memory of a back end's devices.
-pub(super) struct GpuMemory(pub Arc<[Arc<Gpu>]>);
-
-impl GpuMemory {
-    /// A block that any stream may use at once.
-    fn allocate(gpu: &Gpu, size_bytes: usize) -> Result<usize> {
-        let context = &gpu.context;
-        let pool = gpu.pool.raw();
-        let stream = gpu.memory_stream()?;
-        let _bound = context.bind()?;
-        let mut address = 0;
-        // SAFETY: the pool and the stream are alive, and the driver writes one address.
-        let mut attempt = || unsafe {
-            cu!(context, cuMemAllocFromPoolAsync(&mut address, size_bytes, pool, stream.raw()))
-        };
-        attempt().or_else(|_| {
-            // The pool can let go of a freed block only once the host has seen the free finish.
-            stream.synchronize()?;
-            // SAFETY: the pool is alive.
-            unsafe { cu!(context, cuMemPoolTrimTo(pool, 0))? };
-            attempt()
-        })?;
-        stream.synchronize().map(|()| address as usize)
-    }
-
-    /// # Safety
-    ///
-    /// As for [`MemorySource::release`].
-    unsafe fn free(gpu: &Gpu, block: DeviceMemory) -> Result<()> {
-        let _bound = gpu.context.bind()?;
-        let stream = gpu.memory_stream()?;
-        // SAFETY: the block is this device's and is not used again. Whatever the application queued
-        // comes before the free.
-        unsafe {
-            if block.space() == MemorySpace::PinnedHost {
-                return gpu.settle().and_then(|()| unpin(&gpu.context, block));
-            }
-            cu!(gpu.context, cuMemFreeAsync(block.address() as u64, stream.raw()))?;
-        }
-        stream.synchronize()
-    }
-}
-
-impl MemorySource for GpuMemory {
-    fn platform(&self) -> Platform {
-        Platform::Cuda
-    }
-
-    fn acquire(&self, ordinal: usize, size_bytes: usize, space: MemorySpace) -> Option<usize> {
-        noted(match space {
-            MemorySpace::Device => Self::allocate(&self.0[ordinal], size_bytes),
-            MemorySpace::PinnedHost => pin(&self.0[ordinal].context, size_bytes),
-        })
-    }
-
-    fn ensure_sound(&self) -> Result<()> {
-        self.0[0].context.health.ensure_sound()
-    }
-
-    unsafe fn release(&self, ordinal: usize, block: DeviceMemory) {
-        // SAFETY: the contract is the same.
-        noted(unsafe { Self::free(&self.0[ordinal], block) });
-    }
-
-    fn stream(&self, ordinal: usize) -> Result<DeviceStream> {
-        Ok(DeviceStream::new(ordinal, self.0[ordinal].lend_stream().expose_provenance()))
-    }
 }
 
 struct PinnedMemory(Arc<Context>);

@@ -4,6 +4,7 @@
 //! for all executions' kernels, so an execution holds the device only for what it has queued: a
 //! straight run of steps, or two time slices of a loop.
 
+mod allocator;
 mod blas;
 mod clear;
 mod code;
@@ -17,6 +18,7 @@ mod graph;
 mod group;
 mod instance;
 mod library;
+mod loader;
 mod looping;
 mod memory;
 mod module;
@@ -41,10 +43,10 @@ use crate::memory::{Allocation, DeviceAllocator, DeviceStream, MemoryPool};
 use crate::tensor::{ElementType, Literal, Shape};
 pub(super) use clear::clear;
 use collective::Collectives;
-use driver::{Health, Report};
+use driver::{FaultListener, Health};
 use gpu::Gpu;
 pub(super) use group::NcclGroup;
-use module::Loader;
+use loader::Loader;
 
 pub(super) struct CudaBackend {
     config: CudaConfig,
@@ -145,7 +147,7 @@ impl Backend for CudaBackend {
     ) -> Result<Arc<dyn DeviceAllocator>> {
         // The rest is for modules, graphs and the libraries' own needs.
         let limit = |gpu: &Arc<Gpu>| config.limit_bytes.unwrap_or(gpu.free_bytes / 10 * 9);
-        let source = Arc::new(memory::GpuMemory(self.gpus.clone()));
+        let source = Arc::new(allocator::GpuMemory(self.gpus.clone()));
         let limits = self.gpus.iter().map(limit);
         let references = Some(references.clone());
         Ok(Arc::new(MemoryPool::new(source, limits, config.cache_bytes, references)))
@@ -193,7 +195,7 @@ impl Backend for CudaBackend {
         meetings::connect(linkage, devices, self.carrier())
     }
 
-    fn on_fault(&self, report: Report) {
+    fn on_fault(&self, report: FaultListener) {
         let _ = self.health.report.set(report);
     }
 }

@@ -44,7 +44,7 @@ struct StepGraphs {
     delay_left: u64,
 }
 
-enum Visit {
+enum GraphChoice {
     Replay(Arc<DeviceGraph>),
     Capture,
     DoWithout,
@@ -70,9 +70,9 @@ impl Replays {
         drop(evicted);
 
         match visit {
-            Visit::Replay(graph) => Some(graph),
-            Visit::DoWithout => None,
-            Visit::Capture => {
+            GraphChoice::Replay(graph) => Some(graph),
+            GraphChoice::DoWithout => None,
+            GraphChoice::Capture => {
                 let outcome = capture().map(Arc::new);
                 let complaint =
                     self.0.lock().entry(step).or_default().record(library_addresses, &outcome);
@@ -90,25 +90,25 @@ impl StepGraphs {
         self.variants.iter().rposition(|variant| variant.library_addresses == library_addresses)
     }
 
-    fn visit(&mut self, library_addresses: &[usize]) -> Visit {
+    fn visit(&mut self, library_addresses: &[usize]) -> GraphChoice {
         let known = self.position(library_addresses).and_then(|at| self.variants.remove(at));
         let Some(variant) = known else {
             self.variants
                 .push_back(Variant { library_addresses: library_addresses.into(), graph: None });
-            return Visit::DoWithout;
+            return GraphChoice::DoWithout;
         };
         if let Some(graph) = &self.variants.push_back_mut(variant).graph {
-            return Visit::Replay(graph.clone());
+            return GraphChoice::Replay(graph.clone());
         }
         if self.is_refused || self.is_capturing {
-            return Visit::DoWithout;
+            return GraphChoice::DoWithout;
         }
         if self.delay_left > 0 {
             self.delay_left -= 1;
-            return Visit::DoWithout;
+            return GraphChoice::DoWithout;
         }
         self.is_capturing = true;
-        Visit::Capture
+        GraphChoice::Capture
     }
 
     /// Notes how a capture ended, and gives its error if the user should hear of it.

@@ -14,7 +14,7 @@ use super::looping::{self, Batches};
 use super::stream::Mark;
 use crate::backend::{Code, Frame, Run};
 use crate::compile::kernel::Kernel;
-use crate::compile::plan::{Place, Slot, Step};
+use crate::compile::plan::{Place, PlanSlot, Step};
 use crate::error::{Result, ensure, err};
 use crate::ir::eval;
 use crate::tensor::Literal;
@@ -130,8 +130,9 @@ impl CudaRun {
         let Step::Kernel(Kernel::Op { op, operands, results }) = &plan.steps[step] else {
             return Err(err!(Internal, "step {step} has no commands"));
         };
-        let download =
-            |slot: &Slot| Literal::build(slot.shape.clone(), |into| self.read(slot.place, into));
+        let download = |slot: &PlanSlot| {
+            Literal::build(slot.shape.clone(), |into| self.read(slot.place, into))
+        };
         let operands = operands.iter().map(download).collect::<Result<Vec<_>>>()?;
         let shapes: Vec<_> = results.iter().map(|slot| slot.shape.clone()).collect();
         let mut pairs = results.iter().zip(eval::apply(op, &operands, &shapes)?);

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 
 use super::Run;
 use crate::channel::Resolver;
-use crate::compile::plan::{Exchange, Plan, Slot};
+use crate::compile::plan::{Exchange, Plan, PlanSlot};
 use crate::error::{Error, Result, err};
 use crate::memory::{Allocation, Staging};
 
@@ -50,7 +50,7 @@ pub(super) struct PieceMemory {
 
 impl End {
     pub(super) fn of(index: usize, exchange: &Exchange, run: &dyn Run) -> Self {
-        let pieces = |slot: &Slot| PieceMemory {
+        let pieces = |slot: &PlanSlot| PieceMemory {
             memory: run.frame().allocation(slot.place.base).clone(),
             offset_bytes: slot.place.offset_bytes,
             piece_bytes: exchange.piece_bytes,

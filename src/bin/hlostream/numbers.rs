@@ -7,7 +7,7 @@ use hlostream::{ElementType, Literal};
 use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy)]
-pub enum Number {
+pub enum PrintedNumber {
     Signed(i64),
     Unsigned(u64),
     Real(Float),
@@ -22,15 +22,15 @@ pub enum Float {
 }
 
 /// The elements of `tensor`, row-major.
-pub fn numbers(tensor: &Literal) -> impl ExactSizeIterator<Item = Number> {
+pub fn numbers(tensor: &Literal) -> impl ExactSizeIterator<Item = PrintedNumber> {
     let element = tensor.shape().element_type();
     tensor.as_bytes().chunks_exact(element.size_bytes()).map(move |bytes| number(element, bytes))
 }
 
-fn number(element: ElementType, bytes: &[u8]) -> Number {
+fn number(element: ElementType, bytes: &[u8]) -> PrintedNumber {
     use ElementType::*;
     use Float::{Double, Single};
-    use Number::{Complex, Real, Signed, Unsigned};
+    use PrintedNumber::{Complex, Real, Signed, Unsigned};
     use bytemuck::pod_read_unaligned as read;
     match element {
         I4 | I8 => Signed(read::<i8>(bytes).into()),
@@ -63,7 +63,7 @@ fn from_e4m3(byte: u8) -> f32 {
     }
 }
 
-impl Serialize for Number {
+impl Serialize for PrintedNumber {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Signed(value) => value.serialize(serializer),
@@ -84,7 +84,7 @@ impl Serialize for Float {
     }
 }
 
-impl fmt::Display for Number {
+impl fmt::Display for PrintedNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Signed(value) => write!(f, "{value}"),

@@ -126,27 +126,27 @@ fn write_from(
 /// Writes a message as one from the program's `device`.
 pub fn write_line(writer: &mut impl Write, device: usize, message: &Message) -> io::Result<()> {
     let consumer = message.consumer();
-    let tensors = message.tensors().iter().map(Tensor::of).collect();
-    serde_json::to_writer(&mut *writer, &Line { device, consumer, tensors })?;
+    let tensors = message.tensors().iter().map(JsonTensor::of).collect();
+    serde_json::to_writer(&mut *writer, &JsonMessage { device, consumer, tensors })?;
     writer.write_all(b"\n")
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct JsonMessage<'a> {
     device: usize,
     consumer: u32,
-    tensors: Vec<Tensor<'a>>,
+    tensors: Vec<JsonTensor<'a>>,
 }
 
 #[derive(Serialize)]
-struct Tensor<'a> {
+struct JsonTensor<'a> {
     dtype: &'static str,
     shape: &'a [usize],
     #[serde(serialize_with = "elements")]
     data: &'a Literal,
 }
 
-impl<'a> Tensor<'a> {
+impl<'a> JsonTensor<'a> {
     fn of(data: &'a Literal) -> Self {
         Self { dtype: data.shape().element_type().name(), shape: data.shape().dims(), data }
     }

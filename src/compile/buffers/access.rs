@@ -1,11 +1,11 @@
 //! What memory a step touches.
 
 use crate::compile::kernel::{ExprKind, Kernel, Values};
-use crate::compile::plan::{Place, Slot, Step};
+use crate::compile::plan::{Place, PlanSlot, Step};
 use crate::compile::view::View;
 
 #[derive(Clone, Copy)]
-pub(super) struct Access {
+pub(super) struct BufferAccess {
     pub writes: bool,
     /// The bytes touched, if they are all of a run from the start of the buffer.
     pub span: Option<usize>,
@@ -14,7 +14,7 @@ pub(super) struct Access {
     pub in_step: bool,
 }
 
-/// See [`Access::span`].
+/// See [`BufferAccess::span`].
 pub(super) fn span(view: &View) -> Option<usize> {
     let from_start =
         view.place.offset_bytes == 0 && view.layout.start == 0 && view.shifts.is_empty();
@@ -22,10 +22,10 @@ pub(super) fn span(view: &View) -> Option<usize> {
         .then(|| view.layout.count() * view.element.size_bytes())
 }
 
-const READ: Access = Access { writes: false, span: None, in_step: false };
-const WRITE: Access = Access { writes: true, ..READ };
+const READ: BufferAccess = BufferAccess { writes: false, span: None, in_step: false };
+const WRITE: BufferAccess = BufferAccess { writes: true, ..READ };
 
-type Visitor<'a> = dyn FnMut(&mut Place, Access) + 'a;
+type Visitor<'a> = dyn FnMut(&mut Place, BufferAccess) + 'a;
 
 /// Calls `visitor` for every place in a step, reads first.
 pub(super) fn visit(step: &mut Step, visitor: &mut Visitor) {
@@ -54,21 +54,21 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
             for expr in &mut fusion.exprs {
                 match &mut expr.kind {
                     ExprKind::Load(view) => {
-                        visit_view(view, Access { in_step: !expr.per_row, ..READ }, visitor)
+                        visit_view(view, BufferAccess { in_step: !expr.per_row, ..READ }, visitor)
                     }
                     ExprKind::Lookup { table, .. } => visitor(table, READ),
                     _ => {}
                 }
             }
             for (store, per_row) in fusion.stores.iter_mut().zip(per_row) {
-                visit_view(&mut store.view, Access { in_step: !per_row, ..WRITE }, visitor);
+                visit_view(&mut store.view, BufferAccess { in_step: !per_row, ..WRITE }, visitor);
             }
             fusion.fold.iter_mut().for_each(|fold| visitor(&mut fold.result, WRITE));
         }
         Kernel::Copy { from, to } => {
             let in_step = span(from).is_some() && span(to).is_some();
-            visit_view(from, Access { in_step, ..READ }, visitor);
-            visit_view(to, Access { in_step, ..WRITE }, visitor);
+            visit_view(from, BufferAccess { in_step, ..READ }, visitor);
+            visit_view(to, BufferAccess { in_step, ..WRITE }, visitor);
         }
         Kernel::Product(product) => {
             visit_view(&mut product.lhs, READ, visitor);
@@ -101,13 +101,13 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
     }
 }
 
-fn visit_view(view: &mut View, access: Access, visitor: &mut Visitor) {
+fn visit_view(view: &mut View, access: BufferAccess, visitor: &mut Visitor) {
     view.shifts.iter_mut().for_each(|shift| visitor(&mut shift.index, READ));
     let span = span(view);
-    visitor(&mut view.place, Access { span, ..access });
+    visitor(&mut view.place, BufferAccess { span, ..access });
 }
 
-fn visit_slots(read: &mut [Slot], written: &mut [Slot], visitor: &mut Visitor) {
+fn visit_slots(read: &mut [PlanSlot], written: &mut [PlanSlot], visitor: &mut Visitor) {
     read.iter_mut().for_each(|slot| visitor(&mut slot.place, READ));
     written.iter_mut().for_each(|slot| visitor(&mut slot.place, WRITE));
 }

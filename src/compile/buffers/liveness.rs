@@ -52,7 +52,7 @@ impl Ranges {
 }
 
 #[derive(Clone, Copy)]
-struct Touch {
+struct LiveMoments {
     first: usize,
     last: usize,
     /// Whether what the buffer held before is of no account.
@@ -65,7 +65,7 @@ pub(super) fn analyse(draft: &mut Draft) -> Vec<Ranges> {
     let mut entered = vec![usize::MAX; flow.starts.len()];
     let mut ranges = Vec::new();
     let mut pending = Vec::new();
-    let live = |(buffer, touches): (usize, SmallVec<[Touch; 2]>)| {
+    let live = |(buffer, touches): (usize, SmallVec<[LiveMoments; 2]>)| {
         for touch in &touches {
             ranges.push((touch.first, touch.last));
             if !touch.defines {
@@ -91,15 +91,15 @@ pub(super) fn analyse(draft: &mut Draft) -> Vec<Ranges> {
     touches(draft).into_iter().enumerate().map(live).collect()
 }
 
-fn touches(draft: &mut Draft) -> Vec<SmallVec<[Touch; 2]>> {
-    let mut touches = vec![SmallVec::<[Touch; 2]>::new(); draft.buffers.len()];
+fn touches(draft: &mut Draft) -> Vec<SmallVec<[LiveMoments; 2]>> {
+    let mut touches = vec![SmallVec::<[LiveMoments; 2]>::new(); draft.buffers.len()];
     for (index, step) in draft.steps.iter_mut().enumerate() {
         access::visit(step, &mut |place, access| {
             let Base::Draft(buffer) = place.base else { return };
             let whole = access.span == Some(draft.buffers[buffer].bytes);
             let exact = whole && access.in_step;
             let defines = access.writes && (whole || touches[buffer].is_empty());
-            touches[buffer].push(Touch {
+            touches[buffer].push(LiveMoments {
                 first: 2 * index + usize::from(exact && access.writes),
                 last: 2 * index + usize::from(!exact || access.writes),
                 defines,
@@ -110,7 +110,7 @@ fn touches(draft: &mut Draft) -> Vec<SmallVec<[Touch; 2]>> {
     for (touches, _) in
         touches.iter_mut().zip(&draft.buffers).filter(|(_, buffer)| buffer.result.is_some())
     {
-        touches.push(Touch { first: end, last: end, defines: false });
+        touches.push(LiveMoments { first: end, last: end, defines: false });
     }
     touches
 }

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Lowerer, Scope, Tensor};
-use crate::compile::plan::{Slot, Step};
+use super::{LoweredBlock, Lowerer, Tensor};
+use crate::compile::plan::{PlanSlot, Step};
 use crate::error::Result;
 use crate::ir::{Block, Node, Op, ValueId};
 
@@ -12,10 +12,10 @@ impl Lowerer<'_> {
     fn block<T>(
         &mut self,
         block: &Block,
-        arguments: &[Slot],
+        arguments: &[PlanSlot],
         finish: impl FnOnce(&mut Self) -> T,
     ) -> Result<T> {
-        self.scopes.push(Scope::default());
+        self.scopes.push(LoweredBlock::default());
         self.bind_slots(&block.parameters, arguments);
         block.nodes.iter().try_for_each(|&id| self.node(id))?;
         let outcome = finish(self);
@@ -27,14 +27,14 @@ impl Lowerer<'_> {
     pub(super) fn block_into(
         &mut self,
         block: &Block,
-        arguments: &[Slot],
-        results: &[Slot],
+        arguments: &[PlanSlot],
+        results: &[PlanSlot],
     ) -> Result<()> {
         self.block(block, arguments, |this| this.assign(results, &block.results))
     }
 
     /// Copies values to slots as if all at once, since a value may be read from one of the slots.
-    fn assign(&mut self, slots: &[Slot], values: &[ValueId]) {
+    fn assign(&mut self, slots: &[PlanSlot], values: &[ValueId]) {
         let overwritten: FxHashSet<_> = slots.iter().map(|slot| slot.place.base).collect();
         let mut sources = self.slots(values);
         self.close_all();

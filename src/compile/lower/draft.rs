@@ -1,7 +1,7 @@
 //! A plan whose buffers have sizes but no memory yet.
 
 use crate::compile::kernel::Kernel;
-use crate::compile::plan::{Base, Place, Slot, Step};
+use crate::compile::plan::{Base, Place, PlanSlot, Step};
 use crate::ir::Origin;
 use crate::tensor::{Literal, Shape};
 
@@ -10,37 +10,37 @@ pub(in crate::compile) struct Draft {
     pub steps: Vec<Step>,
     pub origins: Vec<Origin>,
     /// What each [`Base::Draft`] stands for.
-    pub buffers: Vec<Buffer>,
+    pub buffers: Vec<DraftBuffer>,
     pub constants: Vec<Literal>,
     /// Recorded with the steps that are pushed next.
     pub origin: Origin,
 }
 
-pub(in crate::compile) struct Buffer {
+pub(in crate::compile) struct DraftBuffer {
     pub bytes: usize,
     /// The program's result that it is, if any.
     pub result: Option<usize>,
 }
 
 impl Draft {
-    pub(super) fn buffer(&mut self, shape: Shape) -> Slot {
+    pub(super) fn buffer(&mut self, shape: Shape) -> PlanSlot {
         let base = Base::Draft(self.buffers.len());
-        self.buffers.push(Buffer { bytes: shape.size_bytes(), result: None });
-        Slot { place: Place { base, offset_bytes: 0 }, shape }
+        self.buffers.push(DraftBuffer { bytes: shape.size_bytes(), result: None });
+        PlanSlot { place: Place { base, offset_bytes: 0 }, shape }
     }
 
-    pub(super) fn result(&mut self, index: usize, shape: Shape) -> Slot {
+    pub(super) fn result(&mut self, index: usize, shape: Shape) -> PlanSlot {
         let at = self.buffers.len();
         let slot = self.buffer(shape);
         self.buffers[at].result = Some(index);
         slot
     }
 
-    pub(super) fn constant(&mut self, literal: Literal) -> Slot {
+    pub(super) fn constant(&mut self, literal: Literal) -> PlanSlot {
         let place = Place { base: Base::Constant(self.constants.len()), offset_bytes: 0 };
         let shape = literal.shape().clone();
         self.constants.push(literal);
-        Slot { place, shape }
+        PlanSlot { place, shape }
     }
 
     /// Appends a step and gives its index.

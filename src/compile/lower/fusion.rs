@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Draft, Lowerer, Source, Tensor};
 use crate::compile::kernel::{Expr, ExprKind, Fold, Fusion, Kernel, Store};
-use crate::compile::plan::{Base, Place, Slot, Step};
+use crate::compile::plan::{Base, Place, PlanSlot, Step};
 use crate::compile::view::{Axis, Layout, View};
 use crate::ir::{BinaryOp, Op, Origin};
 use crate::tensor::{ElementType, Shape};
@@ -23,27 +23,27 @@ const MOST_EXPRS: usize = 768;
 const MOST_PASSES: usize = 6;
 
 pub(super) type ExprId = usize;
-type GroupId = usize;
+type FusionId = usize;
 
 #[derive(Default)]
 pub(super) struct Fusions {
     exprs: Vec<Member>,
-    groups: Vec<Group>,
+    groups: Vec<GrowingFusion>,
     /// Every open group, and some that no longer are.
-    maybe_open: Vec<GroupId>,
+    maybe_open: Vec<FusionId>,
 }
 
 /// An expression, whose operands are [`ExprId`]s until its group is finished.
 struct Member {
     expr: Expr,
-    group: GroupId,
+    group: FusionId,
     stored: Option<Place>,
     /// The longest chain of reductions in its group that ends at it.
     passes: usize,
 }
 
 #[derive(Default)]
-struct Group {
+struct GrowingFusion {
     count: usize,
     columns: Option<usize>,
     members: Vec<ExprId>,
@@ -57,7 +57,7 @@ struct Group {
 /// Where an op is computed: in a group, for each index or for each row.
 #[derive(Clone, Copy, PartialEq)]
 struct Site {
-    group: GroupId,
+    group: FusionId,
     per_row: bool,
 }
 
@@ -101,7 +101,7 @@ impl Fusions {
     }
 
     /// Makes one group of two over the same indices, if their rows agree, and gives it.
-    fn merge(&mut self, a: GroupId, b: GroupId) -> Option<GroupId> {
+    fn merge(&mut self, a: FusionId, b: FusionId) -> Option<FusionId> {
         let [first, second] = [a, b].map(|id| &self.groups[id]);
         let agree = first.columns.zip(second.columns).is_none_or(|(a, b)| a == b);
         if !agree || first.members.len() + second.members.len() > MOST_EXPRS {
@@ -116,7 +116,7 @@ impl Fusions {
         Some(kept)
     }
 
-    fn close(&mut self, id: GroupId, draft: &mut Draft) {
+    fn close(&mut self, id: FusionId, draft: &mut Draft) {
         let group = &mut self.groups[id];
         if group.step.is_none() && !group.members.is_empty() {
             group.step = Some(draft.reserve());
@@ -124,7 +124,7 @@ impl Fusions {
     }
 
     /// A closed group as a kernel, with its expressions numbered from 0 and each only once.
-    fn finish(&self, mut group: Group, positions: &mut [usize]) -> Fusion {
+    fn finish(&self, mut group: GrowingFusion, positions: &mut [usize]) -> Fusion {
         group.members.sort_unstable();
         let mut exprs = Vec::with_capacity(group.members.len());
         let mut leaves = FxHashMap::default();
@@ -139,7 +139,7 @@ impl Fusions {
                 exprs.push(expr);
             }
         }
-        let Group { count, columns, mut stores, mut fold, .. } = group;
+        let GrowingFusion { count, columns, mut stores, mut fold, .. } = group;
         let outputs = stores.iter_mut().map(|store| &mut store.expr);
         outputs
             .chain(fold.iter_mut().map(|fold| &mut fold.expr))
@@ -162,7 +162,7 @@ impl Lowerer<'_> {
     }
 
     /// The element of a flat table at each of some `i32` indices.
-    pub(super) fn look_up(&mut self, table: &Slot, indices: &Tensor) -> Tensor {
+    pub(super) fn look_up(&mut self, table: &PlanSlot, indices: &Tensor) -> Tensor {
         let element = table.shape.element_type();
         let last = table.shape.element_count() as i32 - 1;
         let site = self.meet(std::slice::from_ref(indices));
@@ -304,10 +304,10 @@ impl Lowerer<'_> {
         let Some(mut host) = sites.max_by_key(|site| site.per_row) else {
             let group = self.fusions.groups.len();
             let count = operands[0].layout.count();
-            self.fusions.groups.push(Group {
+            self.fusions.groups.push(GrowingFusion {
                 count,
                 origin: self.draft.origin.clone(),
-                ..Group::default()
+                ..GrowingFusion::default()
             });
             self.fusions.maybe_open.push(group);
             return Site { group, per_row: false };

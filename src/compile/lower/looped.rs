@@ -1,11 +1,11 @@
 //! Ops that become loop nests of their own, and read their operands wherever those lie.
 
 use super::{Lowerer, Source, Tensor};
-use crate::compile::kernel::{Kernel, Looped, Operand, Values};
+use crate::compile::kernel::{Kernel, KernelOperand, Looped, Values};
 use crate::compile::nest::Nest;
 use crate::compile::passes::inverse;
 use crate::compile::patterns::{combiner, identity, scalar};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::ir::{BinaryOp, Node, Op, Padding, Window};
 use crate::tensor::{Literal, Shape};
 
@@ -16,17 +16,17 @@ const MOST_PADDED_GROWTH: f64 = 16.0;
 const MOST_OPERANDS: usize = 1000;
 
 impl Lowerer<'_> {
-    pub(super) fn operand(&mut self, tensor: Tensor) -> Operand {
+    pub(super) fn operand(&mut self, tensor: Tensor) -> KernelOperand {
         let values = match &tensor.source {
             _ if tensor.layout.count() == 0 => Values::Scalar(scalar(tensor.element, 0.0)),
             Source::Scalar(scalar) => Values::Scalar(scalar.clone()),
             Source::Position => Values::Positions(tensor.layout.clone()),
             Source::Memory { .. } | Source::Expr(_) => Values::Memory(self.view(tensor.clone())),
         };
-        Operand { shape: tensor.shape(), values }
+        KernelOperand { shape: tensor.shape(), values }
     }
 
-    pub(super) fn push_looped(&mut self, op: Op, operands: Vec<Tensor>, results: Vec<Slot>) {
+    pub(super) fn push_looped(&mut self, op: Op, operands: Vec<Tensor>, results: Vec<PlanSlot>) {
         let operands = operands.into_iter().map(|tensor| self.operand(tensor)).collect();
         self.draft.kernel(Kernel::Looped(Box::new(Looped { op, operands, results })));
     }

@@ -25,7 +25,7 @@ pub(super) use draft::Draft;
 use tensor::{Source, Tensor};
 
 use super::kernel::Kernel;
-use super::plan::{Base, Place, Slot, Step};
+use super::plan::{Base, Place, PlanSlot, Step};
 use super::view::Layout;
 use crate::config::Platform;
 use crate::error::Result;
@@ -43,16 +43,19 @@ pub(super) fn lower(
     let main = module.graph.main();
     let mut lowerer = Lowerer::new(graph, platform);
     lowerer.held = quantised::held_values(module, blocks)?;
-    let results: Vec<Slot> = (0..)
+    let results: Vec<PlanSlot> = (0..)
         .zip(graph.shapes(&main.results))
         .map(|(index, shape)| lowerer.draft.result(index, shape))
         .collect();
     let aliases: FxHashMap<usize, usize> = module.aliases.iter().copied().collect();
-    let arguments: Vec<Slot> = (0..)
+    let arguments: Vec<PlanSlot> = (0..)
         .zip(graph.shapes(&main.parameters))
         .map(|(index, shape)| {
             let own = Place { base: Base::Argument(index), offset_bytes: 0 };
-            Slot { place: aliases.get(&index).map_or(own, |&result| results[result].place), shape }
+            PlanSlot {
+                place: aliases.get(&index).map_or(own, |&result| results[result].place),
+                shape,
+            }
         })
         .collect();
     lowerer.block_into(main, &arguments, &results)?;
@@ -76,13 +79,13 @@ struct Lowerer<'a> {
     uses: Vec<Uses>,
     tensors: Vec<Option<Tensor>>,
     /// One for each block that is being lowered, innermost last.
-    scopes: Vec<Scope>,
+    scopes: Vec<LoweredBlock>,
 }
 
 #[derive(Default)]
-struct Scope {
+struct LoweredBlock {
     /// The dense copies that this block has made of values.
-    copies: FxHashMap<ValueId, Slot>,
+    copies: FxHashMap<ValueId, PlanSlot>,
     /// This block's values that look into each buffer or expression.
     viewers: FxHashMap<tensor::Viewed, Vec<ValueId>>,
 }
@@ -116,7 +119,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    fn scope(&mut self) -> &mut Scope {
+    fn scope(&mut self) -> &mut LoweredBlock {
         self.scopes.last_mut().expect("a block is being lowered")
     }
 
@@ -131,12 +134,12 @@ impl<'a> Lowerer<'a> {
         self.tensors[value.index()] = Some(tensor);
     }
 
-    fn bind_slots(&mut self, values: &[ValueId], slots: &[Slot]) {
+    fn bind_slots(&mut self, values: &[ValueId], slots: &[PlanSlot]) {
         values.iter().zip(slots).for_each(|(&value, slot)| self.bind(value, slot.into()));
     }
 
     /// A value in dense memory, copied there at most once on the way to this point.
-    fn slot(&mut self, value: ValueId) -> Slot {
+    fn slot(&mut self, value: ValueId) -> PlanSlot {
         if let Some(slot) = self.scopes.iter().find_map(|scope| scope.copies.get(&value)) {
             return slot.clone();
         }
@@ -145,12 +148,12 @@ impl<'a> Lowerer<'a> {
         slot
     }
 
-    fn slots(&mut self, values: &[ValueId]) -> Vec<Slot> {
+    fn slots(&mut self, values: &[ValueId]) -> Vec<PlanSlot> {
         values.iter().map(|&value| self.slot(value)).collect()
     }
 
     /// Fresh buffers for a node's results.
-    fn define(&mut self, values: &[ValueId]) -> Vec<Slot> {
+    fn define(&mut self, values: &[ValueId]) -> Vec<PlanSlot> {
         let slots: Vec<_> =
             self.graph.shapes(values).into_iter().map(|shape| self.draft.buffer(shape)).collect();
         self.bind_slots(values, &slots);

@@ -3,7 +3,7 @@
 use super::{Lowerer, Source, Tensor};
 use crate::compile::kernel::Kernel;
 use crate::compile::patterns::is_lookup;
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::{Shift, View};
 use crate::ir::{Indexing, Node, NodeId, Op, Padding, ValueId};
 use crate::tensor::Shape;
@@ -47,7 +47,7 @@ impl Lowerer<'_> {
             let is_zero = matches!(&self.tensor(index).source,
                 Source::Scalar(scalar) if scalar.as_bytes().iter().all(|&byte| byte == 0));
             if most > 0 && !is_zero {
-                let Slot { place, shape } = self.slot(index);
+                let PlanSlot { place, shape } = self.slot(index);
                 view.shifts.push(Shift {
                     index: place,
                     element: shape.element_type(),
@@ -142,7 +142,8 @@ impl Lowerer<'_> {
     pub(super) fn scatter(&mut self, id: NodeId) {
         let node = self.graph.node(id);
         let (inputs, rest) = node.operands.split_at(node.results.len());
-        let results: Vec<Slot> = inputs.iter().map(|&input| self.updatable(id, input)).collect();
+        let results: Vec<PlanSlot> =
+            inputs.iter().map(|&input| self.updatable(id, input)).collect();
         self.bind_slots(&node.results, &results);
         if self.fits_a_nest(node) {
             let operands = rest.iter().map(|&value| self.tensor(value)).collect();
@@ -154,7 +155,7 @@ impl Lowerer<'_> {
 
     /// A copy of `value` for the node `id` to update. Pending reads of parts of the value are made
     /// first, because any read after this point would keep the copy from being removed.
-    fn updatable(&mut self, id: NodeId, value: ValueId) -> Slot {
+    fn updatable(&mut self, id: NodeId, value: ValueId) -> PlanSlot {
         let mut tensor = self.tensor(value);
         if let Some(viewed) = tensor.viewed() {
             for viewer in self.scope().viewers.remove(&viewed).unwrap_or_default() {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Lowerer, Tensor};
 use crate::compile::kernel::{Kernel, Quantised, QuantisedWork};
-use crate::compile::plan::{Base, Place, Slot};
+use crate::compile::plan::{Base, Place, PlanSlot};
 use crate::compile::view::Layout;
 use crate::compile::weights::Weights;
 use crate::error::{Result, ensure};
@@ -52,7 +52,7 @@ impl Lowerer<'_> {
         let result = self.draft.buffer(Shape::new(ElementType::F32, dims));
         let mut tensor = Tensor::from(&result);
         let place = Place { base: Base::Argument(index), offset_bytes: 0 };
-        let weights = Slot { place, shape: Shape::new(ElementType::U8, [blocks.size_bytes()]) };
+        let weights = PlanSlot { place, shape: Shape::new(ElementType::U8, [blocks.size_bytes()]) };
         let kernel = Quantised { work, blocks, weights, operand, result };
         self.draft.kernel(Kernel::Quantised(Box::new(kernel)));
 
@@ -67,7 +67,7 @@ impl Lowerer<'_> {
     }
 
     /// The operand of a product at `side`, as dense `f32`s with the summed axes last.
-    fn rows_of(&mut self, node: &Node, axes: &DotAxes, side: usize) -> Slot {
+    fn rows_of(&mut self, node: &Node, axes: &DotAxes, side: usize) -> PlanSlot {
         let summed = if side == 0 { &axes.lhs_contracting } else { &axes.rhs_contracting };
         let value = node.operands[side];
         let mut order = other_axes(self.graph.shape(value).rank(), &[summed]);

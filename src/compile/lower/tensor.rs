@@ -3,7 +3,7 @@
 use super::Lowerer;
 use super::fusion::ExprId;
 use crate::compile::kernel::Kernel;
-use crate::compile::plan::{Base, Place, Slot};
+use crate::compile::plan::{Base, Place, PlanSlot};
 use crate::compile::view::{Layout, Shift, View};
 use crate::tensor::{ElementType, Literal, Shape};
 
@@ -38,8 +38,8 @@ pub(super) enum Viewed {
     Expr(ExprId),
 }
 
-impl From<&Slot> for Tensor {
-    fn from(slot: &Slot) -> Self {
+impl From<&PlanSlot> for Tensor {
+    fn from(slot: &PlanSlot) -> Self {
         View::from(slot).into()
     }
 }
@@ -116,22 +116,22 @@ impl Lowerer<'_> {
     }
 
     /// A tensor in dense memory.
-    pub(super) fn dense(&mut self, tensor: Tensor) -> Slot {
+    pub(super) fn dense(&mut self, tensor: Tensor) -> PlanSlot {
         if tensor.layout.is_contiguous()
             && let Some(view) = self.memory(&tensor)
             && view.element == tensor.element
             && view.shifts.is_empty()
         {
-            return Slot { place: view.first_place(), shape: tensor.shape() };
+            return PlanSlot { place: view.first_place(), shape: tensor.shape() };
         }
         if let (Source::Scalar(scalar), 1) = (&tensor.source, tensor.layout.count()) {
-            return Slot { shape: tensor.shape(), ..self.draft.constant(scalar.clone()) };
+            return PlanSlot { shape: tensor.shape(), ..self.draft.constant(scalar.clone()) };
         }
         self.copy(tensor)
     }
 
     /// A tensor in a fresh buffer.
-    pub(super) fn copy(&mut self, tensor: Tensor) -> Slot {
+    pub(super) fn copy(&mut self, tensor: Tensor) -> PlanSlot {
         let slot = self.draft.buffer(tensor.shape());
         self.write(tensor, (&slot).into());
         slot

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::operand::Index;
+use super::operand::TensorIndex;
 use super::{Access, Affine, Nest, Offset, Role, TermId, TermKind};
 use crate::compile::kernel::{ExprKind, Fusion, Product};
 use crate::compile::plan::Place;
@@ -174,7 +174,7 @@ impl Nest {
     }
 
     /// The index along each axis of a layout whose innermost moves once in `unit` flat indices.
-    fn flat_indices(&mut self, cuts: &Cuts, layout: &Layout, unit: usize) -> Vec<Index> {
+    fn flat_indices(&mut self, cuts: &Cuts, layout: &Layout, unit: usize) -> Vec<TensorIndex> {
         // The axes between two cuts, as a multiple of the lower cut.
         let between = |low: usize, high: usize| {
             let stride =
@@ -192,7 +192,7 @@ impl Nest {
                 let steps = self.with_number(BinaryOp::Divide, flat, (low / unit) as i64);
                 let term = self.with_number(BinaryOp::Remainder, steps, axis.size as i64);
                 let computed = Some(Offset { term, most: axis.size - 1 });
-                indices.push(Index { affine: Affine::default(), computed });
+                indices.push(TensorIndex { affine: Affine::default(), computed });
             }
             low = high;
         }

@@ -1,17 +1,17 @@
 //! Gathers, scatters and comparators as nests.
 
-use super::operand::Index;
+use super::operand::TensorIndex;
 use super::{Access, Affine, Nest, Offset, Output, Role, TermId};
-use crate::compile::kernel::Operand;
+use crate::compile::kernel::KernelOperand;
 use crate::compile::patterns::combiner;
-use crate::compile::plan::{Base, Place, Slot};
+use crate::compile::plan::{Base, Place, PlanSlot};
 use crate::ir::{BinaryOp, Graph, Indexing, Op, UnaryOp, other_axes};
 use crate::tensor::{Dims, ElementType};
 
 /// How the points of a gather's result, or of a scatter's updates, map to the operand.
 struct Geometry {
     /// Along each of the operand's axes: the index, but for the window's start, and its size.
-    indices: Vec<Index>,
+    indices: Vec<TensorIndex>,
     sizes: Dims,
     /// The start along each of the indexed axes, as an integer of at least 32 bits.
     starts: Vec<TermId>,
@@ -33,16 +33,16 @@ impl Nest {
         &mut self,
         indexing: &Indexing,
         rank: usize,
-        vectors: &Operand,
-        (points, dims): (&[Index], &[usize]),
+        vectors: &KernelOperand,
+        (points, dims): (&[TensorIndex], &[usize]),
     ) -> Geometry {
-        let mut indices = vec![Index::default(); rank];
+        let mut indices = vec![TensorIndex::default(); rank];
         let mut sizes = Dims::from_elem(1, rank);
         for (axis, &own) in spanned_axes(indexing, rank).into_iter().zip(&indexing.window_axes) {
             indices[axis] = points[own].clone();
             sizes[axis] = dims[own];
         }
-        let mut of_vector = vec![Index::default(); vectors.shape.rank()];
+        let mut of_vector = vec![TensorIndex::default(); vectors.shape.rank()];
         for (own, axis) in batch_axes(indexing, dims.len()) {
             of_vector[axis] = points[own].clone();
         }
@@ -63,7 +63,12 @@ impl Nest {
         Geometry { indices, sizes, starts: (0..indexing.indexed_axes.len()).map(start).collect() }
     }
 
-    pub(super) fn gather(&mut self, indexing: &Indexing, operands: &[Operand], result: &Slot) {
+    pub(super) fn gather(
+        &mut self,
+        indexing: &Indexing,
+        operands: &[KernelOperand],
+        result: &PlanSlot,
+    ) {
         let table = &operands[0];
         let dims = result.shape.dims();
         let points = self.indices(dims, |_| Role::Parallel);
@@ -88,8 +93,8 @@ impl Nest {
         &mut self,
         indexing: &Indexing,
         combine: &Graph,
-        operands: &[Operand],
-        results: &[Slot],
+        operands: &[KernelOperand],
+        results: &[PlanSlot],
     ) {
         let updates = &operands[1..];
         let target = &results[0].shape;
@@ -110,7 +115,7 @@ impl Nest {
         let is_sum = combiner(combine).is_some() && target.element_type().bits() >= 32;
         let is_sum_of_elements = is_sum && indexing.window_axes.iter().all(|&own| dims[own] == 1);
         // One index vector after another, so that of overlapping windows the later one counts.
-        let mut points = vec![Index::default(); dims.len()];
+        let mut points = vec![TensorIndex::default(); dims.len()];
         let batch = batch_axes(indexing, dims.len()).map(|(own, _)| own);
         for own in batch.chain(indexing.window_axes.iter().copied()) {
             let is_long = roles[own] == Role::Ordered && dims[own] >= 4096;
@@ -122,7 +127,7 @@ impl Nest {
         }
         let geometry = self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
         let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();
-        let update = |nest: &mut Self, indices: &[Index], guard, rare_premise| {
+        let update = |nest: &mut Self, indices: &[TensorIndex], guard, rare_premise| {
             let accesses: Vec<_> =
                 results.iter().map(|slot| nest.access_slot(slot, indices)).collect();
             let mut arguments: Vec<_> = accesses.iter().map(|old| nest.load(old.clone())).collect();
@@ -159,7 +164,7 @@ impl Nest {
         indexing: &Indexing,
         geometry: &Geometry,
         dims: &[usize],
-    ) -> (Vec<Index>, Option<TermId>) {
+    ) -> (Vec<TensorIndex>, Option<TermId>) {
         let mut indices = geometry.indices.clone();
         let mut fits = None;
         for (&axis, &term) in indexing.indexed_axes.iter().zip(&geometry.starts) {
@@ -177,7 +182,7 @@ impl Nest {
         indexing: &Indexing,
         geometry: &Geometry,
         dims: &[usize],
-    ) -> (Vec<Index>, Option<TermId>) {
+    ) -> (Vec<TensorIndex>, Option<TermId>) {
         let mut indices = geometry.indices.clone();
         let mut is_inside = None;
         for (&axis, mut term) in indexing.indexed_axes.iter().zip(geometry.starts.iter().copied()) {

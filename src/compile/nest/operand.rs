@@ -1,20 +1,20 @@
 //! From a tensor's indices to terms and accesses.
 
 use super::{Access, Affine, Nest, Offset, Role, TermId, index_type};
-use crate::compile::kernel::{Operand, Values};
-use crate::compile::plan::Slot;
+use crate::compile::kernel::{KernelOperand, Values};
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::{Layout, View};
 use crate::ir::{BinaryOp, Direction, Op, Window};
 
 /// The index along one dimension of a tensor: the sum of its two parts.
 #[derive(Clone, Default)]
-pub(super) struct Index {
+pub(super) struct TensorIndex {
     pub affine: Affine,
     /// Of any integer type. While it is out of range, some element or other is meant.
     pub computed: Option<Offset>,
 }
 
-impl From<Affine> for Index {
+impl From<Affine> for TensorIndex {
     fn from(affine: Affine) -> Self {
         Self { affine, computed: None }
     }
@@ -22,11 +22,15 @@ impl From<Affine> for Index {
 
 impl Nest {
     /// An axis for each dimension.
-    pub(super) fn indices(&mut self, dims: &[usize], role: impl Fn(usize) -> Role) -> Vec<Index> {
+    pub(super) fn indices(
+        &mut self,
+        dims: &[usize],
+        role: impl Fn(usize) -> Role,
+    ) -> Vec<TensorIndex> {
         dims.iter().enumerate().map(|(at, &size)| self.axis(size, role(at)).into()).collect()
     }
 
-    fn locate(&mut self, layout: &Layout, indices: &[Index]) -> (Affine, Option<Offset>) {
+    fn locate(&mut self, layout: &Layout, indices: &[TensorIndex]) -> (Affine, Option<Offset>) {
         let mut position = Affine { start: layout.start, ..Affine::default() };
         let mut computed = Vec::new();
         for (axis, index) in layout.axes.iter().zip(indices) {
@@ -51,17 +55,17 @@ impl Nest {
         (position, sum.map(|term| Offset { term, most }))
     }
 
-    pub(super) fn access(&mut self, view: &View, indices: &[Index]) -> Access {
+    pub(super) fn access(&mut self, view: &View, indices: &[TensorIndex]) -> Access {
         let (position, offset) = self.locate(&view.layout, indices);
         Access { offset, ..Access::new(view, position) }
     }
 
-    pub(super) fn access_slot(&mut self, slot: &Slot, indices: &[Index]) -> Access {
+    pub(super) fn access_slot(&mut self, slot: &PlanSlot, indices: &[TensorIndex]) -> Access {
         self.access(&slot.into(), indices)
     }
 
     /// The positions themselves, of a layout that has no negative ones.
-    pub(super) fn read_position(&mut self, layout: &Layout, indices: &[Index]) -> TermId {
+    pub(super) fn read_position(&mut self, layout: &Layout, indices: &[TensorIndex]) -> TermId {
         let (position, offset) = self.locate(layout, indices);
         let most =
             self.range(&position)[1] as u128 + offset.map_or(0, |offset| offset.most as u128);
@@ -72,7 +76,7 @@ impl Nest {
         self.binary(BinaryOp::Add, position, offset)
     }
 
-    pub(super) fn read(&mut self, operand: &Operand, indices: &[Index]) -> TermId {
+    pub(super) fn read(&mut self, operand: &KernelOperand, indices: &[TensorIndex]) -> TermId {
         let term = match &operand.values {
             Values::Memory(view) => {
                 let access = self.access(view, indices);
@@ -90,9 +94,9 @@ impl Nest {
         &mut self,
         window: &Window,
         size: usize,
-        [place, tap]: [&Index; 2],
+        [place, tap]: [&TensorIndex; 2],
         is_inside: &mut Option<TermId>,
-    ) -> Index {
+    ) -> TensorIndex {
         let mut position = Affine { start: -window.pad_low as isize, ..Affine::default() };
         position.add(&place.affine, window.stride as isize);
         position.add(&tap.affine, window.dilation as isize);
@@ -113,7 +117,7 @@ impl Nest {
         }
         let is_within = self.is_within(term, size - 1);
         *is_inside = self.and(*is_inside, is_within);
-        Index { affine: Affine::default(), computed: Some(Offset { term, most: size - 1 }) }
+        TensorIndex { affine: Affine::default(), computed: Some(Offset { term, most: size - 1 }) }
     }
 
     /// `yes`, unless there is a condition and it fails.
@@ -126,7 +130,7 @@ impl Nest {
         condition.map_or(yes, |condition| self.apply(Op::Select, &[condition, yes, no]))
     }
 
-    pub(super) fn elementwise(&mut self, op: &Op, operands: &[Operand], result: &Slot) {
+    pub(super) fn elementwise(&mut self, op: &Op, operands: &[KernelOperand], result: &PlanSlot) {
         let indices = self.indices(result.shape.dims(), |_| Role::Parallel);
         let terms: Vec<_> = operands.iter().map(|operand| self.read(operand, &indices)).collect();
         let term = self.apply(op.clone(), &terms);

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::operand::Index;
+use super::operand::TensorIndex;
 use super::reduction::accumulator;
 use super::{Nest, Role, TermId, TermKind};
-use crate::compile::kernel::{Operand, Product};
+use crate::compile::kernel::{KernelOperand, Product};
 use crate::compile::patterns::identity;
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::ir::{BinaryOp, ConvolutionSpec};
 use crate::tensor::ElementType;
 
@@ -16,13 +16,13 @@ impl Nest {
         let axes = &result.layout.axes;
         let mut order: Vec<usize> = (0..axes.len()).collect();
         order.sort_by_key(|&axis| Reverse(axes[axis].stride.abs()));
-        let mut points = vec![Index::default(); axes.len()];
+        let mut points = vec![TensorIndex::default(); axes.len()];
         for axis in order {
             points[axis] = self.axis(axes[axis].size, Role::Parallel).into();
         }
         let row = axes.len() - 2;
         let column = axes.len() - 1;
-        let step = Index::from(self.axis(lhs.layout.axes[column].size, Role::Reduced));
+        let step = TensorIndex::from(self.axis(lhs.layout.axes[column].size, Role::Reduced));
         let factors = [(lhs, column), (rhs, row)].map(|(view, summed)| {
             let mut indices = points.clone();
             indices[summed] = step.clone();
@@ -50,8 +50,8 @@ impl Nest {
     pub(super) fn convolution(
         &mut self,
         spec: &ConvolutionSpec,
-        operands: &[Operand],
-        result: &Slot,
+        operands: &[KernelOperand],
+        result: &PlanSlot,
     ) {
         let input = &operands[0];
         let kernel = &operands[1];

@@ -3,11 +3,11 @@
 //! A body that only applies one commutative op may be combined in any order, and sums are taken
 //! in a type and an order that keep their error small. Any other body goes in row-major order.
 
-use super::operand::Index;
+use super::operand::TensorIndex;
 use super::{Affine, Nest, Offset, Output, Role, TermId, TermKind, index_type};
-use crate::compile::kernel::Operand;
+use crate::compile::kernel::KernelOperand;
 use crate::compile::patterns::{combiner, identity};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::{Layout, View};
 use crate::ir::{BinaryOp, Direction, Graph, Op, UnaryOp, Window};
 use crate::tensor::ElementType;
@@ -26,14 +26,20 @@ fn has_identity(op: BinaryOp, element: ElementType) -> bool {
 }
 
 impl Nest {
-    pub(super) fn reduce(&mut self, axes: &[usize], body: &Graph, all: &[Operand], to: &[Slot]) {
+    pub(super) fn reduce(
+        &mut self,
+        axes: &[usize],
+        body: &Graph,
+        all: &[KernelOperand],
+        to: &[PlanSlot],
+    ) {
         let (inputs, initials) = all.split_at(to.len());
         let role = |axis| if axes.contains(&axis) { Role::Reduced } else { Role::Parallel };
         let indices = self.indices(inputs[0].shape.dims(), role);
         let terms: Vec<_> = inputs.iter().map(|input| self.read(input, &indices)).collect();
         let totals = self.fold(body, initials, &terms, None);
         let kept = (0..indices.len()).filter(|axis| !axes.contains(axis));
-        let kept: Vec<Index> = kept.map(|axis| indices[axis].clone()).collect();
+        let kept: Vec<TensorIndex> = kept.map(|axis| indices[axis].clone()).collect();
         self.store_all(&totals, to, &kept, false);
     }
 
@@ -41,8 +47,8 @@ impl Nest {
         &mut self,
         window: &[Window],
         body: &Graph,
-        all: &[Operand],
-        to: &[Slot],
+        all: &[KernelOperand],
+        to: &[PlanSlot],
     ) {
         let (inputs, initials) = all.split_at(to.len());
         let dims = inputs[0].shape.dims();
@@ -61,8 +67,8 @@ impl Nest {
         &mut self,
         window: &[Window],
         dims: &[usize],
-        places: &[Index],
-    ) -> (Vec<Index>, Option<TermId>) {
+        places: &[TensorIndex],
+    ) -> (Vec<TensorIndex>, Option<TermId>) {
         let sizes: Vec<usize> = window.iter().map(|window| window.size).collect();
         let taps = self.indices(&sizes, |_| Role::Reduced);
         let mut is_inside = None;
@@ -72,7 +78,13 @@ impl Nest {
         ((0..dims.len()).map(under).collect(), is_inside)
     }
 
-    fn store_all(&mut self, terms: &[TermId], to: &[Slot], indices: &[Index], each_step: bool) {
+    fn store_all(
+        &mut self,
+        terms: &[TermId],
+        to: &[PlanSlot],
+        indices: &[TensorIndex],
+        each_step: bool,
+    ) {
         for (&term, slot) in terms.iter().zip(to) {
             let term = self.convert(term, slot.shape.element_type());
             let access = self.access_slot(slot, indices);
@@ -84,7 +96,7 @@ impl Nest {
     fn fold(
         &mut self,
         body: &Graph,
-        initials: &[Operand],
+        initials: &[KernelOperand],
         terms: &[TermId],
         condition: Option<TermId>,
     ) -> Vec<TermId> {
@@ -119,7 +131,14 @@ impl Nest {
         self.term(self.element(carried), TermKind::Last(carried))
     }
 
-    fn scan(&mut self, axis: usize, reversed: bool, body: &Graph, all: &[Operand], to: &[Slot]) {
+    fn scan(
+        &mut self,
+        axis: usize,
+        reversed: bool,
+        body: &Graph,
+        all: &[KernelOperand],
+        to: &[PlanSlot],
+    ) {
         let (inputs, initials) = all.split_at(to.len());
         let dims = inputs[0].shape.dims();
         let role = |at| if at == axis { Role::Reduced } else { Role::Parallel };
@@ -200,8 +219,8 @@ impl Nest {
         &mut self,
         window: &[Window],
         [select, scatter]: [&Graph; 2],
-        operands: &[Operand],
-        result: &Slot,
+        operands: &[KernelOperand],
+        result: &PlanSlot,
     ) {
         let input = &operands[0];
         let source = &operands[1];
@@ -231,7 +250,7 @@ impl Nest {
 
         let flat = View { layout: Layout::dense(&[count]), ..result.into() };
         let computed = Some(Offset { term: chosen, most: count - 1 });
-        let access = self.access(&flat, &[Index { affine: Affine::default(), computed }]);
+        let access = self.access(&flat, &[TensorIndex { affine: Affine::default(), computed }]);
         let old = self.load(access.clone());
         let update = self.read(source, &places);
         let term = self.inline(scatter, &[old, update])[0];

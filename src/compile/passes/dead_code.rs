@@ -9,7 +9,7 @@ use crate::ir::{Block, Graph, GraphBuilder, Node, NodeId, Op, ValueId, ValueIds}
 pub(in crate::compile) fn remove_dead_code(graph: &Graph) -> Result<Graph> {
     let live = Liveness::of(graph);
     let renamed = vec![None; graph.value_count()];
-    let mut copier = Copier { graph, live, builder: GraphBuilder::new(), renamed };
+    let mut copier = LiveCopier { graph, live, builder: GraphBuilder::new(), renamed };
     let main = graph.main();
     let results = copier.block(main, &main.parameters, &main.results)?;
     Ok(copier.builder.finish(results))
@@ -92,14 +92,14 @@ impl<'a> Liveness<'a> {
     }
 }
 
-struct Copier<'a> {
+struct LiveCopier<'a> {
     graph: &'a Graph,
     live: Liveness<'a>,
     builder: GraphBuilder,
     renamed: Vec<Option<ValueId>>,
 }
 
-impl Copier<'_> {
+impl LiveCopier<'_> {
     fn rename<T: FromIterator<ValueId>>(&self, values: &[ValueId]) -> T {
         values.iter().map(|value| self.renamed[value.index()].expect("used values live")).collect()
     }

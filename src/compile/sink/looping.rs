@@ -14,10 +14,10 @@ pub(crate) struct StepLoop {
     /// Arguments, and the results that they take.
     pub(super) carries: Vec<(Vec<usize>, Vec<usize>)>,
     pub fed: Vec<usize>,
-    pub(super) emissions: Vec<Emission>,
+    pub(super) emissions: Vec<SunkOutfeed>,
 }
 
-pub(super) struct Emission {
+pub(super) struct SunkOutfeed {
     pub consumer: u32,
     pub results: Vec<usize>,
     pub every: u64,
@@ -62,7 +62,7 @@ impl StepLoop {
             );
         }
         for (position, emission) in self.emissions.iter().enumerate() {
-            let &Emission { consumer, ref results, every } = emission;
+            let &SunkOutfeed { consumer, ref results, every } = emission;
             check_count("the steps between messages", every)?;
             results.iter().try_for_each(|&i| shape("result", &main.results, i).map(drop))?;
             let taken = self.emissions[..position].iter().any(|other| other.consumer == consumer)
@@ -152,7 +152,7 @@ impl StepLoop {
     }
 }
 
-impl Emission {
+impl SunkOutfeed {
     fn append(
         &self,
         out: &mut GraphBuilder,

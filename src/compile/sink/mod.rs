@@ -4,7 +4,7 @@ mod looping;
 mod selection;
 
 use crate::error::Result;
-use looping::{Emission, StepLoop};
+use looping::{StepLoop, SunkOutfeed};
 use selection::{Names, Selection};
 
 /// How [`Program::sink`](crate::Program::sink) runs many steps of a program in one launch.
@@ -37,11 +37,11 @@ pub struct LoopSink {
     /// Arguments, and the results that they take.
     carries: Vec<(Selection, Selection)>,
     fed: Vec<Selection>,
-    reports: Vec<Report>,
+    reports: Vec<SinkReport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Report {
+struct SinkReport {
     consumer: u32,
     results: Vec<Selection>,
     every: u64,
@@ -92,7 +92,11 @@ impl LoopSink {
         results: impl IntoIterator<Item = usize>,
         every: u64,
     ) -> Self {
-        self.reports.push(Report { consumer, results: vec![Selection::positions(results)], every });
+        self.reports.push(SinkReport {
+            consumer,
+            results: vec![Selection::positions(results)],
+            every,
+        });
         self
     }
 
@@ -104,7 +108,7 @@ impl LoopSink {
         every: u64,
     ) -> Self {
         let results = results.into_iter().map(|name| Selection::named(name.as_ref())).collect();
-        self.reports.push(Report { consumer, results, every });
+        self.reports.push(SinkReport { consumer, results, every });
         self
     }
 
@@ -123,7 +127,7 @@ impl LoopSink {
         let carries = self.carries.iter().map(|(to, from)| arguments.pair(to, results, from));
         let emissions = self.reports.iter().map(|report| {
             let results = results.select_all(&report.results)?;
-            Ok(Emission { consumer: report.consumer, results, every: report.every })
+            Ok(SunkOutfeed { consumer: report.consumer, results, every: report.every })
         });
         Ok(StepLoop {
             steps: self.steps,

@@ -14,7 +14,7 @@ use crate::backend::Code;
 use crate::backend::group::ProcessGroup;
 use crate::channel::list_shapes;
 use crate::compile::ProgramShards;
-use crate::compile::plan::{Plan, Slot, Step};
+use crate::compile::plan::{Plan, PlanSlot, Step};
 use crate::error::{Result, ensure, err};
 use crate::host::background::DropElsewhere;
 use crate::ir::{Block, Callee, Graph, HostTarget, Module, Op};
@@ -164,7 +164,7 @@ fn total_bytes<'a>(shapes: impl IntoIterator<Item = &'a Shape>) -> usize {
     shapes.into_iter().fold(0, |sum, shape| sum.saturating_add(shape.size_bytes()))
 }
 
-pub(crate) fn shapes_of(slots: &[Slot]) -> Vec<Shape> {
+pub(crate) fn shapes_of(slots: &[PlanSlot]) -> Vec<Shape> {
     slots.iter().map(|slot| slot.shape.clone()).collect()
 }
 

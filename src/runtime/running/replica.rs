@@ -18,7 +18,7 @@ use super::walk::{Supervisor, walk_plan};
 use crate::backend::Run;
 use crate::backend::exchange::Partners;
 use crate::channel::{HostCall, InfeedReader, Tensors, charge_bytes, list_shapes};
-use crate::compile::plan::{Exchange, Slot, Step};
+use crate::compile::plan::{Exchange, PlanSlot, Step};
 use crate::error::{Error, ErrorKind, Result, err};
 use crate::host::background;
 use crate::ir::Callee;
@@ -149,11 +149,16 @@ impl Replica {
         self.connections.port.flush();
     }
 
-    fn read(&self, run: &mut dyn Run, slot: &Slot) -> Result<Literal> {
+    fn read(&self, run: &mut dyn Run, slot: &PlanSlot) -> Result<Literal> {
         self.context.state.staging.literal(&slot.shape, |into| run.read(slot.place, into))
     }
 
-    async fn outfeed(&mut self, run: &mut dyn Run, consumer: u32, slots: &[Slot]) -> Result<()> {
+    async fn outfeed(
+        &mut self,
+        run: &mut dyn Run,
+        consumer: u32,
+        slots: &[PlanSlot],
+    ) -> Result<()> {
         let bytes = charge_bytes(slots.iter().map(|slot| &slot.shape));
         let route = self.connections.port.look_up(consumer);
         let route = self.connections.port.route(route);
@@ -176,7 +181,7 @@ impl Replica {
         Ok(())
     }
 
-    async fn infeed(&mut self, run: &mut dyn Run, slots: &[Slot]) -> Result<()> {
+    async fn infeed(&mut self, run: &mut dyn Run, slots: &[PlanSlot]) -> Result<()> {
         let tensors = match self.connections.infeed.as_mut().and_then(InfeedReader::try_recv) {
             Some(tensors) => tensors,
             None => {
@@ -193,8 +198,8 @@ impl Replica {
         &mut self,
         run: &mut dyn Run,
         target: &Callee,
-        operands: &[Slot],
-        results: &[Slot],
+        operands: &[PlanSlot],
+        results: &[PlanSlot],
     ) -> Result<()> {
         let function = self.context.functions.get(&target.name).cloned().ok_or_else(|| {
             err!(
@@ -230,7 +235,12 @@ impl Replica {
 }
 
 /// Stores what the host sent, if it has the shapes of `slots`.
-fn store(run: &mut dyn Run, slots: &[Slot], tensors: &[Literal], blame: ErrorKind) -> Result<()> {
+fn store(
+    run: &mut dyn Run,
+    slots: &[PlanSlot],
+    tensors: &[Literal],
+    blame: ErrorKind,
+) -> Result<()> {
     let wanted = slots.iter().map(|slot| &slot.shape);
     let found = tensors.iter().map(Literal::shape);
     if !wanted.clone().eq(found.clone()) {

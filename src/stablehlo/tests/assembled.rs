@@ -26,7 +26,7 @@ fn numbers(values: &[usize]) -> Vec<u8> {
 
 /// The tables of an artifact of container version 0.
 #[derive(Default)]
-struct Assembler {
+struct ArtifactAssembler {
     strings: Vec<String>,
     attributes: Vec<Vec<u8>>,
     types: Vec<Vec<u8>>,
@@ -37,7 +37,7 @@ fn push<T>(table: &mut Vec<T>, item: T) -> usize {
     table.len() - 1
 }
 
-impl Assembler {
+impl ArtifactAssembler {
     fn attribute(&mut self, fields: &[usize]) -> usize {
         push(&mut self.attributes, numbers(fields))
     }
@@ -130,7 +130,7 @@ fn on_a_small_stack(check: fn()) {
 fn attributes_and_types_that_contain_themselves_are_refused() {
     on_a_small_stack(|| {
         for fields in [&[LIST, 1, 0][..], &[DICTIONARY, 1, 0, 0], &[TYPE, 0]] {
-            let mut assembler = Assembler::default();
+            let mut assembler = ArtifactAssembler::default();
             assembler.types.push(numbers(&[TUPLE_TYPE, 1, 0]));
             let circle = assembler.attribute(fields);
             assert_refused(&assembler.finish(&[], circle), ErrorKind::LimitExceeded, "circle");
@@ -141,7 +141,7 @@ fn attributes_and_types_that_contain_themselves_are_refused() {
 #[test]
 fn attributes_and_types_that_double_at_each_level_are_refused() {
     for of_types in [false, true] {
-        let mut assembler = Assembler::default();
+        let mut assembler = ArtifactAssembler::default();
         let mut list = assembler.attribute(&[LIST, 0]);
         let mut tuple = assembler.integers_type(&[]);
         for _ in 0..100 {
@@ -155,7 +155,7 @@ fn attributes_and_types_that_double_at_each_level_are_refused() {
 
 #[test]
 fn a_long_string_cannot_be_used_without_bound() {
-    let mut assembler = Assembler::default();
+    let mut assembler = ArtifactAssembler::default();
     let text = assembler.text(&"a".repeat(100_000));
     let uses = assembler.attribute(&[&[LIST, 10_000], &[text; 10_000][..]].concat());
     assert_refused(&assembler.finish(&[], uses), ErrorKind::LimitExceeded, "expand past");
@@ -164,7 +164,7 @@ fn a_long_string_cannot_be_used_without_bound() {
 #[test]
 fn sizes_are_believed_only_with_their_data() {
     let with_constant = |dims: &[usize], bytes: &[u8]| {
-        let mut assembler = Assembler::default();
+        let mut assembler = ArtifactAssembler::default();
         let constant = assembler.constant(dims, bytes);
         assembler.finish(&[constant], 0)
     };
@@ -172,7 +172,7 @@ fn sizes_are_believed_only_with_their_data() {
     assert_refused(&with_constant(&[1 << 40; 2], &[0; 4]), ErrorKind::LimitExceeded, "overflows");
     assert_refused(&with_constant(&[1; 33], &[0; 4]), ErrorKind::LimitExceeded, "rank");
 
-    let mut assembler = Assembler::default();
+    let mut assembler = ArtifactAssembler::default();
     let endless = assembler.attribute(&[LIST, usize::MAX]);
     assert_refused(&assembler.finish(&[], endless), ErrorKind::InvalidProgram, "truncated");
 }
@@ -181,7 +181,7 @@ fn sizes_are_believed_only_with_their_data() {
 fn regions_nest_up_to_the_limit() {
     on_a_small_stack(|| {
         let nested = |depth: usize| {
-            let mut assembler = Assembler::default();
+            let mut assembler = ArtifactAssembler::default();
             let index = assembler.constant(&[], &[0; 4]);
             let case = op("case_v1", 0x14, &[1, 0, 1 << 1]);
             let innermost = [case.clone(), region(&[])].concat();
@@ -198,7 +198,7 @@ fn regions_nest_up_to_the_limit() {
 #[test]
 fn large_constants_stay_in_the_memory_of_an_owned_file() {
     let tables = [1, -1].map(|sign| Vec::from_iter((0..20_001).map(|index| sign * index)));
-    let mut assembler = Assembler::default();
+    let mut assembler = ArtifactAssembler::default();
     let constants = tables
         .each_ref()
         .map(|table| assembler.constant(&[table.len()], bytemuck::cast_slice::<i32, _>(table)));

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use faer::dyn_stack::MemStack;
 
 use super::context::{KernelContext, Routine, Scratch, split};
-use crate::compile::plan::{Place, Slot};
+use crate::compile::plan::{Place, PlanSlot};
 use crate::error::Result;
 use crate::ir::Op;
 use crate::ir::linalg::{BatchMember, Solver};
@@ -19,11 +19,15 @@ use crate::pool::Pool;
 const LONG_MEMBER_NS: usize = 10_000_000;
 
 /// The routine for an [`Op::Linalg`], whose slots may be empty.
-pub(super) fn prepare(op: &Op, operands: &[Slot], results: &[Slot]) -> Option<Box<dyn Routine>> {
+pub(super) fn prepare(
+    op: &Op,
+    operands: &[PlanSlot],
+    results: &[PlanSlot],
+) -> Option<Box<dyn Routine>> {
     let &Op::Linalg(op) = op else { return None };
     let solver = Solver::new(op, &Vec::from_iter(operands.iter().map(|slot| &slot.shape)));
     let has_results = results.iter().any(|slot| slot.shape.element_count() > 0);
-    let batched = |slot: &Slot| Batched {
+    let batched = |slot: &PlanSlot| Batched {
         place: slot.place,
         member_bytes: slot.shape.size_bytes() / solver.members().max(1),
     };

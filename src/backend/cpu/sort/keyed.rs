@@ -13,7 +13,7 @@ use crate::backend::cpu::context::{KernelContext, Routine, Scratch, chunks};
 use crate::backend::cpu::isa::{Level, vectorized, with_isa};
 use crate::backend::cpu::reference::Reference;
 use crate::compile::patterns::{KeyOrder, key_order};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::error::Result;
 use crate::ir::Op;
 use crate::pool;
@@ -30,7 +30,7 @@ pub(super) struct Keyed {
     /// The key is the first operand.
     lines: SortLines,
     /// Where top-k puts its indices.
-    indices: Option<Slot>,
+    indices: Option<PlanSlot>,
 }
 
 impl Keyed {
@@ -45,7 +45,7 @@ impl Keyed {
         (is_plain && fits).then_some(Self { level, order, lines, indices })
     }
 
-    fn key(&self) -> &Slot {
+    fn key(&self) -> &PlanSlot {
         &self.lines.moved[0][0]
     }
 

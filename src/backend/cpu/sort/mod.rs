@@ -10,7 +10,7 @@ use super::address::Address;
 use super::context::{KernelContext, Routine, Scratch, chunks, split, with_word};
 use super::machine::CodeTarget;
 use super::reference::Reference;
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::error::Result;
 use crate::ir::Op;
 
@@ -35,7 +35,7 @@ pub(super) fn prepare(plain: &Reference, target: CodeTarget) -> Result<Option<Bo
 /// The operands are `outer × length × inner`, and the results `outer × kept × inner`.
 struct SortLines {
     /// Each operand with its result.
-    moved: Vec<[Slot; 2]>,
+    moved: Vec<[PlanSlot; 2]>,
     outer: usize,
     length: usize,
     inner: usize,

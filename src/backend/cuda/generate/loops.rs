@@ -7,8 +7,8 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::writer::{PhaseWriter, emit};
-use super::{Command, KernelGenerator, KernelLaunch};
-use crate::compile::plan::{Base, Place, Plan, Slot, Step};
+use super::{DeviceCommand, KernelGenerator, KernelLaunch};
+use crate::compile::plan::{Base, Place, Plan, PlanSlot, Step};
 use crate::tensor::ElementType::{U8, U32};
 
 /// One block copies each message, so a loop that sends more in a turn is left to the host.
@@ -91,7 +91,7 @@ impl KernelGenerator {
     pub(super) fn device_loop(
         &mut self,
         plan: &Plan,
-        commands: &[Option<Vec<Command>>],
+        commands: &[Option<Vec<DeviceCommand>>],
         end: usize,
         log_offset: usize,
     ) -> Option<DeviceLoop> {
@@ -130,7 +130,7 @@ impl KernelGenerator {
         &mut self,
         of: &DeviceLoop,
         step: usize,
-        slots: &[Slot],
+        slots: &[PlanSlot],
         offset: &mut usize,
     ) -> LoggedMessage {
         let mut w = PhaseWriter::new(1, 0);

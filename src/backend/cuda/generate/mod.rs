@@ -1,6 +1,6 @@
 //! From a plan to CUDA C++, and to the launches and library calls that make up each step.
 //!
-//! A step becomes [phases](Phase), most of them from [loop nests](nest), and [`source`] joins
+//! A step becomes [phases](KernelPhase), most of them from [loop nests](nest), and [`source`] joins
 //! phases into kernels. Sizes and strides are compiled in, and addresses are not, so steps that
 //! differ only in where their tensors lie share their code. Nothing here needs a driver.
 
@@ -20,14 +20,14 @@ mod writer;
 
 use crate::compile::kernel::Kernel;
 use crate::compile::nest::Nest;
-use crate::compile::plan::{Base, Place, Plan, Slot, Step};
+use crate::compile::plan::{Base, Place, Plan, PlanSlot, Step};
 use crate::compile::view::{Layout, View};
 use crate::ir::Op;
 use crate::tensor::ElementType;
 pub(super) use loops::{DeviceLoop, GATE_SOURCE, Header, LoggedMessage};
 pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
 pub(super) use source::INSTALLED_AT_ONCE;
-use source::{ModuleSource, Phase};
+use source::{KernelPhase, ModuleSource};
 use writer::PhaseWriter;
 
 /// The threads in every block.
@@ -56,20 +56,20 @@ pub(super) struct KernelLaunch {
 }
 
 #[derive(Debug)]
-pub(super) enum Command {
+pub(super) enum DeviceCommand {
     Launch(KernelLaunch),
     /// The product with this index, on the places of its three matrices.
     Gemm(usize, [Place; 3]),
 }
 
 /// What the device does for a plan.
-pub(super) struct Commands {
+pub(super) struct DeviceCommands {
     /// If there are any, the last is the one that sets the module's table of allocations.
     pub kernel_count: usize,
     pub gemms: Vec<Gemm>,
     /// For each step. `None` unless it is a kernel that runs on the device. A command may do the
     /// work of the steps that follow it in a straight line too.
-    pub steps: Vec<Option<Vec<Command>>>,
+    pub steps: Vec<Option<Vec<DeviceCommand>>>,
     /// For each step on the device, the end of the straight run of such steps that it begins.
     pub ends: Vec<usize>,
     /// In order, and disjoint.
@@ -86,7 +86,7 @@ pub(super) struct GenerateOptions {
 }
 
 /// The source of all the plan's kernels, and how to use them.
-pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, Commands) {
+pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, DeviceCommands) {
     let mut generator = KernelGenerator {
         refused: options.refused.clone(),
         scratch_end: plan.arena_bytes,
@@ -106,7 +106,7 @@ pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, Comma
     let (source, kernel_count) = generator.source.finish(frame_length(plan));
     let gemms = generator.gemms;
     let arena_bytes = generator.scratch_end;
-    (source, Commands { kernel_count, gemms, steps, ends, loops, arena_bytes })
+    (source, DeviceCommands { kernel_count, gemms, steps, ends, loops, arena_bytes })
 }
 
 /// The allocations of an execution, in the order of a module's table of them.
@@ -149,7 +149,7 @@ fn straight_ends(work: &[Option<Vec<Work>>], is_target: &[bool]) -> Vec<usize> {
 
 /// A part of a step, before phases are joined into kernels.
 enum Work {
-    Phase(Phase),
+    Phase(KernelPhase),
     Gemm(usize, [Place; 3]),
 }
 
@@ -199,7 +199,7 @@ impl KernelGenerator {
         true
     }
 
-    fn op(&mut self, op: &Op, operands: &[Slot], results: &[Slot]) -> bool {
+    fn op(&mut self, op: &Op, operands: &[PlanSlot], results: &[PlanSlot]) -> bool {
         // Orders are lists of 32-bit indices.
         let is_countable = |axis: usize| operands[0].shape.dims()[axis] < u32::MAX as usize;
         match op {

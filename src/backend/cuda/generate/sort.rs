@@ -6,7 +6,7 @@
 
 use super::writer::{PhaseWriter, emit, position};
 use super::{KernelArgument, KernelGenerator, Work, scalar};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::{Layout, View};
 use crate::ir::{Graph, other_axes};
 use crate::tensor::ElementType;
@@ -22,7 +22,7 @@ struct SortedLines {
 }
 
 impl SortedLines {
-    fn new(slot: &Slot, axis: usize) -> Self {
+    fn new(slot: &PlanSlot, axis: usize) -> Self {
         let layout = Layout::dense(slot.shape.dims());
         let starts = layout.select(&other_axes(layout.axes.len(), &[&[axis]]));
         Self { starts, size: layout.axes[axis].size, stride: layout.axes[axis].stride }
@@ -35,7 +35,13 @@ impl SortedLines {
 }
 
 impl KernelGenerator {
-    pub(super) fn sort(&mut self, axis: usize, less: &Graph, operands: &[Slot], results: &[Slot]) {
+    pub(super) fn sort(
+        &mut self,
+        axis: usize,
+        less: &Graph,
+        operands: &[PlanSlot],
+        results: &[PlanSlot],
+    ) {
         let lines = SortedLines::new(&operands[0], axis);
         let order = self.order(axis, &scalar::comparator(less), operands);
         let mut w = PhaseWriter::for_each(order.layout.count());
@@ -49,7 +55,7 @@ impl KernelGenerator {
 
     /// For each line along an axis, its indices in sorted order. `less` is a function object that
     /// takes two elements of each key.
-    pub(super) fn order(&mut self, axis: usize, less: &str, keys: &[Slot]) -> View {
+    pub(super) fn order(&mut self, axis: usize, less: &str, keys: &[PlanSlot]) -> View {
         let lines = SortedLines::new(&keys[0], axis);
         let count = lines.starts.count();
         let size = lines.size;

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use super::writer::PhaseWriter;
-use super::{Command, KernelArgument, KernelLaunch, Work};
+use super::{DeviceCommand, KernelArgument, KernelLaunch, Work};
 
 const PRELUDE: &str = concat!(
     include_str!("prelude/frame.cuh"),
@@ -35,7 +35,7 @@ pub(in crate::backend::cuda) const INSTALLED_AT_ONCE: usize = 64;
 
 /// Work for some blocks that need not wait for one another.
 #[derive(Clone)]
-pub(super) struct Phase {
+pub(super) struct KernelPhase {
     /// The function `f{function}` of the source.
     function: usize,
     blocks: usize,
@@ -54,7 +54,7 @@ pub(super) struct ModuleSource {
 
 impl ModuleSource {
     /// Adds a function, unless it is there already.
-    pub(super) fn phase(&mut self, writer: PhaseWriter) -> Phase {
+    pub(super) fn phase(&mut self, writer: PhaseWriter) -> KernelPhase {
         let blocks = writer.blocks;
         let trips = blocks.saturating_mul(writer.trips);
         let is_small = blocks == 1 || trips <= MOST_TRIPS_IN_ONE_BLOCK;
@@ -64,7 +64,7 @@ impl ModuleSource {
             let _ = write!(self.text, "\n__forceinline__ void f{next}{text}");
             next
         });
-        Phase { function, blocks, is_small, arguments }
+        KernelPhase { function, blocks, is_small, arguments }
     }
 
     /// The commands of each step. `ends` has the end of the straight run that each step begins.
@@ -72,7 +72,7 @@ impl ModuleSource {
         &mut self,
         steps: Vec<Option<Vec<Work>>>,
         ends: &[usize],
-    ) -> Vec<Option<Vec<Command>>> {
+    ) -> Vec<Option<Vec<DeviceCommand>>> {
         let mut commands: Vec<_> = steps.iter().map(|step| step.as_ref().map(|_| vec![])).collect();
         let of_steps = steps.into_iter().enumerate();
         let mut all = of_steps
@@ -80,7 +80,7 @@ impl ModuleSource {
             .peekable();
         while let Some((step, work)) = all.next() {
             let command = match work {
-                Work::Gemm(index, places) => Command::Gemm(index, places),
+                Work::Gemm(index, places) => DeviceCommand::Gemm(index, places),
                 Work::Phase(first) => {
                     let mut phases = vec![first];
                     while let Some((_, Work::Phase(next))) =
@@ -88,7 +88,7 @@ impl ModuleSource {
                     {
                         phases.push(next);
                     }
-                    Command::Launch(self.launch(phases))
+                    DeviceCommand::Launch(self.launch(phases))
                 }
             };
             commands[step].get_or_insert_default().push(command);
@@ -97,7 +97,7 @@ impl ModuleSource {
     }
 
     /// Adds a kernel that does some phases in order, unless it is there already.
-    pub(super) fn launch(&mut self, phases: Vec<Phase>) -> KernelLaunch {
+    pub(super) fn launch(&mut self, phases: Vec<KernelPhase>) -> KernelLaunch {
         let blocks = phases[0].blocks;
         let mut body = String::new();
         let mut arguments = Vec::new();
@@ -142,7 +142,7 @@ impl ModuleSource {
     }
 }
 
-fn may_join(phases: &[Phase], next: &Work) -> bool {
+fn may_join(phases: &[KernelPhase], next: &Work) -> bool {
     let Work::Phase(next) = next else { return false };
     let arguments: usize = phases.iter().chain([next]).map(|phase| phase.arguments.len()).sum();
     next.is_small

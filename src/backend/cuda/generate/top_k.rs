@@ -5,7 +5,7 @@
 
 use super::writer::{PhaseWriter, emit};
 use super::{KernelGenerator, scalar};
-use crate::compile::plan::Slot;
+use crate::compile::plan::PlanSlot;
 use crate::compile::view::View;
 use crate::tensor::ElementType::U32;
 
@@ -17,7 +17,7 @@ const MOST_KEPT: usize = TILE / 4;
 const MOST_COUNTED: usize = 64;
 
 /// Declares `key(index)` for the elements of the `line`, and their pointer `elements`.
-fn declare_key(w: &mut PhaseWriter, operand: &Slot, size: usize) {
+fn declare_key(w: &mut PhaseWriter, operand: &PlanSlot, size: usize) {
     let element = operand.shape.element_type();
     let start = w.pointer(operand.place, element);
     let key = scalar::order_key(element, "elements[index]");
@@ -26,14 +26,14 @@ fn declare_key(w: &mut PhaseWriter, operand: &Slot, size: usize) {
 }
 
 /// The statement that makes the element `index` the one of a `rank` in the `line`.
-fn store_winner(w: &mut PhaseWriter, results: &[Slot], k: usize) -> String {
+fn store_winner(w: &mut PhaseWriter, results: &[PlanSlot], k: usize) -> String {
     let to = w.slots(results);
     let at = format!("(i64)line * {k} + rank");
     format!("{}[{at}] = elements[index], {}[{at}] = index;", to[0], to[1])
 }
 
 impl KernelGenerator {
-    pub(super) fn top_k(&mut self, operand: &Slot, results: &[Slot]) {
+    pub(super) fn top_k(&mut self, operand: &PlanSlot, results: &[PlanSlot]) {
         let axis = operand.shape.rank() - 1;
         let size = operand.shape.dims()[axis];
         let k = results[0].shape.dims()[axis];
@@ -54,8 +54,8 @@ impl KernelGenerator {
     /// the results.
     fn round(
         &mut self,
-        operand: &Slot,
-        results: &[Slot],
+        operand: &PlanSlot,
+        results: &[PlanSlot],
         [lines, size, k]: [usize; 3],
         candidates: Option<View>,
     ) -> Option<View> {
@@ -94,7 +94,12 @@ for (u32 rank = thread; rank < {k}; rank += BLOCK) {{ const u32 index = indices[
         winners
     }
 
-    fn by_counting(&mut self, operand: &Slot, results: &[Slot], [lines, size, k]: [usize; 3]) {
+    fn by_counting(
+        &mut self,
+        operand: &PlanSlot,
+        results: &[PlanSlot],
+        [lines, size, k]: [usize; 3],
+    ) {
         let mut w = PhaseWriter::for_each(lines * size);
         emit!(w, "const I line = id / {size}, index = id % {size};");
         declare_key(&mut w, operand, size);
@@ -109,7 +114,12 @@ if (rank < {k}) {store}"
         self.add(w);
     }
 
-    fn by_sorting(&mut self, operand: &Slot, results: &[Slot], [lines, size, k]: [usize; 3]) {
+    fn by_sorting(
+        &mut self,
+        operand: &PlanSlot,
+        results: &[PlanSlot],
+        [lines, size, k]: [usize; 3],
+    ) {
         let element = operand.shape.element_type();
         let storage = scalar::storage(element);
         let [x, y] = ["x", "y"].map(|name| scalar::order_key(element, name));

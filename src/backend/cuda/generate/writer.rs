@@ -1,7 +1,7 @@
 //! The text and the arguments of one phase.
 
 use super::{BLOCK, KernelArgument, VECTOR_BYTES, scalar};
-use crate::compile::plan::{Place, Slot};
+use crate::compile::plan::{Place, PlanSlot};
 use crate::compile::view::{Layout, Shift, View};
 use crate::tensor::ElementType;
 
@@ -80,7 +80,7 @@ impl PhaseWriter {
         name
     }
 
-    pub(super) fn slots(&mut self, slots: &[Slot]) -> Vec<String> {
+    pub(super) fn slots(&mut self, slots: &[PlanSlot]) -> Vec<String> {
         slots.iter().map(|slot| self.pointer(slot.place, slot.shape.element_type())).collect()
     }
 

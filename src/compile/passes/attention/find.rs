@@ -13,7 +13,7 @@ const MOST_STEPS: usize = 32;
 
 /// What happens to the scores, from the first product to the second.
 #[derive(Clone)]
-pub(super) enum Step {
+pub(super) enum ScoreStep {
     /// With the dimensions that it gives.
     Rearrange(Op, Dims),
     Scale(f32),
@@ -31,7 +31,7 @@ pub(super) enum Step {
 
 pub(in crate::compile::passes) struct Found<'a> {
     pub(super) scores: &'a Node,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<ScoreStep>,
     pub(super) mixing: &'a Node,
     /// Which operand of `mixing` the softmax gives.
     pub(super) side: usize,
@@ -117,7 +117,7 @@ impl<'a> Finder<'a> {
         }
         let (input, axis) = self.softmax(node)?;
         let (scores, mut steps) = self.scores(self.used(input, 2)?, MOST_STEPS)?;
-        steps.push(Step::Softmax { axis });
+        steps.push(ScoreStep::Softmax { axis });
         steps.extend(later.into_iter().rev());
 
         let mut afterwards = Vec::new();
@@ -133,7 +133,7 @@ impl<'a> Finder<'a> {
     }
 
     /// The step of an op that changes no value, if it takes one.
-    fn shape_step(&self, node: &Node) -> Option<Option<Step>> {
+    fn shape_step(&self, node: &Node) -> Option<Option<ScoreStep>> {
         let dims = self.graph.shape(node.results[0]).dims();
         let keeps_count =
             |operand| self.graph.shape(operand).element_count() == dims.iter().product::<usize>();
@@ -142,7 +142,7 @@ impl<'a> Finder<'a> {
             Op::Reshape { .. } | Op::Transpose { .. } | Op::Broadcast { .. }
                 if keeps_count(node.operands[0]) =>
             {
-                Some(Some(Step::Rearrange(node.op.clone(), dims.into())))
+                Some(Some(ScoreStep::Rearrange(node.op.clone(), dims.into())))
             }
             _ => None,
         }
@@ -194,15 +194,15 @@ impl<'a> Finder<'a> {
     }
 
     /// The product that `node` makes scores of, and the steps from there.
-    fn scores(&self, node: &'a Node, most_steps: usize) -> Option<(&'a Node, Vec<Step>)> {
-        let through = |at: usize, step: Option<Step>| {
+    fn scores(&self, node: &'a Node, most_steps: usize) -> Option<(&'a Node, Vec<ScoreStep>)> {
+        let through = |at: usize, step: Option<ScoreStep>| {
             let earlier = self.used(node.operands[at], 1)?;
             let (product, mut steps) = self.scores(earlier, most_steps.checked_sub(1)?)?;
             steps.extend(step);
             Some((product, steps))
         };
         // An op with two ways on counts for more, which bounds the search.
-        let either = |step: &dyn Fn(usize) -> Option<Step>| {
+        let either = |step: &dyn Fn(usize) -> Option<ScoreStep>| {
             let attempt = |at: usize| {
                 let step = step(at)?;
                 let earlier = self.used(node.operands[at], 1)?;
@@ -216,14 +216,14 @@ impl<'a> Finder<'a> {
         match node.op {
             Op::Dot { .. } => Some((node, Vec::new())),
             Op::Binary(BinaryOp::Multiply) => {
-                either(&|at| self.positive_constant(operand(1 - at)).map(Step::Scale))
+                either(&|at| self.positive_constant(operand(1 - at)).map(ScoreStep::Scale))
             }
             Op::Binary(BinaryOp::Divide) => {
-                through(0, Some(Step::Scale(self.positive_constant(operand(1))?.recip())))
+                through(0, Some(ScoreStep::Scale(self.positive_constant(operand(1))?.recip())))
             }
-            Op::Binary(BinaryOp::Add) => either(&|at| Some(Step::Add(operand(1 - at)))),
+            Op::Binary(BinaryOp::Add) => either(&|at| Some(ScoreStep::Add(operand(1 - at)))),
             Op::Select => either(&|at| {
-                (at > 0).then(|| Step::Mask {
+                (at > 0).then(|| ScoreStep::Mask {
                     mask: operand(0),
                     keeps: at == 1,
                     fill: operand(3 - at),

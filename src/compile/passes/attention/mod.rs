@@ -9,7 +9,7 @@ mod walk;
 
 use smallvec::smallvec;
 
-use find::Step;
+use find::ScoreStep;
 pub(super) use find::{Found, find_all};
 use walk::{Walk, trace};
 
@@ -29,7 +29,7 @@ const LEAST_POSITIONS: usize = 32;
 const LEAST_DEPTH: usize = 8;
 
 /// A value, where its elements are for each score, and any axis that it has besides.
-struct Operand {
+struct WalkedOperand {
     value: ValueId,
     walk: Walk,
     inner: Option<Axis>,
@@ -39,7 +39,7 @@ struct Operand {
 struct Scores {
     dims: Dims,
     /// The first product's two operands.
-    factors: [Operand; 2],
+    factors: [WalkedOperand; 2],
     scale: f32,
     /// Both have the shape that the scores had after `masked_after` steps.
     bias: Option<ValueId>,
@@ -61,15 +61,15 @@ fn dot_axes(node: &Node) -> Option<&DotAxes> {
 }
 
 /// A walk, after some steps have rearranged what it is a walk of.
-fn rearranged(walk: &Walk, steps: &[Step]) -> Option<Walk> {
+fn rearranged(walk: &Walk, steps: &[ScoreStep]) -> Option<Walk> {
     steps.iter().try_fold(walk.clone(), |walk, step| match step {
-        Step::Rearrange(op, dims) => walk.after(op, dims),
+        ScoreStep::Rearrange(op, dims) => walk.after(op, dims),
         _ => Some(walk),
     })
 }
 
 /// The axis of a tensor of `dims` that some steps turn into `axis`.
-fn earlier_axis(dims: &[usize], steps: &[Step], axis: usize) -> Option<usize> {
+fn earlier_axis(dims: &[usize], steps: &[ScoreStep], axis: usize) -> Option<usize> {
     let run = rearranged(&Walk::dense(dims), steps)?.run(axis)?;
     Layout::dense(dims).axes.iter().position(|own| *own == run)
 }
@@ -88,10 +88,10 @@ impl Emitter {
         };
         let mut masked_dims = scores.dims.clone();
         for (at, step) in found.steps.iter().enumerate() {
-            if let Step::Add(_) | Step::Mask { .. } = step {
+            if let ScoreStep::Add(_) | ScoreStep::Mask { .. } = step {
                 let since = &found.steps[scores.masked_after..at];
                 let is_masked = scores.bias.is_some();
-                if is_masked && since.iter().any(|step| matches!(step, Step::Rearrange(..))) {
+                if is_masked && since.iter().any(|step| matches!(step, ScoreStep::Rearrange(..))) {
                     return Ok(None);
                 }
                 scores.masked_after = at;
@@ -108,7 +108,7 @@ impl Emitter {
         let [first, end] = self.positions_that_matter(bias, masked_axis)?;
         let masks = [bias, keep, first, end].map(|value| {
             let (value, walk) = trace(self.builder.graph(), value);
-            Some(Operand { value, walk: rearranged(&walk, masking)?, inner: None })
+            Some(WalkedOperand { value, walk: rearranged(&walk, masking)?, inner: None })
         });
         let assembled = self.assemble(graph, found, scores, masks, &rename);
         let Some((attention, operands)) = assembled.filter(|(attention, _)| suits(attention))
@@ -143,7 +143,11 @@ impl Emitter {
             let source =
                 |at: usize| batch.get(at).or(free.get(at.wrapping_sub(first_free))).copied();
             let &[depth] = &summed[..] else { return None };
-            Some(Operand { value, inner: Some(walk.run(depth)?), walk: walk.spread(&dims, source) })
+            Some(WalkedOperand {
+                value,
+                inner: Some(walk.run(depth)?),
+                walk: walk.spread(&dims, source),
+            })
         };
         let factors = [factor(0)?, factor(1)?];
         Some(Scores { dims, factors, scale: 1.0, bias: None, keep: None, masked_after: 0 })
@@ -152,27 +156,27 @@ impl Emitter {
     fn take_step(
         &mut self,
         scores: &mut Scores,
-        step: &Step,
+        step: &ScoreStep,
         rename: &impl Fn(ValueId) -> ValueId,
     ) -> Result<()> {
         let to_float = Op::Convert(ElementType::F32);
         match *step {
-            Step::Rearrange(_, ref dims) => scores.dims = dims.clone(),
-            Step::Softmax { .. } => {}
-            Step::Scale(factor) => {
+            ScoreStep::Rearrange(_, ref dims) => scores.dims = dims.clone(),
+            ScoreStep::Softmax { .. } => {}
+            ScoreStep::Scale(factor) => {
                 scores.scale *= factor;
                 if let Some(bias) = scores.bias {
                     let factor = self.splat(factor.into(), &self.dims(bias))?;
                     scores.bias = Some(self.binary(BinaryOp::Multiply, bias, factor)?);
                 }
             }
-            Step::Add(term) => {
+            ScoreStep::Add(term) => {
                 let term = self.value(to_float, &[rename(term)])?;
                 let sum =
                     scores.bias.map_or(Ok(term), |bias| self.binary(BinaryOp::Add, bias, term));
                 scores.bias = Some(sum?);
             }
-            Step::Mask { mask, keeps, fill } => {
+            ScoreStep::Mask { mask, keeps, fill } => {
                 let mut mask = rename(mask);
                 if !keeps {
                     mask = self.value(Op::Unary(crate::ir::UnaryOp::Not), &[mask])?;
@@ -227,7 +231,7 @@ impl Emitter {
         graph: &Graph,
         found: &Found,
         scores: Scores,
-        masks: [Option<Operand>; 4],
+        masks: [Option<WalkedOperand>; 4],
         rename: &impl Fn(ValueId) -> ValueId,
     ) -> Option<(Attention, Vec<ValueId>)> {
         let axis = summed_axis(graph, found)?;
@@ -279,7 +283,7 @@ impl Emitter {
         found: &Found,
         dims: &[usize],
         rename: &impl Fn(ValueId) -> ValueId,
-    ) -> Option<[Operand; 2]> {
+    ) -> Option<[WalkedOperand; 2]> {
         let axes = dot_axes(found.mixing)?;
         let (value, walk) = self.factor(rename(found.mixing.operands[1 - found.side]))?;
         let (batch, summed, free) = roles(axes, found.side, dims.len());
@@ -290,7 +294,7 @@ impl Emitter {
             pairs.find(|(axis, _)| **axis == at).map(|(_, own)| *own)
         };
         let values =
-            Operand { value, inner: Some(walk.run(width)?), walk: walk.spread(dims, paired) };
+            WalkedOperand { value, inner: Some(walk.run(width)?), walk: walk.spread(dims, paired) };
 
         // Where each element of the product goes, from undoing what rearranges it.
         let last = found.afterwards.last().unwrap_or(&found.mixing);
@@ -310,8 +314,11 @@ impl Emitter {
             let among = |axes: &Dims| axes.iter().position(|&axis| axis == at);
             among(batch).or(among(&free).map(|index| first_free + index))
         };
-        let result =
-            Operand { value, inner: Some(placed.run(width)?), walk: placed.spread(dims, source) };
+        let result = WalkedOperand {
+            value,
+            inner: Some(placed.run(width)?),
+            walk: placed.spread(dims, source),
+        };
         Some([values, result])
     }
 }
@@ -325,8 +332,8 @@ fn summed_axis(graph: &Graph, found: &Found) -> Option<usize> {
     let mut softmax_dims = graph.shape(found.scores.results[0]).dims();
     for (at, step) in found.steps.iter().enumerate() {
         match step {
-            Step::Rearrange(_, dims) => softmax_dims = dims,
-            &Step::Softmax { axis } => {
+            ScoreStep::Rearrange(_, dims) => softmax_dims = dims,
+            &ScoreStep::Softmax { axis } => {
                 let is_same = earlier_axis(softmax_dims, &found.steps[at..], summed)? == axis;
                 return is_same.then_some(summed);
             }

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use crate::compile::view::{Axes, Axis, Layout};
+use crate::compile::view::{Axis, Layout, LayoutAxes};
 use crate::ir::{Graph, Op, ValueId};
 use crate::tensor::ElementType;
 
@@ -11,7 +11,7 @@ use crate::tensor::ElementType;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Walk {
     pub start: isize,
-    pub axes: Vec<Axes>,
+    pub axes: Vec<LayoutAxes>,
 }
 
 impl Walk {
@@ -72,7 +72,7 @@ impl Walk {
 
     fn reshaped(&self, dims: &[usize]) -> Option<Self> {
         let mut left = self.over(0..self.axes.len()).axes;
-        let mut axes = vec![Axes::new(); dims.len()];
+        let mut axes = vec![LayoutAxes::new(); dims.len()];
         for (runs, &size) in axes.iter_mut().zip(dims).rev() {
             let mut wanted = size;
             while wanted > 1 {

@@ -19,7 +19,7 @@ use crate::tensor::ElementType;
 const ONLY: Spot = Spot { row: 0, lane: 0, step: 0 };
 
 /// A carried term, and the variable that holds it.
-struct Carrier {
+struct CarriedVariable {
     term: TermId,
     next: TermId,
     element: ElementType,
@@ -30,21 +30,21 @@ impl NestWriter<'_> {
     /// Makes the last values known, and does the stores of each step.
     pub(super) fn carry(&mut self, partials: &[View]) {
         let nest = self.nest;
-        let carriers = self.declare_carriers();
+        let variables = self.declare_variables();
         let is_cut = self.schedule.tile.height * self.schedule.parts > 1;
         if let Some(op) = nest.joins_pieces.filter(|_| is_cut) {
-            self.total_own_piece(&carriers, op);
-            for (at, carrier) in carriers.iter().enumerate() {
-                self.start_from_earlier_pieces(carrier, op, partials.get(at));
+            self.total_own_piece(&variables, op);
+            for (at, variable) in variables.iter().enumerate() {
+                self.start_from_earlier_pieces(variable, op, partials.get(at));
             }
         }
-        self.go_through(&carriers, "", true);
+        self.go_through(&variables, "", true);
 
         for (term, own) in nest.terms.iter().enumerate() {
             if let TermKind::Last(carried) = own.kind
-                && let Some(carrier) = carriers.iter().find(|carrier| carrier.term == carried)
+                && let Some(variable) = variables.iter().find(|variable| variable.term == carried)
             {
-                self.define(term, ONLY, carrier.name.clone());
+                self.define(term, ONLY, variable.name.clone());
             }
         }
     }
@@ -52,9 +52,9 @@ impl NestWriter<'_> {
     /// The phase that stores each part's total of each carried term.
     pub(super) fn write_totals_of_parts(mut self, op: BinaryOp, partials: &[View]) -> PhaseWriter {
         self.declare_point();
-        let carriers = self.declare_carriers();
-        self.total_own_piece(&carriers, op);
-        for (Carrier { element, name, .. }, partials) in carriers.iter().zip(partials) {
+        let variables = self.declare_variables();
+        self.total_own_piece(&variables, op);
+        for (CarriedVariable { element, name, .. }, partials) in variables.iter().zip(partials) {
             let to = self.w.start(partials);
             let total = format!("{name}_part");
             emit!(self.w, "{} {total}[] = {{{name}_own}};", scalar::storage(*element));
@@ -65,15 +65,15 @@ impl NestWriter<'_> {
     }
 
     /// Declares the variables with their initial values, and the thread's `first` step and `end`.
-    fn declare_carriers(&mut self) -> Vec<Carrier> {
-        let mut carriers = Vec::new();
+    fn declare_variables(&mut self) -> Vec<CarriedVariable> {
+        let mut variables = Vec::new();
         for (term, own) in self.nest.terms.iter().enumerate() {
             let TermKind::Carried { initial, next } = own.kind else { continue };
             self.evaluate(&self.needed([initial].into_iter()), &[ONLY]);
             let name = self.new_name();
             let storage = scalar::storage(own.element);
             emit!(self.w, "{storage} {name} = {};", self.value(initial, ONLY));
-            carriers.push(Carrier { term, next, element: own.element, name });
+            variables.push(CarriedVariable { term, next, element: own.element, name });
         }
 
         let ThreadSchedule { points, steps, tile, .. } = *self.schedule;
@@ -85,24 +85,24 @@ impl NestWriter<'_> {
             tile.height
         );
         emit!(self.w, "const I end = int_minimum<64, I>(first + {piece}, {steps});");
-        carriers
+        variables
     }
 
-    fn total_own_piece(&mut self, carriers: &[Carrier], op: BinaryOp) {
-        for Carrier { element, name, .. } in carriers {
+    fn total_own_piece(&mut self, variables: &[CarriedVariable], op: BinaryOp) {
+        for CarriedVariable { element, name, .. } in variables {
             let start = scalar::constant(&identity(op, *element));
             emit!(self.w, "{} {name}_own = {start};", scalar::storage(*element));
         }
-        self.go_through(carriers, "_own", false);
+        self.go_through(variables, "_own", false);
     }
 
     fn start_from_earlier_pieces(
         &mut self,
-        carrier: &Carrier,
+        variable: &CarriedVariable,
         op: BinaryOp,
         partials: Option<&View>,
     ) {
-        let &Carrier { element, ref name, .. } = carrier;
+        let &CarriedVariable { element, ref name, .. } = variable;
         let ThreadSchedule { points, tile, .. } = *self.schedule;
         let ThreadTile { width, height } = tile;
         let storage = scalar::storage(element);
@@ -132,15 +132,15 @@ impl NestWriter<'_> {
     }
 
     /// The loop over the thread's steps, on the variables whose names end in `suffix`.
-    fn go_through(&mut self, carriers: &[Carrier], suffix: &str, stores: bool) {
+    fn go_through(&mut self, variables: &[CarriedVariable], suffix: &str, stores: bool) {
         let stored = self.stores(true).filter(|_| stores).flat_map(Output::operands);
-        let terms = self.needed(carriers.iter().map(|carrier| carrier.next).chain(stored));
+        let terms = self.needed(variables.iter().map(|variable| variable.next).chain(stored));
         self.hoist(&terms);
 
         self.open("for (I step = first; step < end; step++)");
         self.declare_coordinates(&self.schedule.step_axes, "step", 0);
         // One carried term may become what another was, so each is copied first.
-        for Carrier { term, name, .. } in carriers {
+        for CarriedVariable { term, name, .. } in variables {
             emit!(self.w, "const auto {name}_before = {name}{suffix};");
             self.define(*term, ONLY, format!("{name}_before"));
         }
@@ -148,7 +148,7 @@ impl NestWriter<'_> {
         if stores {
             self.store_all(true, &[ONLY], |_| Some("is_live".to_owned()));
         }
-        for Carrier { next, name, .. } in carriers {
+        for CarriedVariable { next, name, .. } in variables {
             emit!(self.w, "{name}{suffix} = {};", self.value(*next, ONLY));
         }
         self.close();

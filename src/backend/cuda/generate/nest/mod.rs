@@ -3,6 +3,7 @@
 //! A [`ThreadSchedule`] says which thread takes which points. A [`NestWriter`] then writes out each
 //! term once for each of the places at which a thread needs it.
 
+mod atomic;
 mod carried;
 mod point;
 mod reduction;
