@@ -166,8 +166,9 @@ impl Sequence {
 
     /// Resolves when the exchange is over or its launch has ended, unless that is so already.
     pub(super) fn exchange_waker(&mut self) -> Option<oneshot::Receiver<()>> {
+        let wanted = self.wanted.as_mut()?;
         let (waker, woken) = oneshot::channel();
-        self.wanted.as_mut()?.waker = Some(waker);
+        wanted.waker = Some(waker);
         Some(woken)
     }
 

@@ -7,6 +7,9 @@ use super::roll_call::{Answer, CARRIED_BYTES};
 use crate::backend::exchange::End;
 use crate::compile::plan::{Exchange, Piece};
 
+/// Up to this, setting up a non-blocking collective is much of the time of a swap between two.
+const SHORT_SWAP_BYTES: usize = 64 << 10;
+
 /// How the pieces of an exchange travel.
 pub(super) enum PieceRoute {
     Collective(WorldCollective),
@@ -24,10 +27,12 @@ impl PieceRoute {
                 pieces.iter().copied().eq(from_each)
             })
         };
-        if exchange.piece_bytes <= MOST_BYTES && takes_from_each(|_| 0) {
+        let is_short_swap = size == 2 && exchange.piece_bytes <= SHORT_SWAP_BYTES;
+        let suits_a_collective = !is_short_swap && exchange.piece_bytes <= MOST_BYTES;
+        if suits_a_collective && takes_from_each(|_| 0) {
             return Self::Collective(WorldCollective::AllGather);
         }
-        if exchange.piece_bytes <= MOST_BYTES && takes_from_each(|reader| reader) {
+        if suits_a_collective && takes_from_each(|reader| reader) {
             return Self::Collective(WorldCollective::AllToAll);
         }
 

@@ -224,13 +224,16 @@ impl Replica {
 
     async fn exchange(&mut self, run: &mut dyn Run, exchange: &Exchange, at: usize) -> Result<()> {
         self.before_waiting(run);
-        // Partners in this process are part of the launch, so its claim on memory stands meanwhile.
-        let _pause = self.context.compiled.rank.map(|_| self.context.claim.pause());
-
         let partners = self.connections.partners.as_mut();
         let partners = partners.ok_or_else(|| err!(Internal, "no partners"))?;
-        let span = tracing::debug_span!("park", reason = "collective");
-        partners.exchange(at, exchange, run).instrument(span).await
+        let mut exchanging = partners.exchange(at, exchange, run);
+        if let Poll::Ready(outcome) = futures::poll!(&mut exchanging) {
+            return outcome;
+        }
+
+        // Partners in this process are part of the launch, so its claim on memory stands meanwhile.
+        let _pause = self.context.compiled.rank.map(|_| self.context.claim.pause());
+        exchanging.instrument(tracing::debug_span!("park", reason = "collective")).await
     }
 }
 
