@@ -9,6 +9,10 @@ macro_rules! named_enum {
         }
 
         impl $name {
+            #[cfg(test)]
+            #[allow(dead_code, reason = "tests go through only some of these enums")]
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),+];
+
             pub(crate) fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)+

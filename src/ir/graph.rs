@@ -58,7 +58,12 @@ impl Hash for Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        let Self { file, line, column } = self;
+        match (line, column) {
+            // An artifact has no lines, so its ops are counted.
+            (1.., 0) => write!(f, "{file}:op {line}"),
+            _ => write!(f, "{file}:{line}:{column}"),
+        }
     }
 }
 

@@ -110,7 +110,8 @@ impl Inbox {
         let mut mail = self.mail.lock();
         let batches = std::mem::take(&mut mail.batches);
         let napping = busy && !batches.is_empty();
-        (mail.bytes, mail.napping) = (0, napping);
+        mail.bytes = 0;
+        mail.napping = napping;
         drop(mail);
         for (sender, batch) in batches {
             // A subscription that has gone has counted its messages as discarded.

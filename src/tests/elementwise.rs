@@ -8,43 +8,14 @@ use crate::ir::{BinaryOp, Direction, GraphBuilder, Op, UnaryOp, ValueId};
 use crate::{ElementType, Literal, Shape};
 
 fn ops() -> Vec<Op> {
-    use BinaryOp::*;
-    use UnaryOp::*;
-    let unary = [
-        Abs, Negate, Sign, Not, Popcount, Floor, Ceil, RoundEven, RoundAway, IsFinite, Sqrt, Rsqrt,
-        Exp, Expm1, Log, Log1p, Logistic, Sin, Cos, Tanh, Erf, Erfc,
-    ];
-    let binary = [
-        Add,
-        Subtract,
-        Multiply,
-        Divide,
-        Remainder,
-        Maximum,
-        Minimum,
-        Power,
-        Atan2,
-        And,
-        Or,
-        Xor,
-        ShiftLeft,
-        ShiftRightLogical,
-        ShiftRightArithmetic,
-    ];
-    let directions =
-        [Direction::Eq, Direction::Ne, Direction::Lt, Direction::Le, Direction::Gt, Direction::Ge];
+    let unary = UnaryOp::ALL.iter().copied().map(Op::Unary);
+    let binary = BinaryOp::ALL.iter().copied().filter(|&op| op != BinaryOp::Complex);
     let casts = real_types().flat_map(|to| [Op::Convert(to), Op::Bitcast(to)]);
-    let comparisons = directions.map(|direction| Op::Compare { direction, total_order: false });
+    let comparisons =
+        Direction::ALL.iter().map(|&direction| Op::Compare { direction, total_order: false });
     let total = [Direction::Lt, Direction::Eq]
         .map(|direction| Op::Compare { direction, total_order: true });
-    unary
-        .map(Op::Unary)
-        .into_iter()
-        .chain(binary.map(Op::Binary))
-        .chain(comparisons)
-        .chain(total)
-        .chain(casts)
-        .collect()
+    unary.chain(binary.map(Op::Binary)).chain(comparisons).chain(total).chain(casts).collect()
 }
 
 fn real_types() -> impl Iterator<Item = ElementType> {

@@ -55,6 +55,7 @@ fn names_choose_what_is_carried_fed_and_emitted() {
     sandbox.refuses(&format!("{run} --carry state"), &["no result is called `state`", "result.0"]);
     sandbox
         .refuses(&format!("{run} --carry state=result.1"), &["no result to carry", "state.step"]);
+    sandbox.refuses(&format!("{run} --carry step=result.0"), &["did you mean `state.step`?"]);
     sandbox.refuses(&format!("{run} --carry state=0"), &["names on both sides"]);
     sandbox.refuses(&format!("{run} --emit loss,1"), &["either positions or names"]);
 }

@@ -40,15 +40,15 @@ scenarios! {
         let device = client.default_device();
         let mut call = double.call().args([device.upload(vec![1, 2, 3]).await?]);
         let running = spin.call().args([ENDLESS]).launch()?;
-        type Form = fn(Call) -> Option<TryLaunchError>;
-        let forms: [Form; 4] = [
+        type WayToLaunch = fn(Call) -> Option<TryLaunchError>;
+        let ways: [WayToLaunch; 4] = [
             |call| call.try_launch().err(),
             |call| call.try_stream().err(),
             |call| call.try_launch_sharded().err(),
             |call| call.try_stream_sharded().err(),
         ];
-        for form in forms {
-            let Some(TryLaunchError::Overloaded(refused)) = form(call) else { panic!("not refused") };
+        for way in ways {
+            let Some(TryLaunchError::Overloaded(refused)) = way(call) else { panic!("not refused") };
             call = *refused;
         }
         fails(spin.call().args([1]).try_launch().map_err(Error::from), Overloaded, &[]);

@@ -72,7 +72,7 @@ impl MemorySource for GpuMemory {
     }
 
     unsafe fn release(&self, ordinal: usize, block: DeviceMemory) {
-        // SAFETY: the contract is the same.
+        // SAFETY: `release`'s caller is done with the block, which this source gave for that GPU.
         noted(unsafe { Self::free(&self.0[ordinal], block) });
     }
 

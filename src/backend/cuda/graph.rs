@@ -12,7 +12,7 @@ use crate::error::{Error, Result, err};
 type Template = Owned<sys::CUgraph_st>;
 
 /// A graph that can be launched.
-pub(super) struct DeviceGraph {
+pub(super) struct CapturedGraph {
     executable: Owned<sys::CUgraphExec_st>,
     /// A loop's handle belongs to the template, which is therefore kept.
     _template: Template,
@@ -35,7 +35,7 @@ impl From<Error> for CaptureFailure {
 type Captured<T> = Result<T, CaptureFailure>;
 
 fn template(context: &Arc<Context>) -> Result<Template> {
-    // SAFETY: the calls are a pair.
+    // SAFETY: the driver writes a new graph, which `cuGraphDestroy` is the way to end.
     unsafe { context.own(|to| cu!(context, cuGraphCreate(to, 0)), sys::cuGraphDestroy) }
 }
 
@@ -81,7 +81,7 @@ fn build(
     }
 }
 
-impl DeviceGraph {
+impl CapturedGraph {
     fn instantiate(template: Template) -> Captured<Self> {
         let context = &template.context;
         let raw = template.raw();

@@ -10,7 +10,7 @@ use super::generate::{
     DeviceCommand, INSTALLED_AT_ONCE, KernelArgument, KernelLaunch, frame_bases, relative_word,
 };
 use super::gpu::Gpu;
-use super::graph::DeviceGraph;
+use super::graph::CapturedGraph;
 use super::stream::Stream;
 use crate::backend::Frame;
 use crate::compile::plan::{Base, Place};
@@ -88,7 +88,7 @@ impl Instance {
         let workspace = Place { base: Base::Arena, offset_bytes: self.code.workspace_offset };
         for command in self.code.commands.steps[steps].iter().flatten().flatten() {
             match *command {
-                // SAFETY: the launch is one of this code's, and the rest of the contract is the same.
+                // SAFETY: the launch is one of this code's, and what it uses outlasts the stream's work.
                 DeviceCommand::Launch(ref launch) => unsafe {
                     self.launch(launch, addressing, stream)?
                 },
@@ -129,7 +129,7 @@ impl Instance {
     ///
     /// The graph is of this code on this device, with this frame's [library
     /// addresses](Self::library_addresses). It and `self` last until it has run.
-    pub(super) unsafe fn replay(&self, graph: &DeviceGraph) -> Result<()> {
+    pub(super) unsafe fn replay(&self, graph: &CapturedGraph) -> Result<()> {
         // No other execution may set the table between this and the graph.
         let mut installed = self.loaded().installed.lock();
         // SAFETY: the lock is held.

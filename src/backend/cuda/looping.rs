@@ -11,8 +11,8 @@ use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::driver::cu;
-use super::generate::{DeviceLoop, Header, LoggedMessage};
-use super::graph::{CaptureFailure, DeviceGraph};
+use super::generate::{DeviceLoop, LogHeader, LoggedMessage};
+use super::graph::{CaptureFailure, CapturedGraph};
 use super::instance::{Addressing, Instance};
 use super::memory::Pinned;
 use super::stream::{Mark, Stream};
@@ -20,7 +20,7 @@ use crate::compile::plan::Place;
 use crate::error::{Result, err};
 
 /// Captures the loop with this index.
-pub(super) fn capture(instance: &Instance, index: usize) -> Result<DeviceGraph, CaptureFailure> {
+pub(super) fn capture(instance: &Instance, index: usize) -> Result<CapturedGraph, CaptureFailure> {
     let gpu = instance.gpu();
     let found = &instance.code.commands.loops[index];
     let gate = gpu.gate.get().and_then(Option::as_ref);
@@ -50,7 +50,7 @@ pub(super) fn capture(instance: &Instance, index: usize) -> Result<DeviceGraph, 
         }
         steer(handle, false, stream)
     };
-    DeviceGraph::repeating(&gpu.context, |handle, stream| steer(handle, true, stream), turn)
+    CapturedGraph::repeating(&gpu.context, |handle, stream| steer(handle, true, stream), turn)
 }
 
 struct QueuedBatch {
@@ -98,17 +98,18 @@ impl Batches {
         cx: &mut task::Context<'_>,
         instance: &Instance,
         index: usize,
-        graph: &DeviceGraph,
+        graph: &CapturedGraph,
     ) -> Poll<Result<bool>> {
         if self.queued.is_empty() {
-            // SAFETY: the contract is the same.
+            // SAFETY: the graph is this frame's, and all that it uses outlasts the batch.
             unsafe { self.queue(instance, index, graph)? };
         }
         if let Some(mark) = &mut self.queued[0].mark {
             ready!(mark.poll(cx))?;
         }
         let QueuedBatch { log, queued, .. } = self.queued.pop_front().expect("a batch was queued");
-        let header: Header = bytemuck::pod_read_unaligned(&log.bytes()[..size_of::<Header>()]);
+        let header: LogHeader =
+            bytemuck::pod_read_unaligned(&log.bytes()[..size_of::<LogHeader>()]);
         let code = &instance.code;
         let now = Instant::now();
         let began = self.last_finish.replace(now).map_or(queued, |last| last.max(queued));
@@ -120,7 +121,7 @@ impl Batches {
             code.turns[index].store(turns.min(found.most_turns), Relaxed);
             // A batch that finds the loop already over does nothing.
             while self.queued.len() < 2 {
-                // SAFETY: the contract is the same.
+                // SAFETY: as for the first batch, and each one leaves the execution at the test.
                 unsafe { self.queue(instance, index, graph)? };
             }
         }
@@ -134,7 +135,7 @@ impl Batches {
         &mut self,
         instance: &Instance,
         index: usize,
-        graph: &DeviceGraph,
+        graph: &CapturedGraph,
     ) -> Result<()> {
         let gpu = instance.gpu();
         let found = &instance.code.commands.loops[index];
@@ -145,7 +146,7 @@ impl Batches {
         let batch =
             self.queued.push_back_mut(QueuedBatch { log, mark: None, queued: Instant::now() });
         let address = instance.address(found.log);
-        let most = (address + std::mem::offset_of!(Header, most_turns)) as u64;
+        let most = (address + std::mem::offset_of!(LogHeader, most_turns)) as u64;
         // SAFETY: the log is in the frame, with room for this many turns. The frame, the graph and
         // the pinned block last until the stream has passed.
         unsafe {

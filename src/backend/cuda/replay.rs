@@ -14,7 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::graph::{CaptureFailure, DeviceGraph};
+use super::graph::{CaptureFailure, CapturedGraph};
 use crate::error::Error;
 
 /// The choices of allocations that are remembered for one step.
@@ -28,7 +28,7 @@ const NOTABLE_DELAY: u64 = DELAY_GROWTH * DELAY_GROWTH;
 /// The graph for one choice of allocations.
 struct Variant {
     library_addresses: Vec<usize>,
-    graph: Option<Arc<DeviceGraph>>,
+    graph: Option<Arc<CapturedGraph>>,
 }
 
 /// The graphs that begin at one step.
@@ -45,7 +45,7 @@ struct StepGraphs {
 }
 
 enum GraphChoice {
-    Replay(Arc<DeviceGraph>),
+    Replay(Arc<CapturedGraph>),
     Capture,
     DoWithout,
 }
@@ -59,8 +59,8 @@ impl Replays {
         &self,
         step: usize,
         library_addresses: &[usize],
-        capture: impl FnOnce() -> Result<DeviceGraph, CaptureFailure>,
-    ) -> Option<Arc<DeviceGraph>> {
+        capture: impl FnOnce() -> Result<CapturedGraph, CaptureFailure>,
+    ) -> Option<Arc<CapturedGraph>> {
         let mut steps = self.0.lock();
         let graphs = steps.entry(step).or_default();
         let visit = graphs.visit(library_addresses);
@@ -115,7 +115,7 @@ impl StepGraphs {
     fn record<'a>(
         &mut self,
         library_addresses: &[usize],
-        outcome: &'a Result<Arc<DeviceGraph>, CaptureFailure>,
+        outcome: &'a Result<Arc<CapturedGraph>, CaptureFailure>,
     ) -> Option<&'a Error> {
         self.is_capturing = false;
         match outcome {

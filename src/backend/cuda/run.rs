@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::code::CudaCode;
-use super::graph::{CaptureFailure, DeviceGraph};
+use super::graph::{CaptureFailure, CapturedGraph};
 use super::instance::{Addressing, Instance};
 use super::looping::{self, Batches};
 use super::stream::Mark;
@@ -54,7 +54,7 @@ impl Code for CudaCode {
 /// It is dropped only once the device is idle, which is what every launch here relies on.
 struct CudaRun {
     /// Those that it has used, by their first steps.
-    graphs: FxHashMap<usize, Arc<DeviceGraph>>,
+    graphs: FxHashMap<usize, Arc<CapturedGraph>>,
     batches: Batches,
     /// Whether the compute stream may hold work of this run.
     is_busy: bool,
@@ -70,8 +70,8 @@ impl CudaRun {
         &mut self,
         first: usize,
         steps: Range<usize>,
-        capture: impl FnOnce(&Instance) -> Result<DeviceGraph, CaptureFailure>,
-    ) -> Option<Arc<DeviceGraph>> {
+        capture: impl FnOnce(&Instance) -> Result<CapturedGraph, CaptureFailure>,
+    ) -> Option<Arc<CapturedGraph>> {
         if let Some(graph) = self.graphs.get(&first) {
             return Some(graph.clone());
         }
@@ -90,7 +90,7 @@ impl CudaRun {
             // SAFETY: the stream is being captured, and the graph goes to `replay` below.
             let queue =
                 |stream: &_| unsafe { instance.queue(steps.clone(), Addressing::Relative, stream) };
-            DeviceGraph::straight(&instance.gpu().context, queue)
+            CapturedGraph::straight(&instance.gpu().context, queue)
         };
         let replays = !self.singly && code.is_worth_a_graph(steps.clone());
         let graph = if replays { self.graph(first, steps.clone(), capture) } else { None };

@@ -22,7 +22,7 @@ impl Stream {
     /// A stream that does not wait for the legacy default stream.
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: the calls are a pair.
+        // SAFETY: the driver writes a new stream, which `cuStreamDestroy_v2` is the way to end.
         unsafe {
             context.own(|to| cu!(context, cuStreamCreate(to, flags)), sys::cuStreamDestroy_v2)
         }
@@ -59,7 +59,7 @@ impl Event {
     fn new(context: &Arc<Context>) -> Result<Self> {
         const FLAGS: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
             | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        // SAFETY: the calls are a pair.
+        // SAFETY: the driver writes a new event, which `cuEventDestroy_v2` is the way to end.
         unsafe { context.own(|to| cu!(context, cuEventCreate(to, FLAGS)), sys::cuEventDestroy_v2) }
     }
 }

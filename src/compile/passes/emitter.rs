@@ -150,7 +150,9 @@ impl Emitter {
     ) -> Result<ValueId> {
         let mut limits = self.dims(value);
         let [mut starts, mut strides] = [0, 1].map(|fill| Dims::from_elem(fill, limits.len()));
-        (starts[axis], limits[axis], strides[axis]) = (range.start, range.end, step);
+        starts[axis] = range.start;
+        limits[axis] = range.end;
+        strides[axis] = step;
         self.value(Op::Slice { starts, limits, strides }, &[value])
     }
 

@@ -57,7 +57,12 @@ impl Names {
         };
         let found = find(subtree).or_else(|| find(&format!("{}.{subtree}", self.optional_root?)));
         found.ok_or_else(|| {
-            err!(InvalidArgument, "no {} is called `{subtree}`: {}", self.what, self.summary())
+            let ending = format!(".{subtree}");
+            let hint = match self.paths.iter().flatten().find(|path| path.ends_with(&ending)) {
+                Some(path) => format!("did you mean `{path}`?"),
+                None => self.summary(),
+            };
+            err!(InvalidArgument, "no {} is called `{subtree}`: {hint}", self.what)
         })
     }
 

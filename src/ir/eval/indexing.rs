@@ -75,7 +75,8 @@ fn window_layout(rank: usize, window_dims: &[usize], indexing: &Indexing) -> (Di
     let mut sizes = Dims::from_elem(1, rank);
     let mut strides = Dims::from_elem(0, rank);
     for (&axis, &window_axis) in spanned.iter().zip(&indexing.window_axes) {
-        (sizes[axis], strides[axis]) = (window_dims[window_axis], dense[window_axis]);
+        sizes[axis] = window_dims[window_axis];
+        strides[axis] = dense[window_axis];
     }
     (sizes, strides)
 }

@@ -96,7 +96,8 @@ impl GraphBuilder {
         let mut limits = self.dims(value);
         let mut starts = Dims::from_elem(0, limits.len());
         let strides = Dims::from_elem(1, limits.len());
-        (starts[axis], limits[axis]) = (range.start, range.end);
+        starts[axis] = range.start;
+        limits[axis] = range.end;
         self.value(Op::Slice { starts, limits, strides }, &[value])
     }
 

@@ -142,12 +142,14 @@ impl<'a> Printer<'a> {
         let computations =
             node.op.computations().into_iter().map(|body| (body, body.main(), level + 1));
         let mut separator = " (";
-        for region in blocks.chain(computations) {
+        for (owner, block, level) in blocks.chain(computations) {
             self.out.write_str(std::mem::replace(&mut separator, ", "))?;
-            (self.graph, _, self.level) = region;
-            self.region(region.1)?;
+            self.graph = owner;
+            self.level = level;
+            self.region(block)?;
         }
-        (self.graph, self.level) = (graph, level);
+        self.graph = graph;
+        self.level = level;
         if separator == ", " { self.out.write_str(")") } else { Ok(()) }
     }
 

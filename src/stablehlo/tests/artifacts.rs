@@ -60,6 +60,13 @@ fn a_newer_version_is_refused_with_both_named() {
 }
 
 #[test]
+fn an_op_of_an_artifact_keeps_its_number_as_its_place() {
+    let graph = import(artifact("1.17.0")).unwrap().graph;
+    let iota = graph.nodes().find(|node| matches!(node.op, Op::Iota { .. })).unwrap();
+    assert_eq!(iota.origin.to_string(), "test.mlir:op 14");
+}
+
+#[test]
 fn what_an_artifact_uses_that_is_unsupported_is_named_with_its_place() {
     let error = import(replaced(&artifact("1.17.0"), b"iota_v1", b"iata_v1")).unwrap_err();
     assert!(error.to_string().contains("mlir:op 14: unsupported op stablehlo.iata\n"), "{error}");

@@ -198,7 +198,8 @@ impl Schedule {
             }
             let lanes = own.size.min(most_lanes).next_power_of_two();
             if let Some(work) = self.work(nest, Some(axis), lanes).filter(|&work| work < bar) {
-                (self.lane_axis, self.lanes) = (Some(axis), lanes);
+                self.lane_axis = Some(axis);
+                self.lanes = lanes;
                 least = work;
                 bar = 0.95 * work;
             }

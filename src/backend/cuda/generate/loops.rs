@@ -1,6 +1,6 @@
 //! Loops that can repeat on the device, and the kernels that they need besides their steps.
 //!
-//! Such a loop has a log in the arena: a [`Header`], and then the outfeed of each turn of a batch.
+//! Such a loop has a log in the arena: a [`LogHeader`], and then the outfeed of each turn of a batch.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ const MOST_TURNS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(in crate::backend::cuda) struct Header {
+pub(in crate::backend::cuda) struct LogHeader {
     /// The turns that this batch has finished.
     pub turns: u32,
     /// Set by the host before each batch.
@@ -36,12 +36,12 @@ pub(in crate::backend::cuda) struct Header {
 pub(in crate::backend::cuda) const GATE_SOURCE: &str = concat!(
     include_str!("prelude/frame.cuh"),
     r#"
-struct Header { unsigned turns, most_turns, holds; };
+struct LogHeader { unsigned turns, most_turns, holds; };
 extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
 extern "C" __global__ void __launch_bounds__(256) k0(const Arguments<5> arguments) {
     if (threadIdx.x != 0) return;
     const auto frame = (const unsigned long long*)arguments.at[3];
-    Header* log = (Header*)address_of(arguments.at[1], frame);
+    LogHeader* log = (LogHeader*)address_of(arguments.at[1], frame);
     log->turns = arguments.at[4] ? 0 : log->turns + 1;
     log->holds = *(unsigned char*)address_of(arguments.at[2], frame) != 0;
     cudaGraphSetConditional(arguments.at[0], log->holds && log->turns < log->most_turns);
@@ -82,7 +82,7 @@ impl DeviceLoop {
 
     /// The length of the log after so many turns.
     pub(in crate::backend::cuda) fn log_bytes(&self, turns: u32) -> usize {
-        size_of::<Header>() + turns as usize * self.turn_bytes
+        size_of::<LogHeader>() + turns as usize * self.turn_bytes
     }
 }
 

@@ -24,7 +24,7 @@ use crate::compile::plan::{Base, Place, Plan, PlanSlot, Step};
 use crate::compile::view::{Layout, View};
 use crate::ir::Op;
 use crate::tensor::ElementType;
-pub(super) use loops::{DeviceLoop, GATE_SOURCE, Header, LoggedMessage};
+pub(super) use loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
 pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
 pub(super) use source::INSTALLED_AT_ONCE;
 use source::{KernelPhase, ModuleSource};
