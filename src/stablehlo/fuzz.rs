@@ -12,9 +12,9 @@ const MOST_EVALUATED_ELEMENTS: usize = 512;
 /// Panics unless each function is refused, or gives a module that prints as a program and evaluates.
 pub fn check_program(bytes: &[u8]) {
     let limits = Limits { ops: 5000, ..Limits::default() };
-    let Ok(source) = ParsedProgram::parse(bytes, "input", &limits) else { return };
-    for entry in source.syntax.functions.keys() {
-        if let Ok(module) = import(&source, entry, &limits) {
+    let Ok(program) = ParsedProgram::parse(bytes, "input", &limits) else { return };
+    for entry in program.source.syntax.functions.keys() {
+        if let Ok(module) = import(&program, entry, &limits) {
             check_module(&module);
         }
     }

@@ -22,41 +22,20 @@ mod tests;
 mod types;
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use crate::config::Limits;
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Result, ensure, err};
 use crate::ir::Module;
-use crate::tensor::{ElementType, Shape};
+use crate::tensor::Shape;
 use format::ProgramFormat;
+pub(crate) use signature::Declared;
 use survey::Survey;
-use syntax::{Function, Position, Syntax};
+use syntax::{Function, ProgramSource};
 
 /// A parsed program, whose shapes may still be symbolic. It is `Send + Sync`.
 pub(crate) struct ParsedProgram {
-    file: Arc<str>,
-    syntax: Syntax,
+    source: ProgramSource,
     survey: Survey,
-}
-
-/// An argument as the program declares it. Tokens are left out, and tuples are flattened.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Declared {
-    pub name: Option<String>,
-    pub element: ElementType,
-    /// `None` for a symbolic dimension.
-    pub dims: Vec<Option<usize>>,
-    /// Only in a serialised `jax.export`.
-    pub leaf: Option<Leaf>,
-}
-
-/// An array among the arguments of an exported Python function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Leaf {
-    /// Which of the function's arguments it is, or is a part of.
-    pub argument: usize,
-    /// Whether the function never uses it. If so, an empty tensor is declared in its place.
-    pub is_ignored: bool,
 }
 
 impl ParsedProgram {
@@ -80,20 +59,29 @@ impl ParsedProgram {
             ProgramFormat::Artifact => bytecode::read(bytes, 0..size, file, limits)?,
             ProgramFormat::JaxExport => export::read(bytes, file, limits)?,
         };
-        Ok(Self { file: file.into(), survey: Survey::of(&syntax, limits), syntax })
+        let survey = Survey::of(&syntax, limits);
+        Ok(Self { source: ProgramSource { file: file.into(), syntax }, survey })
     }
 
     /// The arguments of the function `entry`. Fails if it could not be imported for any shapes,
     /// because of what it uses or how far it expands.
     pub(crate) fn arguments(&self, entry: &str) -> Result<Vec<Declared>> {
         let function = self.entry(entry)?;
-        Survey::check(self, entry)?;
-        Ok(signature::arguments(&self.syntax, function))
+        self.survey.check(&self.source, entry)?;
+        Ok(signature::arguments(&self.source.syntax, function))
     }
 
     /// The names that the exporter gave the results of `entry`.
     pub(crate) fn result_names(&self, entry: &str) -> Result<Vec<Option<String>>> {
         self.entry(entry).map(signature::result_names)
+    }
+
+    /// How many devices `entry` runs on, whatever its arguments' shapes.
+    pub(crate) fn device_count(&self, entry: &str) -> Result<usize> {
+        self.entry(entry)?;
+        let needs = self.survey.check(&self.source, entry)?;
+        let devices = import::Devices::of(&self.source.syntax, needs);
+        devices.map(import::Devices::count).map_err(|error| error.at(&self.source.file))
     }
 
     /// Verifies `entry` and lowers it to the core ops, for arguments of these shapes.
@@ -103,16 +91,16 @@ impl ParsedProgram {
         arguments: &[Shape],
         limits: &Limits,
     ) -> Result<Module> {
+        let ProgramSource { file, syntax } = &self.source;
         let function = self.entry(entry)?;
-        let needs = Survey::check(self, entry)?;
-        let declared = signature::arguments(&self.syntax, function);
+        let needs = self.survey.check(&self.source, entry)?;
+        let declared = signature::arguments(syntax, function);
         let parameter_names: Vec<_> = declared.into_iter().map(|argument| argument.name).collect();
         signature::check_arguments(function, &parameter_names, arguments)?;
-        let devices =
-            import::Devices::of(&self.syntax, needs).map_err(|error| error.at(&self.file))?;
-        let graph = import::import(self, function, arguments, devices, needs, limits)?;
+        let devices = import::Devices::of(syntax, needs).map_err(|error| error.at(file))?;
+        let graph = import::import(&self.source, function, arguments, devices, needs, limits)?;
         Ok(Module {
-            name: if self.syntax.name.is_empty() { entry } else { &self.syntax.name }.into(),
+            name: if syntax.name.is_empty() { entry } else { &syntax.name }.into(),
             aliases: signature::aliases(function, &graph),
             graph,
             parameter_names,
@@ -123,8 +111,8 @@ impl ParsedProgram {
 
     fn entry(&self, name: &str) -> Result<&Function> {
         const MOST_LISTED: usize = 8;
-        self.syntax.functions.get(name).ok_or_else(|| {
-            let mut all: Vec<_> = self.syntax.functions.iter().collect();
+        self.source.syntax.functions.get(name).ok_or_else(|| {
+            let mut all: Vec<_> = self.source.syntax.functions.iter().collect();
             all.sort_by_key(|(_, function)| function.position);
             let names: Vec<_> =
                 all.iter().take(MOST_LISTED).map(|(name, _)| format!("@{name}")).collect();
@@ -136,12 +124,8 @@ impl ParsedProgram {
             err!(
                 InvalidProgram,
                 "{}: no function is called @{name}; the program has {found}",
-                self.file
+                self.source.file
             )
         })
-    }
-
-    fn place(&self, position: Position, error: Error) -> Error {
-        error.at(format_args!("{}:{position}", self.file))
     }
 }

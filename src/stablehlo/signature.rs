@@ -1,11 +1,21 @@
 //! What an entry function's signature says: its names and shapes, and its donations.
 
-use super::Declared;
-use super::syntax::{DeclaredParameter, Function, LocationName, Syntax};
+use super::syntax::{DeclaredParameter, Function, Leaf, LocationName, Syntax};
 use super::types::{Pattern, SYMBOLIC};
 use crate::error::{Result, ensure};
 use crate::ir::Graph;
-use crate::tensor::Shape;
+use crate::tensor::{ElementType, Shape};
+
+/// An argument as the program declares it. Tokens are left out, and tuples are flattened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Declared {
+    pub name: Option<String>,
+    pub element: ElementType,
+    /// `None` for a symbolic dimension.
+    pub dims: Vec<Option<usize>>,
+    /// Only in a serialised `jax.export`.
+    pub leaf: Option<Leaf>,
+}
 
 /// An export with tokens or symbolic shapes names only the arguments of this inner function.
 const JAX_WRAPPED_MAIN: &str = "_wrapped_jax_export_main";

@@ -4,9 +4,8 @@
 use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::ParsedProgram;
 use super::import::{Needs, is_known};
-use super::syntax::{Position, Region, Syntax};
+use super::syntax::{Position, ProgramSource, Region, Syntax};
 use super::types::Type;
 use crate::config::Limits;
 use crate::error::{Result, err};
@@ -98,7 +97,8 @@ impl Summary {
 
 /// A walk over the functions that an entry reaches.
 struct CallWalk<'s> {
-    source: &'s ParsedProgram,
+    source: &'s ProgramSource,
+    survey: &'s Survey,
     /// With calls inlined; `None` while the function is being walked.
     extents: FxHashMap<&'s str, Option<InlinedSize>>,
     reached: Vec<&'s Summary>,
@@ -107,7 +107,7 @@ struct CallWalk<'s> {
 impl<'s> CallWalk<'s> {
     /// The extent of the function that is called at `position`, `depth` deep.
     fn extent(&mut self, name: &'s str, position: Position, depth: usize) -> Result<InlinedSize> {
-        let Survey { functions, limits } = &self.source.survey;
+        let Survey { functions, limits } = self.survey;
         let source = self.source;
         let fail = |error| Err(source.place(position, error));
         let too_deep = || {
@@ -166,8 +166,9 @@ impl Survey {
     }
 
     /// Checks all that the function `entry`, which exists, can reach.
-    pub(super) fn check(source: &ParsedProgram, entry: &str) -> Result<Needs> {
-        let mut reach = CallWalk { source, extents: FxHashMap::default(), reached: Vec::new() };
+    pub(super) fn check(&self, source: &ProgramSource, entry: &str) -> Result<Needs> {
+        let mut reach =
+            CallWalk { source, survey: self, extents: FxHashMap::default(), reached: Vec::new() };
         reach.extent(entry, source.syntax.functions[entry].position, 0)?;
         let reached = reach.reached;
         if reached.iter().any(|summary| !summary.unsupported.is_empty()) {

@@ -4,15 +4,15 @@
 //! definition, so that importing needs no lookups.
 
 use std::fmt;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::Leaf;
 use super::attribute::{AttributeValue, Attributes, Mesh};
 use super::types::{Type, Types};
-use crate::error::{Result, err};
+use crate::error::{Error, Result, err};
 use crate::tensor::Literal;
 
 /// Modules, functions and attributes nest too, on top of the regions that the limit is about.
@@ -20,6 +20,19 @@ pub(super) const SPARE_DEPTH: usize = 8;
 
 pub(super) type ValueSlot = usize;
 pub(super) type ValueSlots = SmallVec<[ValueSlot; 3]>;
+
+/// A syntax tree, with the name that errors give its file.
+pub(super) struct ProgramSource {
+    pub file: Arc<str>,
+    pub syntax: Syntax,
+}
+
+impl ProgramSource {
+    pub(super) fn place(&self, position: Position, error: Error) -> Error {
+        error.at(format_args!("{}:{position}", self.file))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub line: u32,
@@ -97,6 +110,15 @@ pub(super) struct Region {
     pub operations: Vec<Operation>,
     pub returned: ValueSlots,
     pub return_position: Position,
+}
+
+/// An array among the arguments of an exported Python function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leaf {
+    /// Which of the function's arguments it is, or is a part of.
+    pub argument: usize,
+    /// Whether the function never uses it. If so, an empty tensor is declared in its place.
+    pub is_ignored: bool,
 }
 
 #[derive(Clone, Debug)]

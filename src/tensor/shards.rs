@@ -57,6 +57,24 @@ impl ShardLayout {
         })
     }
 
+    /// The like layout of a tensor of `dims`, given pairs of equal axes: one of this tensor, and
+    /// one of that. There is none unless every axis that is split has a pair.
+    pub(crate) fn moved(&self, dims: &[usize], axes: &[(usize, usize)]) -> Option<Self> {
+        let mut shard_dims = Dims::from(dims);
+        let mut starts = vec![Dims::from_elem(0, dims.len()); self.0.starts.len()];
+        for (axis, &shard_size) in self.shard_dims().iter().enumerate() {
+            if shard_size == self.dims()[axis] {
+                continue;
+            }
+            let &(_, other) = axes.iter().find(|&&(own, _)| own == axis)?;
+            shard_dims[other] = shard_size;
+            for (new, old) in starts.iter_mut().zip(&self.0.starts) {
+                new[other] = old[axis];
+            }
+        }
+        Self::split(dims, &shard_dims, starts)
+    }
+
     /// The dimensions of the whole tensor.
     pub fn dims(&self) -> &[usize] {
         &self.0.dims

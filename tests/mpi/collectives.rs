@@ -61,7 +61,7 @@ in_ranks! {
         }
 
         let other_size = support::compile(&rank.client, replicated(2, ADD)).await;
-        fails(other_size, ErrorKind::InvalidArgument, &["2 devices", "3 processes"]);
+        fails(other_size, ErrorKind::InvalidArgument, &["2 devices", "the group is 3"]);
         let two_devices = Client::builder(support::config("devices = 2")).mpi_group(&rank.group);
         fails(two_devices.build(), ErrorKind::InvalidConfig, &["one CPU device"]);
     }

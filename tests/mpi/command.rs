@@ -81,7 +81,7 @@ fn a_mistake_on_any_rank_ends_the_job_with_its_cause() {
     for (lines, words) in [
         (&[RUN, &missing_input, RUN][..], "absent.npz"),
         (&[RUN, RUN, &other_program], "different programs"),
-        (&[RUN, RUN], "--devices is 3, and the group has 2"),
+        (&[RUN, RUN], "--devices is 3, and the size of the group is 2"),
     ] {
         let output = run_ranks(&sandbox, lines);
         assert_eq!(output.status.code(), Some(1), "{}", text(&output));
@@ -95,5 +95,6 @@ fn a_program_for_one_device_is_run_once() {
     sandbox.save("in.npz", &[("arg0", 2.into())]);
     let output = run_ranks(&sandbox, &["run p.mlir --input in.npz"; 2]);
     assert!(output.status.success());
-    assert_eq!(text(&output), sandbox.succeeds("run p.mlir --input in.npz"));
+    assert_eq!(output.stdout, sandbox.succeeds("run p.mlir --input in.npz").as_bytes());
+    assert_eq!(text(&output).matches("rank 0 runs it alone").count(), 1, "{}", text(&output));
 }

@@ -60,6 +60,17 @@ in_ranks! {
         rank.check_next_launch().await?;
     }
 
+    2: async fn a_launch_that_one_rank_has_not_specialised_fails_on_all(rank) {
+        let identity = "func.func @main(%x: tensor<?xi32>) -> tensor<?xi32> { return %x : tensor<?xi32> }";
+        let argument = Literal::from(vec![1, 2]);
+        let mut program = rank.compile(identity).await?;
+        if rank.number == 0 {
+            program = program.specialise([argument.shape().clone()]).await?;
+        }
+        fails(program.call().args([argument]).await, InvalidArgument, &["must be specialised"]);
+        rank.check_next_launch().await?;
+    }
+
     3: async fn ranks_that_launch_different_programs_get_an_error(rank) {
         for other in [summing_long(ALL), spin()] {
             let own = if rank.number == 2 { other } else { summing_ids() };
@@ -127,26 +138,32 @@ in_ranks! {
     }
 }
 
-/// Checks that a job ends badly, with a message, if its rank 1 is sent `signal` within a launch.
+fn signal_own_process(signal: &str) -> std::io::Result<()> {
+    let kill = format!("kill {signal} {}", std::process::id());
+    std::process::Command::new("sh").args(["-c", &kill]).status().map(drop)
+}
+
+/// Checks that a job has ended badly and by itself, with a message.
+fn check_ended(output: Option<std::process::Output>, words: &str) {
+    const TIMED_OUT: i32 = 124;
+    if let Some(output) = output {
+        assert!(!matches!(output.status.code(), Some(0 | TIMED_OUT)), "{}", text(&output));
+        assert!(text(&output).contains(words), "{}", text(&output));
+    }
+}
+
+/// Checks that a job ends if its rank 1 is sent `signal` within a launch.
 fn check_job_ends(name: &str, signal: &'static str, words: &str) {
     let output = ranks::run(2, module_path!(), name, async move |rank: Rank| {
         let program = rank.compile(&summing_ids()).await?;
         rank.check_next_launch().await?;
         let run = program.call().args([ENDLESS]).timeout(Duration::from_secs(1)).launch()?;
         if rank.number == 1 {
-            let own = std::process::id().to_string();
-            std::process::Command::new("sh")
-                .args(["-c", &format!("kill {signal} {own}")])
-                .status()?;
+            signal_own_process(signal)?;
         }
         Ok(run.await.map(drop)?)
     });
-
-    if let Some(output) = output {
-        const TIMED_OUT: i32 = 124;
-        assert!(!matches!(output.status.code(), Some(0 | TIMED_OUT)), "{}", text(&output));
-        assert!(text(&output).contains(words), "{}", text(&output));
-    }
+    check_ended(output, words);
 }
 
 #[test]
@@ -157,4 +174,18 @@ fn a_killed_rank_ends_the_job() {
 #[test]
 fn a_frozen_rank_ends_the_job_after_a_deadline() {
     check_job_ends("a_frozen_rank_ends_the_job_after_a_deadline", "-STOP", "deadline");
+}
+
+#[test]
+fn a_rank_that_exits_does_not_wait_for_one_that_froze_between_launches() {
+    let name = "a_rank_that_exits_does_not_wait_for_one_that_froze_between_launches";
+    let output = ranks::run(2, module_path!(), name, async |rank: Rank| {
+        rank.check_next_launch().await?;
+        if rank.number == 1 {
+            signal_own_process("-STOP")?;
+        }
+        tokio::time::timeout(Duration::from_secs(2), rank.group.receive(1)).await??;
+        Ok(())
+    });
+    check_ended(output, "deadline has elapsed");
 }

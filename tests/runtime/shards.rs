@@ -174,6 +174,62 @@ scenarios! {
         }
     }
 
+    async fn stacked_layers_stay_in_shards_while_a_loop_takes_each_in_turn() {
+        let whole = matrix([8, 4]);
+        let layer = "tensor<1x8x4xf32>";
+        let stack = "tensor<3x8x4xf32>";
+        let stored = "tensor<4x5x8xf32>";
+        let index = "tensor<i32>";
+        let indices = [index; 3].join(", ");
+        let text = format!(
+            "func.func @main(%w: {stored}) -> {stack} {{
+               %zero = stablehlo.constant dense<0> : {index}
+               %one = stablehlo.constant dense<1> : {index}
+               %three = stablehlo.constant dense<3> : {index}
+               %empty = stablehlo.constant dense<0.0> : {stack}
+               %odd = stablehlo.slice %w [0:4, 0:5:2, 0:8] : ({stored}) -> tensor<4x3x8xf32>
+               %layers = stablehlo.transpose %odd, dims = [1, 2, 0] : (tensor<4x3x8xf32>) -> {stack}
+               %r:2 = stablehlo.while(%i = %zero, %all = %empty) : {index}, {stack}
+               cond {{
+                 %more = stablehlo.compare LT, %i, %three : ({index}, {index}) -> tensor<i1>
+                 stablehlo.return %more : tensor<i1>
+               }} do {{
+                 %taken = stablehlo.dynamic_slice %layers, %i, %one, %zero, sizes = [1, 8, 4]
+                   : ({stack}, {indices}) -> {layer}
+                 %flat = stablehlo.reshape %taken : ({layer}) -> {whole}
+                 {}
+                 %made = stablehlo.reshape %twice : ({whole}) -> {layer}
+                 %filled = stablehlo.dynamic_update_slice %all, %made, %i, %zero, %one
+                   : ({stack}, {layer}, {indices}) -> {stack}
+                 %next = stablehlo.add %i, %one : {index}
+                 stablehlo.return %next, %filled : {index}, {stack}
+               }}
+               return %r#1 : {stack}
+             }}",
+            doubling("flat", "twice", TILES, &whole, &matrix([4, 2]))
+        );
+        let client = client("devices = 4");
+        let argument = [Literal::new([4, 5, 8], Vec::from_iter((0..160u8).map(f32::from)))?];
+        let expected = client.compile(partitioned(&text)).await?.call().args(&argument).await?;
+        let program = client.compile(partitioned(&text).keep_shards()).await?;
+        assert_eq!(program.argument_layouts()?[0].shard_dims(), [2, 5, 4]);
+        assert_eq!(program.result_layouts()?[0].shard_dims(), [3, 4, 2]);
+        assert!(!program.plan()?.contains("exchange"), "{}", program.plan()?);
+
+        let outputs = program.call().args(&argument).launch_sharded()?.await?;
+        assert_eq!(assembled(&program, 0, &outputs[0]).await?, expected[0].download().await?);
+    }
+
+    async fn a_launch_goes_to_the_devices_that_hold_its_shards() {
+        let client = client("devices = 5");
+        let program = client.compile(double(ROWS, [8, 4], [2, 4]).keep_shards()).await?;
+        let call = program.call().args([counting([8, 4], 1.0)]).on(&client.devices()[1]);
+        let first = call.launch_sharded()?.await?;
+        let second = program.call().args(first).launch_sharded()?.await?;
+        assert_eq!(second[0][0].device().ordinal(), 1);
+        assert_eq!(assembled(&program, 0, &second[0]).await?, counting([8, 4], 4.0));
+    }
+
     async fn what_is_needed_whole_or_in_two_layouts_stays_whole() {
         let whole = matrix([8, 4]);
         let text = format!(

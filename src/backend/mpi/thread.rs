@@ -15,8 +15,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// It polls without a pause for this long after anything has happened.
 const BUSY_TIME: Duration = Duration::from_micros(200);
 
-/// How long a process that exits in the middle of a launch waits for the others. It then leaves
-/// without ending MPI, for which the launcher ends the job.
+/// How long a process that exits waits for the others to take its notice, and to answer any launch
+/// that it is in. It then leaves without ending MPI, for which the launcher ends the job.
 pub(super) const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The thread's whole life. `started` is given the engine, or the reason that there is none.
@@ -50,10 +50,10 @@ pub(super) fn serve(started: mpsc::Sender<Result<&'static EngineHandle>>) {
         }
         if engine.sequence.exit != ExitStage::Staying
             && leaving_since.get_or_insert_with(Instant::now).elapsed() > EXIT_PATIENCE
-            && engine.sequence.is_within_launch()
+            && (engine.sequence.is_within_launch() || !engine.notices.are_delivered())
         {
             engine.sequence.activity = Activity::Closed;
-            return tracing::error!("exiting in a launch that other processes have not answered");
+            return tracing::error!("exiting, although other processes have not answered");
         }
 
         pause = next_pause(&engine, last_event.elapsed());

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use hlostream::{Execution, Profile, ShardedExecution, Streaming};
 use serde::Serialize;
 
-use crate::job::Job;
+use crate::job::{CompiledJob, Job};
 use crate::options::BenchOptions;
 use crate::profile::{self, Ranked, micros};
 
@@ -31,7 +31,8 @@ struct Report {
 
 pub async fn bench(options: &BenchOptions) -> Result<()> {
     let program = options.sink.apply(options.program.program());
-    let job = Job::prepare(program, &options.program, None).await?;
+    let job = CompiledJob::new(program, &options.program, None).await?;
+    let job = job.load_inputs(&options.program).await?;
     let mut runner = Runner::new(&job, options.concurrency)?;
     let (first_run, outfeed_messages) = runner.run().await?;
     let times = runner.repeat(options.seconds).await?;

@@ -17,9 +17,15 @@ pub struct Job {
     pub compile_time: Duration,
 }
 
-impl Job {
-    /// Every input is checked before any is read, and tensors that no argument takes never are.
-    pub async fn prepare(
+/// A job whose inputs have been found and checked, and not yet read.
+pub struct CompiledJob {
+    pub executable: Executable,
+    inputs: Vec<Input>,
+    compile_time: Duration,
+}
+
+impl CompiledJob {
+    pub async fn new(
         program: Program,
         options: &ProgramOptions,
         group: Option<&Group>,
@@ -40,15 +46,21 @@ impl Job {
         executable.addressable_devices()?;
         let replicas = executable.replicas()?;
         inputs.iter().try_for_each(|input| input.check(replicas))?;
+        Ok(Self { executable, inputs, compile_time })
+    }
+
+    /// Tensors that no argument takes are never read.
+    pub async fn load_inputs(self, options: &ProgramOptions) -> Result<Job> {
+        let Self { executable, inputs, compile_time } = self;
         let mut arguments = Vec::new();
         if let Some(executable) = options.inputs.load_quantised(&executable).await? {
-            return Ok(Self { executable, arguments, compile_time });
+            return Ok(Job { executable, arguments, compile_time });
         }
         for (input, layout) in inputs.iter().zip(executable.argument_layouts()?) {
             let argument = load(&executable, input, &layout).await;
             arguments.push(argument.with_context(|| input.label.clone())?);
         }
-        Ok(Self { executable, arguments, compile_time })
+        Ok(Job { executable, arguments, compile_time })
     }
 }
 

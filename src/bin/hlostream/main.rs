@@ -101,6 +101,8 @@ fn report(error: anyhow::Error) -> i32 {
             break;
         }
     }
-    let _ = writeln!(io::stderr(), "{message}");
+    // One write, so that the messages of several processes do not run together.
+    message.push('\n');
+    let _ = io::stderr().write_all(message.as_bytes());
     FAILED
 }

@@ -159,7 +159,7 @@ impl ClientOptions {
 
         let size = group.size();
         let devices = config.devices.take().unwrap_or(size);
-        ensure!(devices == size, "--devices is {devices}, and the group has {size} processes");
+        ensure!(devices == size, "--devices is {devices}, and the size of the group is {size}");
         Ok(group.admit(Client::builder(config)).build()?)
     }
 }

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use futures::future::OptionFuture;
-use hlostream::{Literal, TensorFile};
+use hlostream::{Executable, Literal, TensorFile};
 
 use crate::group::Group;
 use crate::infeed::Feed;
-use crate::job::Job;
+use crate::job::{CompiledJob, Job};
 use crate::numbers::numbers;
 use crate::options::RunOptions;
 use crate::trace::Trace;
@@ -22,17 +22,13 @@ pub async fn run(options: &RunOptions, trace: &mut Trace) -> Result<()> {
     let group = options.group.map(Group::join).transpose()?;
     let is_first = group.as_ref().is_none_or(|group| group.rank() == 0);
 
-    let program = options.sink.apply(options.program.program());
-    let Job { executable, arguments, .. } =
-        Job::prepare(program, &options.program, group.as_ref()).await?;
-    let feed = Feed::open(&executable, options.infeed.as_deref())?;
-
-    // A program for one device is rank 0's alone.
-    let is_shared = executable.replicas()? * executable.partitions()? > 1;
+    let prepared = prepare(options, group.as_ref()).await.map_err(|error| match &group {
+        Some(group) => error.context(format!("rank {}", group.rank())),
+        None => error,
+    });
+    let Some((Job { executable, arguments, .. }, feed)) = prepared? else { return Ok(()) };
+    let is_shared = has_several_devices(&executable)?;
     let group = group.as_ref().filter(|_| is_shared);
-    if !is_first && !is_shared {
-        return Ok(());
-    }
 
     let mut call = executable.call().args(arguments);
     let trace_path = options.trace.as_ref().filter(|_| is_first);
@@ -76,6 +72,31 @@ pub async fn run(options: &RunOptions, trace: &mut Trace) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// This process's job and infeed. It has none if the program is for one device, which is rank 0's.
+async fn prepare(
+    options: &RunOptions,
+    group: Option<&Group>,
+) -> Result<Option<(Job, Option<Feed>)>> {
+    let program = options.sink.apply(options.program.program());
+    let job = CompiledJob::new(program, &options.program, group).await?;
+    if let Some(group) = group.filter(|group| group.size() > 1)
+        && !has_several_devices(&job.executable)?
+    {
+        if group.rank() > 0 {
+            return Ok(None);
+        }
+        tracing::warn!("the program is for one device, so rank 0 runs it alone");
+    }
+
+    let job = job.load_inputs(&options.program).await?;
+    let feed = Feed::open(&job.executable, options.infeed.as_deref())?;
+    Ok(Some((job, feed)))
+}
+
+fn has_several_devices(executable: &Executable) -> Result<bool> {
+    Ok(executable.replicas()? * executable.partitions()? > 1)
 }
 
 fn in_short(tensor: &Literal) -> String {

@@ -2,10 +2,12 @@
 //!
 //! As it is imported, a manual computation cuts its device's shard out of each whole operand, and
 //! joins its results into wholes again. This pass finds the values of which only a shard is ever
-//! needed, and has each device compute just that. It sees through elementwise ops and the state of
-//! loops. It adds no collective, so an argument that anything needs whole stays whole.
+//! needed, and has each device compute just that. It sees through elementwise ops, the state of
+//! loops, and [`moves`] along other axes. It adds no collective, so an argument that anything needs
+//! whole stays whole.
 
 mod cuts;
+mod moves;
 mod needs;
 mod rewrite;
 

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::cuts::{CutFinder, joined_from};
+use super::moves::Move;
 use crate::ir::{Block, Collective, Graph, Module, Node, Op, ValueId};
 use crate::tensor::ShardLayout;
 
@@ -29,11 +30,6 @@ pub(super) struct ShardNeeds<'a> {
     carried: FxHashMap<ValueId, (&'a Node, usize)>,
     /// The values whose need has grown, and has not been passed on.
     grown: Vec<ValueId>,
-}
-
-/// Whether an op is computed only as far as its result is needed.
-pub(super) fn follows_need(op: &Op) -> bool {
-    op.is_elementwise() || matches!(op, Op::Collective { kind: Collective::JoinShards { .. }, .. })
 }
 
 impl<'a> ShardNeeds<'a> {
@@ -76,6 +72,17 @@ impl<'a> ShardNeeds<'a> {
         this
     }
 
+    /// Whether a node is computed only as far as its result is needed.
+    pub(super) fn follows_need(&self, node: &Node) -> bool {
+        let is_join = matches!(node.op, Op::Collective { kind: Collective::JoinShards { .. }, .. });
+        node.op.is_elementwise() || is_join || self.as_move(node).is_some()
+    }
+
+    /// What `node` moves, unless it is a cut or no move at all.
+    pub(super) fn as_move<'n>(&'n self, node: &'n Node) -> Option<Move<'n>> {
+        Move::of(self.graph, node).filter(|_| !self.cuts.contains_key(&node.results[0]))
+    }
+
     pub(super) fn is_needed(&self, value: ValueId) -> bool {
         self.needs[value.index()] != Need::Nothing
     }
@@ -86,11 +93,22 @@ impl<'a> ShardNeeds<'a> {
         let can_be_shard = self.graph.producer(value).is_none_or(|node| match &node.op {
             Op::While => true,
             Op::Broadcast { axes, .. } => axes.is_empty(),
+            _ if let Some(moved) = self.as_move(node) => moved.operand_layout(layout).is_some(),
             op => {
                 op.is_elementwise() || self.joins.get(&value).is_some_and(|(_, own)| own == layout)
             }
         });
         can_be_shard.then_some(layout)
+    }
+
+    /// If `node` is a move that is done on shards: the layout of each operand, but for the indices.
+    pub(super) fn layouts_to_move(&self, node: &Node) -> Option<Vec<Option<ShardLayout>>> {
+        let moved = self.as_move(node)?;
+        let result = self.held(node.results[0])?;
+        let mut layouts = vec![None; node.operands.len()];
+        layouts[..moved.position].fill(Some(result.clone()));
+        layouts[moved.position] = moved.operand_layout(result);
+        Some(layouts)
     }
 
     /// Finds the cuts, joins and loops of a block, and what the ops that always run need.
@@ -100,12 +118,12 @@ impl<'a> ShardNeeds<'a> {
 
             if node.op == Op::While {
                 self.survey_loop(node);
-            } else if follows_need(&node.op) {
-                self.inherit(node, partitions);
             } else if let Some(layout) = finder.layout_of_cut(node) {
                 self.cuts.insert(node.results[0], layout.clone());
                 self.require(node.operands[0], Need::Shard(layout));
                 self.require_whole(&node.operands[1..]);
+            } else if self.follows_need(node) {
+                self.inherit(node, partitions);
             } else {
                 self.require_whole(&node.operands);
                 node.blocks.iter().for_each(|inner| self.require_whole(&inner.results));
@@ -134,6 +152,11 @@ impl<'a> ShardNeeds<'a> {
             && let Some(layout) = node.operands.iter().find_map(|value| self.inherited.get(value))
         {
             self.inherited.insert(result, layout.clone());
+        } else if let Some(moved) = self.as_move(node)
+            && let Some(operand) = self.inherited.get(&moved.operand())
+            && let Some(layout) = moved.result_layout(operand)
+        {
+            self.inherited.insert(result, layout);
         }
     }
 
@@ -164,10 +187,14 @@ impl<'a> ShardNeeds<'a> {
                 continue;
             }
 
-            let producer = self.graph.producer(value).filter(|node| follows_need(&node.op));
+            let producer = self.graph.producer(value).filter(|node| self.follows_need(node));
             let Some(node) = producer else { continue };
             if node.op.is_elementwise() {
                 node.operands.iter().for_each(|&operand| self.require(operand, need.clone()));
+            } else if let Some(layouts) = self.layouts_to_move(node) {
+                for (&operand, layout) in node.operands.iter().zip(layouts) {
+                    self.require(operand, layout.map_or(Need::Whole, Need::Shard));
+                }
             } else if self.held(value).is_some() {
                 self.require(self.joins[&value].0, Need::Whole);
             } else {

@@ -1,6 +1,6 @@
 //! Copies a graph, with shards in place of the wholes that nothing needs.
 
-use super::needs::{ShardNeeds, follows_need};
+use super::needs::ShardNeeds;
 use crate::error::{Result, ensure, err};
 use crate::ir::{Block, Graph, GraphBuilder, Node, Op, ValueId, ValueIds};
 use crate::tensor::ShardLayout;
@@ -37,7 +37,7 @@ impl ShardWriter<'_> {
         }
 
         for node in block.nodes.iter().map(|&id| self.graph.node(id)) {
-            if follows_need(&node.op) && !self.needs.is_needed(node.results[0]) {
+            if self.needs.follows_need(node) && !self.needs.is_needed(node.results[0]) {
                 continue;
             }
             for (old, new) in node.results.iter().zip(self.node(node)?) {
@@ -71,6 +71,12 @@ impl ShardWriter<'_> {
                 self.out.spread(scalar, layout.shard_dims())?
             }
             Op::Collective { .. } => self.value(needs.joins[&node.results[0]].0, None)?,
+            _ if let Some(moved) = needs.as_move(node) => {
+                let layouts = needs.layouts_to_move(node).unwrap_or_default();
+                let layouts = Vec::from_iter(layouts.iter().map(Option::as_ref));
+                let operands = self.values(&node.operands, &layouts)?;
+                self.out.value(moved.on_shards(layout), &operands)?
+            }
             elementwise => {
                 let layouts = vec![Some(layout); node.operands.len()];
                 let operands = self.values(&node.operands, &layouts)?;

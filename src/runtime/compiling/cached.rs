@@ -65,7 +65,7 @@ pub(crate) fn specialise_program(
     let mut key = prepared.key.clone();
     key.options.stored_types = prepared.signature.take_stored_types(&mut shapes);
     let compilation = match &prepared.body {
-        ProgramBody::Symbolic(source) => {
+        ProgramBody::Symbolic { source, .. } => {
             key.options.shapes = Some(shapes);
             Compilation::from_source(source)
         }

@@ -246,7 +246,8 @@ impl Compilation {
                     "loop sink: {} has symbolic shapes, and no `argument_shapes` are given",
                     key.name
                 );
-                let body = ProgramBody::Symbolic(source);
+                let devices = source.device_count(entry)?;
+                let body = ProgramBody::Symbolic { source, devices };
                 return Ok(PreparedProgram { key, signature, size_bytes: self.text_bytes, body });
             };
             let graph = self.timed(Stage::Graph, || source.import(entry, &shapes, limits))?;

@@ -104,8 +104,11 @@ impl Executable {
             options: ExecuteOptions::default(),
         };
         let signature = prepared.signature.clone();
-        let symbolic = matches!(prepared.body, ProgramBody::Symbolic(_));
-        let spans_group = prepared.compiled().is_ok_and(|compiled| compiled.rank.is_some());
+        let symbolic = matches!(prepared.body, ProgramBody::Symbolic { .. });
+        let spans_group = match &prepared.body {
+            ProgramBody::Compiled(compiled) => compiled.rank.is_some(),
+            ProgramBody::Symbolic { devices, .. } => *devices > 1,
+        };
         let held =
             Mutex::new(Some(Arc::new(HeldProgram { prepared, kept: Mutex::new(host.kept) })));
         let record = ExecutableRecord {

@@ -56,7 +56,7 @@ impl Executable {
     ) -> Result<Arc<Module>> {
         let source = match &prepared.body {
             ProgramBody::Compiled(compiled) => return Ok(compiled.parts.module.clone()),
-            ProgramBody::Symbolic(source) => source,
+            ProgramBody::Symbolic { source, .. } => source,
         };
         let limits = &self.client().config().limits;
         let shape = |index: usize, size: usize| {

@@ -56,7 +56,11 @@ pub(super) fn choose_devices<'a>(
     if let ProgramBody::Compiled(compiled) = body
         && compiled.device_count() > 1
     {
-        return compiled.devices_from(call.device.unwrap_or(0));
+        let mut firsts = inputs.filter_map(|input| match input {
+            ArgumentData::Shards(shards) => shards.first().map(BufferContents::ordinal),
+            ArgumentData::Host(_) | ArgumentData::Device(_) => None,
+        });
+        return compiled.devices_from(call.device.or_else(|| firsts.next()).unwrap_or(0));
     }
     let mut ordinals = inputs.filter_map(|input| match input {
         ArgumentData::Host(_) => None,

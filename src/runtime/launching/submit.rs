@@ -9,7 +9,7 @@ use super::inline::{is_tiny, run_inline};
 use super::queue::{LaunchCode, queue_launch};
 use super::slots::take_slots;
 use crate::channel::in_callback;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::outfeed::Tap;
 use crate::runtime::compiling::cached::specialise_program;
 use crate::runtime::running::order::{LaunchOrder, ResultMode};
@@ -30,6 +30,11 @@ fn check_and_start(mut call: Call<'_>, mode: ResultMode, tap: Option<Tap>) -> Re
     let held = executable.held()?;
     let state = executable.client().state();
     state.check_open()?;
+    ensure!(
+        !executable.is_symbolic() || executable.group().is_none(),
+        InvalidArgument,
+        "a program with symbolic shapes must be specialised before it runs across a group"
+    );
 
     let (mut inputs, shapes) = gather_arguments(&mut call)?;
     let code = match shapes {

@@ -62,7 +62,7 @@ pub(crate) struct PreparedProgram {
 #[derive(Clone)]
 pub(crate) enum ProgramBody {
     Compiled(Arc<Compiled>),
-    Symbolic(Arc<DropElsewhere<ParsedProgram>>),
+    Symbolic { source: Arc<DropElsewhere<ParsedProgram>>, devices: usize },
 }
 
 /// Identifies a compile. The name is part of it because errors and profiles quote it.
@@ -90,7 +90,7 @@ impl PreparedProgram {
     pub(crate) fn compiled(&self) -> Result<&Arc<Compiled>> {
         match &self.body {
             ProgramBody::Compiled(compiled) => Ok(compiled),
-            ProgramBody::Symbolic(_) => Err(err!(
+            ProgramBody::Symbolic { .. } => Err(err!(
                 InvalidArgument,
                 "{} has symbolic shapes: specialise it first",
                 self.key.name
@@ -190,7 +190,7 @@ impl Compiled {
             ensure!(
                 devices == size,
                 InvalidArgument,
-                "the program is for {devices} devices, and the group has {size} processes"
+                "the program is for {devices} devices, and the size of the group is {size}"
             );
         }
 

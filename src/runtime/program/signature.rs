@@ -216,7 +216,10 @@ impl Signature {
             "{}: expected {parameter}{}, found {shape}",
             self.label(index),
             self.split_layout(index).map_or_else(String::new, |layout| {
-                format!(", or a shard of {:?} on each device", layout.shard_dims())
+                format!(
+                    ", or a list of buffers that each hold a shard of {:?}",
+                    layout.shard_dims()
+                )
             })
         );
         Ok(())

@@ -19,7 +19,7 @@ use crate::backend::Run;
 use crate::backend::exchange::Partners;
 use crate::backend::group::GroupLaunch;
 use crate::channel::Token;
-use crate::error::{Result, ensure, err};
+use crate::error::{Result, err};
 use crate::memory::Allocation;
 use crate::outfeed::Port;
 use crate::runtime::program::compiled::Compiled;
@@ -100,11 +100,6 @@ impl LaunchJob {
     ) -> Result<()> {
         let prepared = registration.resolver.unless_cancelled(compile.wait()).await?;
         let compiled = prepared.compiled()?.clone();
-        ensure!(
-            compiled.rank.is_none() || registration.in_group.is_some(),
-            InvalidArgument,
-            "a program with symbolic shapes must be specialised before it runs across a group"
-        );
         order.check(&registration.state, &compiled)?;
 
         let (job, promised) = Self::new(registration, compiled, order);

@@ -14,10 +14,10 @@ use smol_str::SmolStr;
 
 use super::attribute::{AttributeValue, TensorAttribute, TensorContents};
 use super::syntax::{
-    DeclaredParameter, Function, LocationName, Operation, Region, Syntax, ValueSlots,
+    DeclaredParameter, Function, Leaf, LocationName, Operation, Region, Syntax, ValueSlots,
 };
 use super::types::Type;
-use super::{Leaf, bytecode, signature};
+use super::{bytecode, signature};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::eval::Scalar;

@@ -32,10 +32,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::ParsedProgram;
 use super::configuration::Configurations;
 use super::scheme::Scheme;
-use super::syntax::{Function, Operation, Position, Region, ValueSlot};
+use super::syntax::{Function, Operation, Position, ProgramSource, Region, ValueSlot};
 use super::types::{Pattern, SYMBOLIC, Type};
 use crate::config::Limits;
 use crate::error::{Error, Result, ensure, err};
@@ -69,7 +68,7 @@ enum Rule {
 }
 
 pub(super) fn import(
-    source: &ParsedProgram,
+    source: &ProgramSource,
     entry: &Function,
     arguments: &[Shape],
     devices: Devices,
@@ -96,7 +95,7 @@ pub(super) fn import(
 }
 
 struct Importer<'s> {
-    source: &'s ParsedProgram,
+    source: &'s ProgramSource,
     limits: &'s Limits,
     devices: Devices,
     scope: GraphScope,
@@ -124,7 +123,7 @@ struct GraphScope {
 }
 
 impl GraphScope {
-    fn new(source: &ParsedProgram) -> Self {
+    fn new(source: &ProgramSource) -> Self {
         let mut graph = GraphBuilder::new();
         graph.origin.file = source.file.clone();
         Self { graph, folded: FxHashMap::default(), entropy: None }
@@ -216,7 +215,8 @@ impl<'s> Importer<'s> {
     }
 
     fn enter(&mut self, op: (SmolStr, Position)) {
-        (self.origin.line, self.origin.column) = (op.1.line, op.1.column);
+        self.origin.line = op.1.line;
+        self.origin.column = op.1.column;
         self.current = op;
     }
 

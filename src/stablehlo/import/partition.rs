@@ -36,7 +36,7 @@ impl Devices {
         Ok(Self { replicas, partitions })
     }
 
-    pub(super) fn count(self) -> usize {
+    pub(in crate::stablehlo) fn count(self) -> usize {
         self.replicas * self.partitions
     }
 }

@@ -144,7 +144,8 @@ pub(super) fn convolution(
             InvalidProgram,
             "cannot group both the batch and the features"
         );
-        (input, feature_groups) = (batch_to_features(cx, input, batch_groups)?, batch_groups);
+        input = batch_to_features(cx, input, batch_groups)?;
+        feature_groups = batch_groups;
     }
 
     let window =

@@ -75,7 +75,8 @@ impl<'t> Parser<'t> {
                 .lexer
                 .invalid(self.lexer.offset, "the block has no return at its end"));
         };
-        (region.returned, region.return_position) = (last.operands, last.position);
+        region.returned = last.operands;
+        region.return_position = last.position;
         self.lexer.expect("}")
     }
 
