@@ -385,7 +385,7 @@ alone! {
         let client = member(id, rank)?;
         // Each rank has a GPU of its own, and the stand-in checks which one is used.
         drop(ScopedMemory::<u8>::allocate(client.allocator(), 0, 64)?);
-        fails(compile(&client, pass_down(4)).await, InvalidArgument, &["4 devices", "2 processes"]);
+        fails(compile(&client, pass_down(4)).await, InvalidArgument, &["4 devices", "the group is 2"]);
         let program = compile(&client, pass_down(2)).await?;
         assert_eq!(program.logical_ids()?[0].replica, rank);
         for (turns, run) in [5, 7, 9].map(|turns| (turns, program.call().args([turns]).launch().unwrap())) {
