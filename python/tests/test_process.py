@@ -71,6 +71,8 @@ def test_exit_with_work_pending_is_clean(work: str) -> None:
 
 def test_a_blocking_wait_lets_threads_run_and_answers_ctrl_c() -> None:
     script = """
+        # A shell's background job starts with Ctrl-C ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         run = endless(-1)
         try:
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()

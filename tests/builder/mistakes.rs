@@ -22,7 +22,7 @@ fn the_first_mistake_is_kept_through_later_operations() {
     let x = builder.parameter("x", F32, [4]);
     let y = builder.parameter("y", F32, [8]);
     let sum = &x + &y;
-    let line = line!();
+    let line = line!() - 1;
     let later = builder.for_loop(3, sum, |i, v| v.matmul(&x).at(i).top_k(9).0.grad(&y));
     let place = format!("{}:{line}:", file!());
     let words = [&place, "add: cannot broadcast tensor<4xf32> and tensor<8xf32>"];

@@ -85,7 +85,7 @@ fn a_shape_rule_decides_the_results_or_refuses() {
 
     let builder = Builder::new("refused");
     let results = builder.apply(&split, &builder.zeros(F32, []));
-    let line = line!();
+    let line = line!() - 1;
     let error = fails(builder.build(&results.get(1)), &[&format!("{}:{line}:", file!()), "split"]);
     assert!(error.downcast_ref::<std::fmt::Error>().is_some());
 }

@@ -87,7 +87,7 @@ fn arguments_of_the_wrong_kind_leave_the_builder_usable() {
     builder.check().unwrap();
 
     let outcome = sum.call(&x, &[Dynamic::Int(2)]);
-    let line = line!();
+    let line = line!() - 1;
     fails(outcome, &[&format!("{}:{line}:", file!()), "axis 2"]);
     fails(builder.check(), &["axis 2"]);
 }
