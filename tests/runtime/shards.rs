@@ -221,8 +221,19 @@ scenarios! {
     }
 
     async fn a_launch_goes_to_the_devices_that_hold_its_shards() {
-        let client = client("devices = 5");
-        let program = client.compile(double(ROWS, [8, 4], [2, 4]).keep_shards()).await?;
+        let whole = matrix([8, 4]);
+        let on_two = format!(
+            r#"module attributes {{mhlo.num_partitions = 2 : i32}} {{
+                 sdy.mesh @mesh = <["x"=1, "y"=2]>
+                 func.func @main(%w: {whole}) -> {whole} {{
+                   {}
+                   return %r : {whole}
+                 }}
+               }}"#,
+            doubling("w", "r", HALVES, &whole, &matrix([4, 4]))
+        );
+        let client = client("devices = 3");
+        let program = client.compile(Program::text(on_two).keep_shards()).await?;
         let call = program.call().args([counting([8, 4], 1.0)]).on(&client.devices()[1]);
         let first = call.launch_sharded()?.await?;
         let second = program.call().args(first).launch_sharded()?.await?;
