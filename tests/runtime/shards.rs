@@ -198,7 +198,7 @@ scenarios! {
                    : ({stack}, {indices}) -> {layer}
                  %flat = stablehlo.reshape %taken : ({layer}) -> {whole}
                  {}
-                 %made = stablehlo.reshape %twice : ({whole}) -> {layer}
+                 %made = stablehlo.broadcast_in_dim %twice, dims = [1, 2] : ({whole}) -> {layer}
                  %filled = stablehlo.dynamic_update_slice %all, %made, %i, %zero, %one
                    : ({stack}, {layer}, {indices}) -> {stack}
                  %next = stablehlo.add %i, %one : {index}
@@ -218,6 +218,39 @@ scenarios! {
 
         let outputs = program.call().args(&argument).launch_sharded()?.await?;
         assert_eq!(assembled(&program, 0, &outputs[0]).await?, expected[0].download().await?);
+    }
+
+    async fn a_move_keeps_shards_only_if_it_leaves_their_axis_alone() {
+        let [whole, padded, joined] = [[8, 4], [8, 9], [8, 8]].map(matrix);
+        let pad = |padding: &str| format!("pad %w, %one, {padding} : ({whole}, tensor<f32>)");
+        let join = |axis: usize| format!("concatenate %w, %w, dim = {axis} : ({whole}, {whole})");
+        let client = client("devices = 4");
+        for (op, [rows, columns], stays_split) in [
+            (format!("reverse %w, dims = [1] : {whole}"), [8, 4], true),
+            (format!("reverse %w, dims = [0] : {whole}"), [8, 4], false),
+            (pad("low = [0, 2], high = [0, 0], interior = [0, 1]") + "->" + &padded, [8, 9], true),
+            (pad("low = [1, 0], high = [-1, 0], interior = [0, 0]") + "->" + &whole, [8, 4], false),
+            (join(1) + "->" + &joined, [8, 8], true),
+            (join(0) + "->" + &matrix([16, 4]), [16, 4], false),
+        ] {
+            let moved = matrix([rows, columns]);
+            let text = format!(
+                "func.func @main(%w: {whole}) -> {moved} {{
+                   %one = stablehlo.constant dense<1.0> : tensor<f32>
+                   %moved = stablehlo.{op}
+                   {}
+                   return %r : {moved}
+                 }}",
+                doubling("moved", "r", ROWS, &moved, &matrix([rows / 4, columns]))
+            );
+            let argument = [counting([8, 4], 1.0)];
+            let expected = client.compile(partitioned(&text)).await?.call().args(&argument).await?;
+            let program = client.compile(partitioned(&text).keep_shards()).await?;
+            assert_eq!(program.argument_layouts()?[0].shard_dims() == [2, 4], stays_split, "{op}");
+
+            let outputs = program.call().args(&argument).launch_sharded()?.await?;
+            assert_eq!(assembled(&program, 0, &outputs[0]).await?, expected[0].download().await?);
+        }
     }
 
     async fn a_launch_goes_to_the_devices_that_hold_its_shards() {

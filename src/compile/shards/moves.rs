@@ -2,51 +2,61 @@
 //! each device can do such an op on its own shard. So stacked weights stay in shards while a loop
 //! takes one layer after another.
 
-use crate::ir::{Graph, Node, Op, ValueId};
+use crate::ir::{Graph, Node, Op, Padding, ValueId};
 use crate::tensor::ShardLayout;
 
-/// How an op's result is made of one of its operands.
+/// How an op's result is made of its first operands.
 pub(super) struct Move<'a> {
     graph: &'a Graph,
     node: &'a Node,
-    /// Which operand is moved. An update is moved into the operand before it, which has the
-    /// result's layout. Those after it are indices.
-    pub position: usize,
-    /// The axes that stay as they are: each in the operand, and in the result.
+    /// The operands whose elements are moved. The others are scalars, such as indices.
+    pub sources: &'a [ValueId],
+    /// The axes that stay as they are: each in a source, and in the result.
     kept: Vec<(usize, usize)>,
 }
 
 impl<'a> Move<'a> {
     pub(super) fn of(graph: &'a Graph, node: &'a Node) -> Option<Self> {
-        let position = usize::from(node.op == Op::DynamicUpdateSlice);
-        let from = graph.shape(*node.operands.get(position)?).dims();
+        let sources = match node.op {
+            Op::Concatenate { .. } => &node.operands[..],
+            Op::DynamicUpdateSlice => &node.operands[..2],
+            _ => node.operands.get(..1)?,
+        };
+        let from = graph.shape(*sources.last()?).dims();
         let to = graph.shape(*node.results.first()?).dims();
+        let in_place = |is_kept: &dyn Fn(usize) -> bool| {
+            (0..to.len()).filter(|&axis| is_kept(axis)).map(|axis| (axis, axis)).collect()
+        };
 
         let kept = match &node.op {
             Op::Slice { .. } | Op::DynamicSlice { .. } | Op::DynamicUpdateSlice => {
-                let entire = (0..to.len()).filter(|&axis| from[axis] == to[axis]);
-                entire.map(|axis| (axis, axis)).collect()
+                in_place(&|axis| from[axis] == to[axis])
             }
+            Op::Concatenate { axis: joined } => in_place(&|axis| axis != *joined),
+            Op::Reverse { axes } => in_place(&|axis| !axes.contains(&axis)),
+            Op::Pad(padding) => in_place(&|axis| padding[axis] == Padding::default()),
             Op::Transpose { permutation } => permutation.iter().copied().zip(0..).collect(),
             Op::Reshape { .. } => kept_by_reshape(from, to),
+            // A scalar has no axis to keep, and fills a shard of any layout.
+            Op::Broadcast { axes, .. } if !axes.is_empty() => {
+                let pairs = axes.iter().copied().enumerate();
+                pairs.filter(|&(own, new)| from[own] == to[new]).collect()
+            }
             _ => return None,
         };
-        Some(Self { graph, node, position, kept })
+        Some(Self { graph, node, sources, kept })
     }
 
-    pub(super) fn operand(&self) -> ValueId {
-        self.node.operands[self.position]
-    }
-
-    /// The shards of the operand of which those of the result are made, if they are enough.
-    pub(super) fn operand_layout(&self, result: &ShardLayout) -> Option<ShardLayout> {
+    /// The shards of each source of which those of the result are made, if they are enough.
+    pub(super) fn source_layouts(&self, result: &ShardLayout) -> Option<Vec<ShardLayout>> {
         let axes = Vec::from_iter(self.kept.iter().map(|&(from, to)| (to, from)));
-        result.moved(self.graph.shape(self.operand()).dims(), &axes)
+        let layout = |&source: &ValueId| result.moved(self.graph.shape(source).dims(), &axes);
+        self.sources.iter().map(layout).collect()
     }
 
-    /// The shards of the result that those of the operand make, if they are enough.
-    pub(super) fn result_layout(&self, operand: &ShardLayout) -> Option<ShardLayout> {
-        operand.moved(self.graph.shape(self.node.results[0]).dims(), &self.kept)
+    /// The shards of the result that those of a source make, if they are enough.
+    pub(super) fn result_layout(&self, source: &ShardLayout) -> Option<ShardLayout> {
+        source.moved(self.graph.shape(self.node.results[0]).dims(), &self.kept)
     }
 
     /// The op that makes a device's shard of the result.
@@ -54,6 +64,9 @@ impl<'a> Move<'a> {
         let shard_dims = result.shard_dims();
         match &self.node.op {
             Op::Reshape { .. } => Op::Reshape { dims: shard_dims.into() },
+            Op::Broadcast { axes, .. } => {
+                Op::Broadcast { dims: shard_dims.into(), axes: axes.clone() }
+            }
             Op::DynamicSlice { .. } => Op::DynamicSlice { sizes: shard_dims.into() },
             Op::Slice { starts, limits, strides } => {
                 let mut limits = limits.clone();

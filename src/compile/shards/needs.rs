@@ -92,8 +92,8 @@ impl<'a> ShardNeeds<'a> {
         let Need::Shard(layout) = &self.needs[value.index()] else { return None };
         let can_be_shard = self.graph.producer(value).is_none_or(|node| match &node.op {
             Op::While => true,
-            Op::Broadcast { axes, .. } => axes.is_empty(),
-            _ if let Some(moved) = self.as_move(node) => moved.operand_layout(layout).is_some(),
+            Op::Broadcast { axes, .. } if axes.is_empty() => true,
+            _ if let Some(moved) = self.as_move(node) => moved.source_layouts(layout).is_some(),
             op => {
                 op.is_elementwise() || self.joins.get(&value).is_some_and(|(_, own)| own == layout)
             }
@@ -101,13 +101,11 @@ impl<'a> ShardNeeds<'a> {
         can_be_shard.then_some(layout)
     }
 
-    /// If `node` is a move that is done on shards: the layout of each operand, but for the indices.
+    /// If `node` is a move that is done on shards: the layout of each operand, but for the scalars.
     pub(super) fn layouts_to_move(&self, node: &Node) -> Option<Vec<Option<ShardLayout>>> {
-        let moved = self.as_move(node)?;
-        let result = self.held(node.results[0])?;
-        let mut layouts = vec![None; node.operands.len()];
-        layouts[..moved.position].fill(Some(result.clone()));
-        layouts[moved.position] = moved.operand_layout(result);
+        let sources = self.as_move(node)?.source_layouts(self.held(node.results[0])?)?;
+        let mut layouts = Vec::from_iter(sources.into_iter().map(Some));
+        layouts.resize(node.operands.len(), None);
         Some(layouts)
     }
 
@@ -153,8 +151,8 @@ impl<'a> ShardNeeds<'a> {
         {
             self.inherited.insert(result, layout.clone());
         } else if let Some(moved) = self.as_move(node)
-            && let Some(operand) = self.inherited.get(&moved.operand())
-            && let Some(layout) = moved.result_layout(operand)
+            && let Some(source) = moved.sources.iter().find_map(|value| self.inherited.get(value))
+            && let Some(layout) = moved.result_layout(source)
         {
             self.inherited.insert(result, layout);
         }

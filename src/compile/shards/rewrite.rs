@@ -66,7 +66,7 @@ impl ShardWriter<'_> {
         };
 
         let shard = match &node.op {
-            Op::Broadcast { .. } => {
+            Op::Broadcast { axes, .. } if axes.is_empty() => {
                 let scalar = self.value(node.operands[0], None)?;
                 self.out.spread(scalar, layout.shard_dims())?
             }
