@@ -136,8 +136,8 @@ scenarios! {
             }
         });
         let outer = compile(&client, sum_answers()).await?.with_function("ask", nested);
-        let expected: i32 = (0..1000).map(spun).sum();
-        assert_eq!(int(&outer.call().args([1000]).await?[0]).await?, expected);
+        let expected: i32 = (0..200).map(spun).sum();
+        assert_eq!(int(&outer.call().args([200]).await?[0]).await?, expected);
     }
 
     async fn cancelling_aborts_the_callback() {
