@@ -222,12 +222,38 @@ scenarios! {
 
     async fn a_move_keeps_shards_only_if_it_leaves_their_axis_alone() {
         let [whole, padded, joined] = [[8, 4], [8, 9], [8, 8]].map(matrix);
-        let pad = |padding: &str| format!("pad %w, %one, {padding} : ({whole}, tensor<f32>)");
-        let join = |axis: usize| format!("concatenate %w, %w, dim = {axis} : ({whole}, {whole})");
+        let pad = |padding: &str| format!("stablehlo.pad %w, %one, {padding} : ({whole}, tensor<f32>)");
+        let join = |axis: usize| format!("stablehlo.concatenate %w, %w, dim = {axis} : ({whole}, {whole})");
+        let gather = |axis: usize, sizes: &str| {
+            format!(
+                "\"stablehlo.gather\"(%w, %at) {{slice_sizes = array<i64: {sizes}>, dimension_numbers = \
+                 #stablehlo.gather<offset_dims = [{}], collapsed_slice_dims = [{axis}], \
+                 start_index_map = [{axis}], index_vector_dim = 1>}} \
+                 : ({whole}, tensor<4xi32>)",
+                1 - axis
+            )
+        };
+        let add_at = |axis: usize, updates: &str| {
+            format!(
+                "\"stablehlo.scatter\"(%w, %at, %{}) ({{
+                   ^bb0(%old: tensor<f32>, %new: tensor<f32>):
+                   %sum = stablehlo.add %old, %new : tensor<f32>
+                   stablehlo.return %sum : tensor<f32>
+                 }}) {{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{}], \
+                 inserted_window_dims = [{axis}], scatter_dims_to_operand_dims = [{axis}], \
+                 index_vector_dim = 1>}} : ({whole}, tensor<4xi32>, {updates}) -> {whole}",
+                ["top", "w"][axis],
+                1 - axis
+            )
+        };
         let client = client("devices = 4");
         for (op, [rows, columns], stays_split) in [
-            (format!("reverse %w, dims = [1] : {whole}"), [8, 4], true),
-            (format!("reverse %w, dims = [0] : {whole}"), [8, 4], false),
+            (gather(1, "8, 1") + "->" + &whole, [8, 4], true),
+            (gather(0, "1, 4") + "->" + &matrix([4, 4]), [4, 4], false),
+            (add_at(1, &whole), [8, 4], true),
+            (add_at(0, &matrix([4, 4])), [8, 4], false),
+            (format!("stablehlo.reverse %w, dims = [1] : {whole}"), [8, 4], true),
+            (format!("stablehlo.reverse %w, dims = [0] : {whole}"), [8, 4], false),
             (pad("low = [0, 2], high = [0, 0], interior = [0, 1]") + "->" + &padded, [8, 9], true),
             (pad("low = [1, 0], high = [-1, 0], interior = [0, 0]") + "->" + &whole, [8, 4], false),
             (join(1) + "->" + &joined, [8, 8], true),
@@ -237,7 +263,9 @@ scenarios! {
             let text = format!(
                 "func.func @main(%w: {whole}) -> {moved} {{
                    %one = stablehlo.constant dense<1.0> : tensor<f32>
-                   %moved = stablehlo.{op}
+                   %at = stablehlo.constant dense<[3, 0, 3, 1]> : tensor<4xi32>
+                   %top = stablehlo.slice %w [0:4, 0:4] : ({whole}) -> tensor<4x4xf32>
+                   %moved = {op}
                    {}
                    return %r : {moved}
                  }}",
@@ -250,6 +278,44 @@ scenarios! {
 
             let outputs = program.call().args(&argument).launch_sharded()?.await?;
             assert_eq!(assembled(&program, 0, &outputs[0]).await?, expected[0].download().await?);
+        }
+    }
+
+    async fn results_follow_the_split_arguments_that_they_are_computed_from() {
+        let whole = matrix([8, 4]);
+        let index = "tensor<i32>";
+        let text = format!(
+            "func.func @main(%w: {whole}, %mean: {whole}) -> ({whole}, {whole}, {whole}, {whole}) {{
+               {}
+               %new_mean = stablehlo.add %mean, %w : {whole}
+               %opposite = stablehlo.negate %mean : {whole}
+               %zero = stablehlo.constant dense<0> : {index}
+               %one = stablehlo.constant dense<1> : {index}
+               %three = stablehlo.constant dense<3> : {index}
+               %r:3 = stablehlo.while(%i = %zero, %now = %twice, %last = %mean)
+                 : {index}, {whole}, {whole}
+               cond {{
+                 %more = stablehlo.compare LT, %i, %three : ({index}, {index}) -> tensor<i1>
+                 stablehlo.return %more : tensor<i1>
+               }} do {{
+                 %next = stablehlo.add %i, %one : {index}
+                 %more = stablehlo.add %now, %now : {whole}
+                 stablehlo.return %next, %more, %now : {index}, {whole}, {whole}
+               }}
+               return %new_mean, %opposite, %r#1, %r#2 : {whole}, {whole}, {whole}, {whole}
+             }}",
+            doubling("w", "twice", ROWS, &whole, &matrix([2, 4]))
+        );
+        let client = client("devices = 4");
+        let program = client.compile(partitioned(&text).keep_shards()).await?;
+        let layouts = [program.argument_layouts()?, program.result_layouts()?].concat();
+        assert!(layouts.iter().all(|layout| layout.shard_dims() == [2, 4]), "{layouts:?}");
+        assert!(!program.plan()?.contains("exchange"), "{}", program.plan()?);
+
+        let arguments = [counting([8, 4], 1.0), counting([8, 4], 5.0)];
+        let outputs = program.call().args(arguments).launch_sharded()?.await?;
+        for (result, step) in [6.0, -5.0, 16.0, 8.0].into_iter().enumerate() {
+            assert_eq!(assembled(&program, result, &outputs[result]).await?, counting([8, 4], step));
         }
     }
 

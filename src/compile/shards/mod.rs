@@ -7,6 +7,7 @@
 //! whole stays whole.
 
 mod cuts;
+mod inherit;
 mod moves;
 mod needs;
 mod rewrite;

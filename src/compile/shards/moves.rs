@@ -2,89 +2,123 @@
 //! each device can do such an op on its own shard. So stacked weights stay in shards while a loop
 //! takes one layer after another.
 
-use crate::ir::{Graph, Node, Op, Padding, ValueId};
+use crate::ir::{Graph, Indexing, Node, Op, Padding, ValueId};
 use crate::tensor::ShardLayout;
 
-/// How an op's result is made of its first operands.
+/// The axes that stay as they are: each in an operand, and in the result.
+type KeptAxes = Vec<(usize, usize)>;
+
+/// How an op's result is made of its operands.
 pub(super) struct Move<'a> {
     graph: &'a Graph,
     node: &'a Node,
-    /// The operands whose elements are moved. The others are scalars, such as indices.
-    pub sources: &'a [ValueId],
-    /// The axes that stay as they are: each in a source, and in the result.
-    kept: Vec<(usize, usize)>,
+    /// For each operand whose elements are moved: its position, and the axes that it keeps. Every
+    /// device needs all of the other operands, such as indices.
+    sources: Vec<(usize, KeptAxes)>,
 }
 
 impl<'a> Move<'a> {
     pub(super) fn of(graph: &'a Graph, node: &'a Node) -> Option<Self> {
-        let sources = match node.op {
-            Op::Concatenate { .. } => &node.operands[..],
-            Op::DynamicUpdateSlice => &node.operands[..2],
-            _ => node.operands.get(..1)?,
-        };
-        let from = graph.shape(*sources.last()?).dims();
-        let to = graph.shape(*node.results.first()?).dims();
-        let in_place = |is_kept: &dyn Fn(usize) -> bool| {
+        let &[result] = &node.results[..] else { return None };
+        let dims = |position: usize| graph.shape(node.operands[position]).dims();
+        let to = graph.shape(result).dims();
+        let in_place = |is_kept: &dyn Fn(usize) -> bool| -> KeptAxes {
             (0..to.len()).filter(|&axis| is_kept(axis)).map(|axis| (axis, axis)).collect()
         };
+        let of_first = |kept: KeptAxes| vec![(0, kept)];
 
-        let kept = match &node.op {
-            Op::Slice { .. } | Op::DynamicSlice { .. } | Op::DynamicUpdateSlice => {
-                in_place(&|axis| from[axis] == to[axis])
+        let sources = match &node.op {
+            Op::Slice { .. } | Op::DynamicSlice { .. } => {
+                of_first(in_place(&|axis| dims(0)[axis] == to[axis]))
             }
-            Op::Concatenate { axis: joined } => in_place(&|axis| axis != *joined),
-            Op::Reverse { axes } => in_place(&|axis| !axes.contains(&axis)),
-            Op::Pad(padding) => in_place(&|axis| padding[axis] == Padding::default()),
-            Op::Transpose { permutation } => permutation.iter().copied().zip(0..).collect(),
-            Op::Reshape { .. } => kept_by_reshape(from, to),
+            Op::DynamicUpdateSlice => {
+                let kept = in_place(&|axis| dims(1)[axis] == to[axis]);
+                vec![(0, kept.clone()), (1, kept)]
+            }
+            Op::Concatenate { axis: joined } => {
+                let kept = in_place(&|axis| axis != *joined);
+                (0..node.operands.len()).map(|position| (position, kept.clone())).collect()
+            }
+            Op::Reverse { axes } => of_first(in_place(&|axis| !axes.contains(&axis))),
+            Op::Pad(padding) => of_first(in_place(&|axis| padding[axis] == Padding::default())),
+            Op::Transpose { permutation } => {
+                of_first(permutation.iter().copied().zip(0..).collect())
+            }
+            Op::Reshape { .. } => of_first(kept_by_reshape(dims(0), to)),
             // A scalar has no axis to keep, and fills a shard of any layout.
             Op::Broadcast { axes, .. } if !axes.is_empty() => {
                 let pairs = axes.iter().copied().enumerate();
-                pairs.filter(|&(own, new)| from[own] == to[new]).collect()
+                of_first(pairs.filter(|&(own, new)| dims(0)[own] == to[new]).collect())
+            }
+            Op::Gather { indexing, .. } => of_first(kept_by_windows(indexing, dims(0), to)),
+            Op::Scatter { indexing, .. } => {
+                let kept = kept_by_windows(indexing, to, dims(2));
+                let of_table = kept.iter().map(|&(table, _)| (table, table)).collect();
+                let of_updates = kept.iter().map(|&(table, update)| (update, table)).collect();
+                vec![(0, of_table), (2, of_updates)]
             }
             _ => return None,
         };
-        Some(Self { graph, node, sources, kept })
+        Some(Self { graph, node, sources })
     }
 
-    /// The shards of each source of which those of the result are made, if they are enough.
-    pub(super) fn source_layouts(&self, result: &ShardLayout) -> Option<Vec<ShardLayout>> {
-        let axes = Vec::from_iter(self.kept.iter().map(|&(from, to)| (to, from)));
-        let layout = |&source: &ValueId| result.moved(self.graph.shape(source).dims(), &axes);
-        self.sources.iter().map(layout).collect()
+    /// What a shard of the result is made of, if shards are enough: a layout for each operand that
+    /// is split.
+    pub(super) fn operand_layouts(&self, result: &ShardLayout) -> Option<Vec<Option<ShardLayout>>> {
+        let mut layouts = vec![None; self.node.operands.len()];
+        for (position, kept) in &self.sources {
+            let dims = self.graph.shape(self.node.operands[*position]).dims();
+            let axes = Vec::from_iter(kept.iter().map(|&(from, to)| (to, from)));
+            layouts[*position] = Some(result.moved(dims, &axes)?);
+        }
+        Some(layouts)
     }
 
-    /// The shards of the result that those of a source make, if they are enough.
-    pub(super) fn result_layout(&self, source: &ShardLayout) -> Option<ShardLayout> {
-        source.moved(self.graph.shape(self.node.results[0]).dims(), &self.kept)
+    /// The shards of the result that those of an operand make, given the operands that have any.
+    pub(super) fn result_layout<'l>(
+        &self,
+        layout_of: impl Fn(ValueId) -> Option<&'l ShardLayout>,
+    ) -> Option<ShardLayout> {
+        let dims = self.graph.shape(self.node.results[0]).dims();
+        let mut sources = self.sources.iter();
+        sources.find_map(|(at, kept)| layout_of(self.node.operands[*at])?.moved(dims, kept))
     }
 
     /// The op that makes a device's shard of the result.
     pub(super) fn on_shards(&self, result: &ShardLayout) -> Op {
         let shard_dims = result.shard_dims();
-        match &self.node.op {
-            Op::Reshape { .. } => Op::Reshape { dims: shard_dims.into() },
-            Op::Broadcast { axes, .. } => {
-                Op::Broadcast { dims: shard_dims.into(), axes: axes.clone() }
+        let mut op = self.node.op.clone();
+        match &mut op {
+            Op::Reshape { dims: sizes }
+            | Op::Broadcast { dims: sizes, .. }
+            | Op::DynamicSlice { sizes } => *sizes = shard_dims.into(),
+            Op::Slice { limits: sizes, .. } | Op::Gather { slice_sizes: sizes, .. } => {
+                let (_, kept) = &self.sources[0];
+                kept.iter().for_each(|&(from, to)| sizes[from] = shard_dims[to]);
             }
-            Op::DynamicSlice { .. } => Op::DynamicSlice { sizes: shard_dims.into() },
-            Op::Slice { starts, limits, strides } => {
-                let mut limits = limits.clone();
-                for &(_, axis) in &self.kept {
-                    limits[axis] = shard_dims[axis];
-                }
-                Op::Slice { starts: starts.clone(), limits, strides: strides.clone() }
-            }
-            other => other.clone(),
+            _ => {}
         }
+        op
     }
 }
 
 /// A reshape keeps an axis that has the same size, and as many elements before it, on both sides.
-fn kept_by_reshape(from: &[usize], to: &[usize]) -> Vec<(usize, usize)> {
+fn kept_by_reshape(from: &[usize], to: &[usize]) -> KeptAxes {
     let key = |dims: &[usize], axis: usize| {
         (dims[axis], dims[..axis].iter().copied().fold(1, usize::saturating_mul))
     };
     let partner = |axis: usize| (0..to.len()).find(|&other| key(to, other) == key(from, axis));
     (0..from.len()).filter_map(|axis| Some((axis, partner(axis)?))).collect()
+}
+
+/// The axes of a table that every window spans and no index moves, each with its axis in `windows`.
+fn kept_by_windows(indexing: &Indexing, table: &[usize], windows: &[usize]) -> KeptAxes {
+    let is_in_window = |axis: &usize| {
+        !indexing.collapsed_axes.contains(axis) && !indexing.operand_batch_axes.contains(axis)
+    };
+    let pairs = (0..table.len()).filter(is_in_window).zip(indexing.window_axes.iter().copied());
+    let is_kept = |&(axis, in_windows): &(usize, usize)| {
+        table[axis] == windows[in_windows] && !indexing.indexed_axes.contains(&axis)
+    };
+    pairs.filter(is_kept).collect()
 }

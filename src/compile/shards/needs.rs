@@ -3,9 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::cuts::{CutFinder, joined_from};
+use super::inherit::InheritedLayouts;
 use super::moves::Move;
 use crate::ir::{Block, Collective, Graph, Module, Node, Op, ValueId};
 use crate::tensor::ShardLayout;
+
+/// How many times layouts are carried forward at most. Results that they have not reached stay whole.
+const MOST_ROUNDS: usize = 16;
 
 /// How much of a value its users need. It only ever grows.
 #[derive(Clone, PartialEq)]
@@ -24,8 +28,6 @@ pub(super) struct ShardNeeds<'a> {
     pub cuts: FxHashMap<ValueId, ShardLayout>,
     /// By the whole that is joined from shards: the shard, and its layout.
     pub joins: FxHashMap<ValueId, (ValueId, ShardLayout)>,
-    /// The layout of the joined shards that a value is computed from.
-    inherited: FxHashMap<ValueId, ShardLayout>,
     /// For a loop's parameter or result: the loop, and its position in the loop's state.
     carried: FxHashMap<ValueId, (&'a Node, usize)>,
     /// The values whose need has grown, and has not been passed on.
@@ -42,21 +44,15 @@ impl<'a> ShardNeeds<'a> {
             results: Vec::new(),
             cuts: FxHashMap::default(),
             joins: FxHashMap::default(),
-            inherited: FxHashMap::default(),
             carried: FxHashMap::default(),
             grown: Vec::new(),
         };
         this.survey(main, &mut CutFinder::new(module), module.partitions);
+        this.pass_on();
 
         let (passed_on, computed): (Vec<ValueId>, Vec<_>) =
             main.results.iter().partition(|value| main.parameters.contains(value));
-        for value in computed {
-            this.require(
-                value,
-                this.inherited.get(&value).cloned().map_or(Need::Whole, Need::Shard),
-            );
-        }
-        this.pass_on();
+        let chosen = this.choose_layouts(&computed);
 
         // An argument that is returned as it is stays as its other users would have it, and a
         // loop keeps all of its state.
@@ -67,9 +63,44 @@ impl<'a> ShardNeeds<'a> {
         }
         this.pass_on();
 
-        let layout = |value: &ValueId| this.inherited.get(value).or(this.held(*value)).cloned();
+        let layout = |value: &ValueId| chosen.get(value).or(this.held(*value)).cloned();
         this.results = main.results.iter().map(layout).collect();
         this
+    }
+
+    /// Leaves each of `results` as the joined shards or split arguments that it is computed from,
+    /// and otherwise whole. That may split more arguments, from which other results follow.
+    fn choose_layouts(&mut self, results: &[ValueId]) -> FxHashMap<ValueId, ShardLayout> {
+        let main = self.graph.main();
+        let mut inherited = InheritedLayouts::default();
+        for (&whole, (_, layout)) in &self.joins {
+            inherited.offer(whole, Some(layout.clone()));
+        }
+
+        let mut chosen = FxHashMap::default();
+        for _ in 0..MOST_ROUNDS {
+            let known = inherited.count() + chosen.len();
+            for &argument in &main.parameters {
+                inherited.offer(argument, self.held(argument).cloned());
+            }
+            inherited.spread(self.graph, main);
+            for &result in results {
+                if let Some(layout) = inherited.get(result) {
+                    chosen.insert(result, layout.clone());
+                    self.require(result, Need::Shard(layout.clone()));
+                }
+            }
+            self.pass_on();
+            if inherited.count() + chosen.len() == known {
+                break;
+            }
+        }
+
+        for &result in results.iter().filter(|result| !chosen.contains_key(result)) {
+            self.require(result, Need::Whole);
+        }
+        self.pass_on();
+        chosen
     }
 
     /// Whether a node is computed only as far as its result is needed.
@@ -93,7 +124,7 @@ impl<'a> ShardNeeds<'a> {
         let can_be_shard = self.graph.producer(value).is_none_or(|node| match &node.op {
             Op::While => true,
             Op::Broadcast { axes, .. } if axes.is_empty() => true,
-            _ if let Some(moved) = self.as_move(node) => moved.source_layouts(layout).is_some(),
+            _ if let Some(moved) = self.as_move(node) => moved.operand_layouts(layout).is_some(),
             op => {
                 op.is_elementwise() || self.joins.get(&value).is_some_and(|(_, own)| own == layout)
             }
@@ -101,12 +132,9 @@ impl<'a> ShardNeeds<'a> {
         can_be_shard.then_some(layout)
     }
 
-    /// If `node` is a move that is done on shards: the layout of each operand, but for the scalars.
+    /// If `node` is a move that is done on shards: the layout of each operand that is split.
     pub(super) fn layouts_to_move(&self, node: &Node) -> Option<Vec<Option<ShardLayout>>> {
-        let sources = self.as_move(node)?.source_layouts(self.held(node.results[0])?)?;
-        let mut layouts = Vec::from_iter(sources.into_iter().map(Some));
-        layouts.resize(node.operands.len(), None);
-        Some(layouts)
+        self.as_move(node)?.operand_layouts(self.held(node.results[0])?)
     }
 
     /// Finds the cuts, joins and loops of a block, and what the ops that always run need.
@@ -121,7 +149,10 @@ impl<'a> ShardNeeds<'a> {
                 self.require(node.operands[0], Need::Shard(layout));
                 self.require_whole(&node.operands[1..]);
             } else if self.follows_need(node) {
-                self.inherit(node, partitions);
+                let result = node.results[0];
+                if let Some(join) = joined_from(self.graph, result, partitions) {
+                    self.joins.insert(result, join);
+                }
             } else {
                 self.require_whole(&node.operands);
                 node.blocks.iter().for_each(|inner| self.require_whole(&inner.results));
@@ -135,26 +166,6 @@ impl<'a> ShardNeeds<'a> {
             for value in [result, node.blocks[0].parameters[at], node.blocks[1].parameters[at]] {
                 self.carried.insert(value, (node, at));
             }
-            if let Some(layout) = self.inherited.get(&node.blocks[1].results[at]) {
-                self.inherited.insert(result, layout.clone());
-            }
-        }
-    }
-
-    fn inherit(&mut self, node: &Node, partitions: usize) {
-        let result = node.results[0];
-        if let Some((shard, layout)) = joined_from(self.graph, result, partitions) {
-            self.inherited.insert(result, layout.clone());
-            self.joins.insert(result, (shard, layout));
-        } else if node.op.is_elementwise()
-            && let Some(layout) = node.operands.iter().find_map(|value| self.inherited.get(value))
-        {
-            self.inherited.insert(result, layout.clone());
-        } else if let Some(moved) = self.as_move(node)
-            && let Some(source) = moved.sources.iter().find_map(|value| self.inherited.get(value))
-            && let Some(layout) = moved.result_layout(source)
-        {
-            self.inherited.insert(result, layout);
         }
     }
 
