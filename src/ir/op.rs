@@ -317,6 +317,11 @@ impl Indexing {
         }
     }
 
+    /// The axes of an operand of this rank that windows span, in the order of `window_axes`.
+    pub(crate) fn spanned_axes(&self, rank: usize) -> Dims {
+        other_axes(rank, &[&self.collapsed_axes, &self.operand_batch_axes])
+    }
+
     /// What the text of each op calls the five lists, in order.
     pub(crate) const GATHER_NAMES: [&str; 5] = [
         "offset_dims",

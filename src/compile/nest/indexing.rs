@@ -17,11 +17,6 @@ struct Geometry {
     starts: Vec<TermId>,
 }
 
-/// The operand's axes that a window has, in order.
-fn spanned_axes(indexing: &Indexing, rank: usize) -> Dims {
-    other_axes(rank, &[&indexing.collapsed_axes, &indexing.operand_batch_axes])
-}
-
 /// For each axis of the windows that is not a window's own, that axis and the one of the indices.
 fn batch_axes(indexing: &Indexing, rank: usize) -> impl Iterator<Item = (usize, usize)> {
     let of_indices = (0..).filter(|&axis| axis != indexing.index_vector_axis);
@@ -38,7 +33,7 @@ impl Nest {
     ) -> Geometry {
         let mut indices = vec![TensorIndex::default(); rank];
         let mut sizes = Dims::from_elem(1, rank);
-        for (axis, &own) in spanned_axes(indexing, rank).into_iter().zip(&indexing.window_axes) {
+        for (axis, &own) in indexing.spanned_axes(rank).into_iter().zip(&indexing.window_axes) {
             indices[axis] = points[own].clone();
             sizes[axis] = dims[own];
         }
@@ -107,8 +102,7 @@ impl Nest {
         }
         let mut batch = batch_axes(indexing, dims.len());
         let may_meet = batch.any(|(own, _)| roles[own] == Role::Ordered);
-        for (axis, &own) in spanned_axes(indexing, target.rank()).iter().zip(&indexing.window_axes)
-        {
+        for (axis, &own) in indexing.spanned_axes(target.rank()).iter().zip(&indexing.window_axes) {
             let slides = indexing.indexed_axes.contains(axis);
             roles[own] = if slides && may_meet { Role::Window } else { Role::Parallel };
         }

@@ -113,10 +113,8 @@ fn kept_by_reshape(from: &[usize], to: &[usize]) -> KeptAxes {
 
 /// The axes of a table that every window spans and no index moves, each with its axis in `windows`.
 fn kept_by_windows(indexing: &Indexing, table: &[usize], windows: &[usize]) -> KeptAxes {
-    let is_in_window = |axis: &usize| {
-        !indexing.collapsed_axes.contains(axis) && !indexing.operand_batch_axes.contains(axis)
-    };
-    let pairs = (0..table.len()).filter(is_in_window).zip(indexing.window_axes.iter().copied());
+    let spanned = indexing.spanned_axes(table.len());
+    let pairs = spanned.into_iter().zip(indexing.window_axes.iter().copied());
     let is_kept = |&(axis, in_windows): &(usize, usize)| {
         table[axis] == windows[in_windows] && !indexing.indexed_axes.contains(&axis)
     };

@@ -133,7 +133,7 @@ impl<'a> ShardNeeds<'a> {
     }
 
     /// If `node` is a move that is done on shards: the layout of each operand that is split.
-    pub(super) fn layouts_to_move(&self, node: &Node) -> Option<Vec<Option<ShardLayout>>> {
+    fn layouts_to_move(&self, node: &Node) -> Option<Vec<Option<ShardLayout>>> {
         self.as_move(node)?.operand_layouts(self.held(node.results[0])?)
     }
 

@@ -72,7 +72,7 @@ impl ShardWriter<'_> {
             }
             Op::Collective { .. } => self.value(needs.joins[&node.results[0]].0, None)?,
             _ if let Some(moved) = needs.as_move(node) => {
-                let layouts = needs.layouts_to_move(node).unwrap_or_default();
+                let layouts = moved.operand_layouts(layout).unwrap_or_default();
                 let layouts = Vec::from_iter(layouts.iter().map(Option::as_ref));
                 let operands = self.values(&node.operands, &layouts)?;
                 self.out.value(moved.on_shards(layout), &operands)?

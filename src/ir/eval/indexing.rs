@@ -70,7 +70,7 @@ fn sites(
 
 /// A window's size along each of the operand's axes, and its strides in an array of `window_dims`.
 fn window_layout(rank: usize, window_dims: &[usize], indexing: &Indexing) -> (Dims, Dims) {
-    let spanned = other_axes(rank, &[&indexing.collapsed_axes, &indexing.operand_batch_axes]);
+    let spanned = indexing.spanned_axes(rank);
     let dense = row_major_strides(window_dims);
     let mut sizes = Dims::from_elem(1, rank);
     let mut strides = Dims::from_elem(0, rank);

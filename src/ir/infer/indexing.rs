@@ -73,7 +73,7 @@ fn check_indexing(operand: &Shape, indices: &Shape, indexing: &Indexing) -> Resu
          {indices} differ"
     );
 
-    let spanned = other_axes(operand.rank(), &[collapsed_axes, operand_batch_axes]);
+    let spanned = indexing.spanned_axes(operand.rank());
     let batch = pick(indices.dims(), &other_axes(indices.rank(), &[&[vector_axis]]));
     check_axes("window dimensions", window_axes, spanned.len() + batch.len())?;
     require!(
