@@ -26,7 +26,7 @@ class SizeError(ExportError):
 
 def to_array(tensor: torch.Tensor) -> Array:
     """An array that shares the memory of a tensor on the CPU."""
-    return _dlpack.to_array(tensor.detach().cpu().resolve_conj())
+    return _dlpack.to_array(tensor.detach().cpu().resolve_conj().resolve_neg())
 
 
 def tensor_tree(value: Any) -> Any:
@@ -143,13 +143,14 @@ class Graph:
             results, self._structure = jax.tree.flatten(tensor_tree(function(**dict(arguments))))
             return results
 
-        shapes = [dict.fromkeys(names, torch.export.Dim.DYNAMIC) for names in axes]
+        sizes = [dict.fromkeys(names, torch.export.Dim.DYNAMIC) for names in axes]
+        shapes = (sizes,) if any(axes) else None
         with inference(module), warnings.catch_warnings():
             # PyTorch's tracer sets off its own deprecation warnings.
             warnings.simplefilter("ignore", FutureWarning)
             with step(f"tracing {type(module).__name__} with torch.export"):
                 traced = torch.export.export(
-                    _Flat(module, flat), (tensors,), dynamic_shapes=(shapes,), strict=False
+                    _Flat(module, flat), (tensors,), dynamic_shapes=shapes, strict=False
                 )
             with step("decomposing PyTorch's ops"):
                 traced = self._decompose(traced)
@@ -162,12 +163,14 @@ class Graph:
 
     def _decompose(self, traced: Any) -> Any:
         """Rewrites the graph until all its ops have rules."""
-        traced = traced.run_decompositions(_aten.decompositions())
-        missing = self._select_nodes(traced)
-        further = _aten.further_decompositions([node.target for node in missing])
-        if further:
-            traced = traced.run_decompositions(_aten.decompositions() | further)
-            missing = missing if self._select_nodes(traced) else []
+        table = _aten.decompositions()
+        while True:
+            traced = traced.run_decompositions(dict(table))
+            missing = self._select_nodes(traced)
+            further = _aten.further_decompositions([node.target for node in missing])
+            if further.keys() <= table.keys():
+                break
+            table = further | table
         if missing:
             firsts = {node.target: node for node in reversed(missing)}
             ops = ", ".join(map(_describe, reversed(firsts.values())))

@@ -41,7 +41,5 @@ def of_module(
         reference,
         weights_argument="weights",
         constraints=graph.constraints,
-        needs_x64=any(
-            array.dtype in ("float64", "complex128") for array in jax.tree.leaves(arrays)
-        ),
+        needs_x64=True,
     )
