@@ -163,11 +163,10 @@ def test_a_custom_call_becomes_a_host_function(client: Client) -> None:
     np.testing.assert_array_equal(model(X).wait()[0], X + 3)
 
 
-def test_a_difference_from_the_source_is_reported() -> None:
-    factors = iter([1.0, 2.0])
-    with pytest.warns(RuntimeWarning, match="differs from the source's by 0.5"):
-        program = hlostream.export(lambda x: x * next(factors), X)
-    assert program.error == 0.5
+def test_a_difference_from_the_source_is_an_error() -> None:
+    factors = iter([1.0])
+    with pytest.raises(ExportError, match="differs from the source's by 0.5"):
+        hlostream.export(lambda x: x * next(factors, 2.0), X)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def export(
             and bound by it, as those of a module are.
         donate: The arguments whose memory the results may take over.
         check: Whether to run the export on the examples, and compare it with the source. The
-            difference is the program's `error`, and a large one is a warning.
+            difference is the program's `error`, and one that rounding does not explain is raised.
 
     Raises:
         ExportError: With the op or the step that failed.

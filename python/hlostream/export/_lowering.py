@@ -10,7 +10,7 @@ import jax
 from jax.extend import core
 
 from hlostream._program import Program
-from hlostream.export import _outfeed
+from hlostream.export import _outfeed, _results
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import Source, Varying, axis_names, check_names
 
@@ -51,11 +51,13 @@ def _specifications(source: Source, varying: Varying) -> list[Any]:
     ]
 
 
-def _jitted(source: Source, donate: Collection[str]) -> Any:
+def _jitted(source: Source, donate: Collection[str], results: _results.Results) -> Any:
     names = list(source.arguments)
 
     def function(*values: Any) -> Any:
-        return source.function(**dict(zip(names, values, strict=True)))
+        arguments = dict(zip(names, values, strict=True))
+        given = _results.name_leaves(arguments)
+        return results.record(*source.split(source.function(**arguments)), given)
 
     # JAX takes the names that it records from these two.
     parameters = [
@@ -104,11 +106,12 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
     check_names(varying, source.arguments, "varying")
     check_names(donate, source.arguments, "donate")
     callbacks = _outfeed.CallbackRules()
+    results = _results.Results()
     with source.precision(), _without_paths():
         with step("reading the dimensions that vary"):
             specifications = _specifications(source, varying)
         with step(f"tracing {source.name} with JAX"):
-            function = _jitted(source, donate)
+            function = _jitted(source, donate, results)
             jaxpr = function.trace(*specifications).jaxpr.jaxpr
         targets = _custom_targets(jaxpr, {_outfeed.TARGET}, set())
         with step("lowering to StableHLO"):
@@ -120,7 +123,7 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
                 ),
                 _override_lowering_rules=callbacks.overrides(),
             )
-            exported = export(*specifications)
+            exported = results.name(export(*specifications))
             program = Program.from_bytes(_serialise(exported))
     program._formats = callbacks.formats
     return program, exported.nr_devices

@@ -16,11 +16,17 @@ from hlostream.export._errors import ExportError
 Varying: TypeAlias = Mapping[str, Mapping[int, str]]
 
 
-def to_numpy(value: Any) -> Array:
-    """A copy in the type that JAX gives it, with a random key as its bits."""
+def as_stored(value: Any) -> Array:
+    """`value` as a program holds it: a random key as its bits, and a `float0` as booleans."""
     if is_random_key(value):
         value = jax.random.key_data(value)
     array = np.asarray(value)
+    return np.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else array
+
+
+def to_numpy(value: Any) -> Array:
+    """A copy in the type that JAX gives it."""
+    array = as_stored(value)
     return np.array(array, jax.dtypes.canonicalize_dtype(array.dtype), order="C")
 
 
@@ -51,6 +57,16 @@ def axis_names(name: str, rank: int, varying: Varying) -> dict[int, str]:
     return {axis % rank: dimension for axis, dimension in axes.items()}
 
 
+@jax.tree_util.register_dataclass
+@dataclass
+class Updating:
+    """What a source returns if it changes its arguments."""
+
+    result: Any
+    updates: dict[str, dict[str, Any]]
+    """For an argument's name, the new values of some of its leaves, by their `path_key`."""
+
+
 @dataclass
 class Source:
     """A JAX function with examples of its arguments, which it takes by name."""
@@ -64,6 +80,8 @@ class Source:
     constraints: Sequence[str] = field(default_factory=list)
     """What the dimensions that vary must satisfy, such as `length <= 512`."""
     needs_x64: bool = False
+    reference_for: Callable[[dict[str, Any]], Any] | None = None
+    """Runs the source framework on other inputs, from the state that it was exported in."""
 
     def saved_weights(self) -> dict[str, Array]:
         if self.weights_argument is None:
@@ -72,10 +90,27 @@ class Source:
         with self.precision():
             return {path_key(path) or self.weights_argument: to_numpy(x) for path, x in leaves}
 
-    def inputs(self) -> list[Any]:
-        """The example's arrays that are not weights, in the program's order."""
-        trees = [tree for name, tree in self.arguments.items() if name != self.weights_argument]
-        return jax.tree.leaves(trees)
+    def inputs(self) -> dict[str, Any]:
+        """The examples that are not weights, in the program's order."""
+        arguments = self.arguments.items()
+        return {name: tree for name, tree in arguments if name != self.weights_argument}
+
+    def split(self, returned: Any) -> tuple[Any, dict[int, Any]]:
+        """The ordinary result, and the updates by the position of their leaf in the program."""
+        if not isinstance(returned, Updating):
+            return returned, {}
+        places = [
+            (name, path_key(path))
+            for name, tree in self.arguments.items()
+            for path, _ in jax.tree.leaves_with_path(tree)
+        ]
+        positions = {place: position for position, place in enumerate(places)}
+        updates = {
+            positions[name, key]: value
+            for name, leaves in returned.updates.items()
+            for key, value in leaves.items()
+        }
+        return returned.result, dict(sorted(updates.items()))
 
     def precision(self) -> Any:
         """The context in which JAX keeps the model's types."""
