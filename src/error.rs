@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Closed,
     /// A host callback failed, panicked, or returned the wrong shape.
     Callback,
+    /// The program found that something it requires does not hold, such as an index's range.
+    CheckFailed,
     /// The device is missing or has failed.
     Device,
     /// A bug in hlostream.

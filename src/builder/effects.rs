@@ -7,7 +7,7 @@ use super::value::ValueKind;
 use super::{Builder, Tree, Value};
 use crate::channel::HostFunction;
 use crate::error::Result;
-use crate::ir::{HostTarget, Op};
+use crate::ir::{HostTarget, Op, ValueIds};
 use crate::runtime::OutfeedReceiver;
 use crate::tensor::Shape;
 
@@ -22,6 +22,18 @@ impl Builder {
     #[track_caller]
     pub fn outfeed(&self, consumer: u32, values: &impl Tree) {
         self.ops(Op::Outfeed { consumer }, &tensors(values), 0);
+    }
+
+    /// Fails the execution with `message` unless `condition` is true everywhere. Each `{}` in the
+    /// message stands for the next tensor of `values`.
+    #[track_caller]
+    pub fn require(&self, condition: &Value, message: &str, values: &[&Value]) {
+        let values: Vec<Value> = values.iter().copied().cloned().collect();
+        self.tensors(0, |draft| {
+            let condition = draft.ids(std::slice::from_ref(condition))?[0];
+            draft.graph.require(condition, message, &draft.ids(&values)?)?;
+            Ok(ValueIds::new())
+        });
     }
 
     /// Waits for the next item of the execution's [`Infeed`](crate::Infeed), which has these shapes.

@@ -37,6 +37,8 @@ impl fmt::Display for Step {
             Self::HostCall { target, operands, results } => {
                 write!(f, "{target}: ({}) -> ({})", shapes(operands), shapes(results))
             }
+            Self::Fail { message, .. } => write!(f, "fail with {message:?}"),
+            Self::Seed { .. } => f.write_str("draw a seed"),
             Self::DeviceIndex { .. } => f.write_str("device index"),
             Self::Exchange(exchange) => {
                 write!(f, "exchange {} -> {}", exchange.source.shape, exchange.target.shape)

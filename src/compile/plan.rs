@@ -1,5 +1,7 @@
 //! A compiled program: a flat list of steps and jumps over pre-planned memory.
 
+use std::sync::Arc;
+
 use super::kernel::Kernel;
 pub(crate) use super::place::{Base, Place, PlanSlot};
 use crate::ir::{Callee, Origin};
@@ -52,6 +54,15 @@ pub(crate) enum Step {
         target: Callee,
         operands: Vec<PlanSlot>,
         results: Vec<PlanSlot>,
+    },
+    /// See [`crate::ir::Op::Fail`].
+    Fail {
+        message: Arc<str>,
+        values: Vec<PlanSlot>,
+    },
+    /// Stores a random `u64`.
+    Seed {
+        result: Place,
     },
     /// Stores the device's index within the program as a `u32`.
     DeviceIndex {

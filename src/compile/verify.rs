@@ -101,9 +101,12 @@ impl Checker<'_> {
                 ensure!(!targets.is_empty(), Internal, "it has no target");
                 self.run(*index, ElementType::I32, 1, Use::Read)
             }
-            Step::Outfeed { tensors, .. } => self.slots(tensors, &[]),
+            Step::Outfeed { tensors, .. } | Step::Fail { values: tensors, .. } => {
+                self.slots(tensors, &[])
+            }
             Step::Infeed { tensors } => self.slots(&[], tensors),
             Step::HostCall { operands, results, .. } => self.slots(operands, results),
+            &Step::Seed { result } => self.run(result, ElementType::U64, 1, Use::Write),
             &Step::DeviceIndex { result } => self.run(result, ElementType::U32, 1, Use::Write),
             Step::Exchange(exchange) => {
                 let holds = |slot: &PlanSlot, pieces| {

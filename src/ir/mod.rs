@@ -6,6 +6,7 @@
 mod attention;
 mod callee;
 pub(crate) mod eval;
+mod failure;
 mod function;
 mod graph;
 mod graph_builder;
@@ -18,6 +19,7 @@ mod print;
 pub(crate) use attention::{Attention, Strided};
 pub(crate) use callee::Callee;
 pub use callee::{CallAttribute, HostTarget};
+pub(crate) use failure::{REQUIRE_TARGET, failure};
 pub(crate) use function::*;
 pub(crate) use graph::{Block, Graph, Module, Node, NodeId, Origin, ValueId, ValueIds};
 pub(crate) use graph_builder::GraphBuilder;

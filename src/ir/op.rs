@@ -128,6 +128,12 @@ pub(crate) enum Op {
         target: Callee,
         shapes: Vec<Shape>,
     },
+    /// Ends the execution with an error. Each `{}` in the message stands for the next operand.
+    Fail {
+        message: Arc<str>,
+    },
+    /// A `u64` that is drawn at random whenever the op is reached.
+    Seed,
 
     /// This device's position among the program's devices, as a `u32`:
     /// `replica * partitions + partition`.
@@ -185,7 +191,8 @@ impl Op {
             Self::Infeed { .. } => "infeed",
             Self::HostCall { target: Callee { name: HostTarget::Send(_), .. }, .. } => "send",
             Self::HostCall { target: Callee { name: HostTarget::Recv(_), .. }, .. } => "recv",
-            Self::HostCall { .. } => "custom_call",
+            Self::HostCall { .. } | Self::Fail { .. } => "custom_call",
+            Self::Seed => "rng",
             Self::DeviceIndex => "replica_id",
             Self::Collective { kind: Collective::AllReduce { .. }, .. } => "all_reduce",
             Self::Collective { kind: Collective::ReduceScatter { .. }, .. } => "reduce_scatter",
@@ -246,6 +253,8 @@ impl Op {
             Self::Outfeed { .. }
                 | Self::Infeed { .. }
                 | Self::HostCall { .. }
+                | Self::Fail { .. }
+                | Self::Seed
                 | Self::Collective { .. }
                 | Self::CollectivePermute { .. }
         )

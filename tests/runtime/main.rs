@@ -16,6 +16,7 @@ mod cuda;
 mod devices;
 mod executions;
 mod exports;
+mod failing;
 mod finishing;
 mod footprint;
 mod garbage;

@@ -10,7 +10,7 @@ import jax
 from jax.extend import core
 
 from hlostream._program import Program
-from hlostream.export import _outfeed, _results
+from hlostream.export import _outfeed, _require, _results
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import Source, Varying, axis_names, check_names
 
@@ -113,7 +113,7 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
         with step(f"tracing {source.name} with JAX"):
             function = _jitted(source, donate, results)
             jaxpr = function.trace(*specifications).jaxpr.jaxpr
-        targets = _custom_targets(jaxpr, {_outfeed.TARGET}, set())
+        targets = _custom_targets(jaxpr, {_outfeed.TARGET, _require.TARGET}, set())
         with step("lowering to StableHLO"):
             export = jax.export.export(
                 function,

@@ -35,10 +35,12 @@ pub(super) fn visit(step: &mut Step, visitor: &mut Visitor) {
         Step::JumpUnless { condition: place, .. } | Step::Switch { index: place, .. } => {
             visitor(place, READ)
         }
-        Step::Outfeed { tensors, .. } => visit_slots(tensors, &mut [], visitor),
+        Step::Outfeed { tensors, .. } | Step::Fail { values: tensors, .. } => {
+            visit_slots(tensors, &mut [], visitor)
+        }
         Step::Infeed { tensors } => visit_slots(&mut [], tensors, visitor),
         Step::HostCall { operands, results, .. } => visit_slots(operands, results, visitor),
-        Step::DeviceIndex { result } => visitor(result, WRITE),
+        Step::Seed { result } | Step::DeviceIndex { result } => visitor(result, WRITE),
         Step::Exchange(exchange) => {
             visitor(&mut exchange.source.place, READ);
             visitor(&mut exchange.target.place, WRITE);

@@ -193,6 +193,14 @@ impl<'a> Lowerer<'a> {
                 let results = self.define(&node.results);
                 self.draft.push(Step::HostCall { target: target.clone(), operands, results });
             }
+            Op::Fail { message } => {
+                let values = self.slots(&node.operands);
+                self.draft.push(Step::Fail { message: message.clone(), values });
+            }
+            Op::Seed => {
+                let result = self.define(&node.results)[0].place;
+                self.draft.push(Step::Seed { result });
+            }
             Op::DeviceIndex => {
                 let result = self.define(&node.results)[0].place;
                 self.draft.push(Step::DeviceIndex { result });

@@ -5,7 +5,7 @@ use super::{Access, Affine, Nest, Offset, Output, Role, TermId};
 use crate::compile::kernel::KernelOperand;
 use crate::compile::patterns::combiner;
 use crate::compile::plan::{Base, Place, PlanSlot};
-use crate::ir::{BinaryOp, Graph, Indexing, Op, UnaryOp, other_axes};
+use crate::ir::{BinaryOp, Graph, Indexing, other_axes};
 use crate::tensor::{Dims, ElementType};
 
 /// How the points of a gather's result, or of a scatter's updates, map to the operand.
@@ -121,24 +121,14 @@ impl Nest {
         }
         let geometry = self.geometry(indexing, target.rank(), &operands[0], (&points, dims));
         let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();
-        let update = |nest: &mut Self, indices: &[TensorIndex], guard, rare_premise| {
-            let accesses: Vec<_> =
-                results.iter().map(|slot| nest.access_slot(slot, indices)).collect();
-            let mut arguments: Vec<_> = accesses.iter().map(|old| nest.load(old.clone())).collect();
-            arguments.extend(&updates);
-            for (term, access) in nest.inline(combine, &arguments).into_iter().zip(accesses) {
-                nest.stores.push(Output { term, access, guard, rare_premise, each_step: false });
-            }
-        };
 
-        let (indices, fits) = self.whole_window(indexing, &geometry, target.dims());
-        update(self, &indices, fits, None);
-        let can_overhang = indexing.indexed_axes.iter().any(|&axis| geometry.sizes[axis] > 1);
-        if let Some(fits) = fits.filter(|_| can_overhang) {
-            let overhangs = self.apply(Op::Unary(UnaryOp::Not), &[fits]);
-            let (indices, is_inside) = self.single_element(indexing, &geometry, target.dims());
-            let guard = self.and(is_inside, overhangs);
-            update(self, &indices, guard, Some(overhangs));
+        let (indices, guard) = self.whole_window(indexing, &geometry, target.dims());
+        let accesses: Vec<_> =
+            results.iter().map(|slot| self.access_slot(slot, &indices)).collect();
+        let mut arguments: Vec<_> = accesses.iter().map(|old| self.load(old.clone())).collect();
+        arguments.extend(&updates);
+        for (term, access) in self.inline(combine, &arguments).into_iter().zip(accesses) {
+            self.stores.push(Output { term, access, guard, each_step: false });
         }
     }
 
@@ -168,33 +158,6 @@ impl Nest {
             indices[axis].computed = Some(Offset { term, most });
         }
         (indices, fits)
-    }
-
-    /// Where a point is if it lies within `dims` itself, and whether it does.
-    fn single_element(
-        &mut self,
-        indexing: &Indexing,
-        geometry: &Geometry,
-        dims: &[usize],
-    ) -> (Vec<TensorIndex>, Option<TermId>) {
-        let mut indices = geometry.indices.clone();
-        let mut is_inside = None;
-        for (&axis, mut term) in indexing.indexed_axes.iter().zip(geometry.starts.iter().copied()) {
-            if geometry.sizes[axis] > 1 {
-                if self.element(term) == ElementType::U64 {
-                    term = self.with_number(BinaryOp::Minimum, term, i64::MAX);
-                }
-                let within = self.position(std::mem::take(&mut indices[axis].affine));
-                let [start, within] =
-                    [term, within].map(|term| self.convert(term, ElementType::I64));
-                term = self.binary(BinaryOp::Add, start, within);
-            }
-            let most = dims[axis] - 1;
-            let is_within = self.is_within(term, most);
-            is_inside = self.and(is_inside, is_within);
-            indices[axis].computed = Some(Offset { term, most });
-        }
-        (indices, is_inside)
     }
 
     /// Compares `pairs` pairs of elements of some tensors, which have `count` elements each and

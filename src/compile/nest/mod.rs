@@ -112,8 +112,6 @@ pub(crate) struct Output {
     pub access: Access,
     /// A boolean term without which nothing is stored.
     pub guard: Option<TermId>,
-    /// A boolean term that is seldom true, and without which the guard is false.
-    pub rare_premise: Option<TermId>,
     /// Whether it is stored at each step of the reduced axes, and not once after them.
     pub each_step: bool,
 }
@@ -168,7 +166,7 @@ impl TermKind {
 impl Output {
     pub(crate) fn operands(&self) -> impl Iterator<Item = TermId> + Clone + use<> {
         let offset = self.access.offset.map(|offset| offset.term);
-        [Some(self.term), self.guard, self.rare_premise, offset].into_iter().flatten()
+        [Some(self.term), self.guard, offset].into_iter().flatten()
     }
 }
 
@@ -248,7 +246,7 @@ impl Nest {
     }
 
     fn store(&mut self, term: TermId, access: Access, each_step: bool) {
-        self.stores.push(Output { term, access, guard: None, rare_premise: None, each_step });
+        self.stores.push(Output { term, access, guard: None, each_step });
     }
 
     fn constant(&mut self, scalar: Literal) -> TermId {

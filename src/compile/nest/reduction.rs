@@ -255,6 +255,6 @@ impl Nest {
         let update = self.read(source, &places);
         let term = self.inline(scatter, &[old, update])[0];
         let guard = is_inside.map(|_| self.compare(Direction::Ge, chosen, 0));
-        self.stores.push(Output { term, access, guard, rare_premise: None, each_step: false });
+        self.stores.push(Output { term, access, guard, each_step: false });
     }
 }

@@ -52,9 +52,9 @@ impl Nest {
                 TermKind::Load(_) | TermKind::Constant(_) | TermKind::Position(_) => {}
             }
         }
-        for Output { term, access, guard, rare_premise, .. } in &mut self.stores {
+        for Output { term, access, guard, .. } in &mut self.stores {
             let offset = access.offset.as_mut().map(|offset| &mut offset.term);
-            let terms = [Some(term), guard.as_mut(), rare_premise.as_mut(), offset];
+            let terms = [Some(term), guard.as_mut(), offset];
             terms.into_iter().flatten().for_each(rename);
         }
     }

@@ -1,5 +1,5 @@
 //! Ops that move elements to places known only at run time. Reads and whole-slice updates clamp
-//! their start; a scatter skips each element that falls outside.
+//! their start; a scatter skips each window that is not wholly inside, as XLA does.
 
 use super::arithmetic::exact;
 use super::computation::ScalarProgram;
@@ -126,24 +126,18 @@ pub(super) fn scatter(
 
     'sites: for site in sites {
         let mut to = site.batch;
-        let mut from = site.window;
-        let mut inside = sizes.clone();
         for (i, &axis) in indexing.indexed_axes.iter().enumerate() {
             let start = index_at(indices, site.vector + i * step);
-            let first = start.max(0);
-            let end = (start + sizes[axis] as i128).min(operand.dims()[axis] as i128);
-            if first >= end {
+            if start < 0 || start + sizes[axis] as i128 > operand.dims()[axis] as i128 {
                 continue 'sites;
             }
-            inside[axis] = (end - first) as usize;
-            to += first as usize * strides[axis];
-            from += (first - start) as usize * window_strides[axis];
+            to += start as usize * strides[axis];
         }
-        let window = Offsets::new(&inside, &strides).zip(Offsets::new(&inside, &window_strides));
+        let window = Offsets::new(&sizes, &strides).zip(Offsets::new(&sizes, &window_strides));
         for (target, source) in window {
             for (i, (output, update)) in outputs.iter().zip(updates).enumerate() {
                 combine.set(i, output.get(to + target));
-                combine.set(count + i, update.get(from + source));
+                combine.set(count + i, update.get(site.window + source));
             }
             combine.call()?;
             for (i, output) in outputs.iter_mut().enumerate() {

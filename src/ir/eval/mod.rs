@@ -22,7 +22,7 @@ mod window;
 pub(crate) use arithmetic::compute as compute_scalar;
 pub(crate) use scalar::Scalar;
 
-use super::{Block, Graph, Node, Op, ValueId};
+use super::{Block, Graph, Node, Op, ValueId, failure};
 use crate::error::{Result, err};
 use crate::pool;
 use crate::tensor::{ElementType, Literal, Shape};
@@ -64,6 +64,9 @@ impl Interpreter<'_> {
                 let index = operands[0].scalar::<i32>()?.cast_unsigned() as usize;
                 self.block(&node.blocks[index.min(node.blocks.len() - 1)], &[])
             }
+            Op::Fail { ref message } => Err(failure(message, &operands)),
+            // The oracle gives the same answer every time.
+            Op::Seed => Ok(vec![0u64.into()]),
             _ => apply(&node.op, &operands, &self.graph.shapes(&node.results)),
         }
     }

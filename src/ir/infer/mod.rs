@@ -94,9 +94,10 @@ fn results(graph: &Graph, op: &Op, operands: &[&Shape], blocks: &[Block]) -> Res
 
         Op::While => return control::while_loop(graph, operands, blocks),
         Op::Case => return control::case(graph, only()?, blocks),
-        Op::Outfeed { .. } => return Ok(Shapes::new()),
+        Op::Outfeed { .. } | Op::Fail { .. } => return Ok(Shapes::new()),
         Op::Infeed { shapes } => return exactly(operands).map(|[]| shapes[..].into()),
         Op::HostCall { shapes, .. } => return Ok(shapes[..].into()),
+        Op::Seed => exactly(operands).map(|[]| Shape::scalar(ElementType::U64))?,
         Op::DeviceIndex => exactly(operands).map(|[]| Shape::scalar(ElementType::U32))?,
         Op::Collective { kind, groups } => control::collective(only()?, kind, groups)?,
         Op::CollectivePermute { sources } => control::collective_permute(only()?, sources)?,

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::text::{Quoted, QuotedBytes, array, dense, join, table};
 use crate::ir::{
-    CallAttribute, Callee, ConvolutionSpec, DotAxes, HostTarget, Indexing, Linalg, Op, Window,
+    CallAttribute, Callee, ConvolutionSpec, DotAxes, HostTarget, Indexing, Linalg, Op,
+    REQUIRE_TARGET, Window,
 };
 
 pub(super) fn of(op: &Op) -> String {
@@ -78,6 +79,14 @@ pub(super) fn of(op: &Op) -> String {
         }
         Op::Outfeed { consumer } => format!("outfeed_config = \"{consumer}\""),
         Op::HostCall { target, .. } => host_call(target),
+        Op::Fail { message } => host_call(&Callee {
+            name: REQUIRE_TARGET.into(),
+            attributes: BTreeMap::from([(
+                "message".into(),
+                CallAttribute::Text(message.to_string()),
+            )])
+            .into(),
+        }),
         _ => String::new(),
     }
 }

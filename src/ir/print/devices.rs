@@ -3,10 +3,10 @@
 use std::fmt;
 use std::slice::from_ref;
 
-use super::attributes::{self, channel};
+use super::attributes::channel;
 use super::text::table;
 use super::{Printer, Typed};
-use crate::ir::{Collective, Op};
+use crate::ir::Collective;
 
 impl Printer<'_> {
     pub(super) fn device_index(&mut self, results: &[Typed]) -> fmt::Result {
@@ -14,10 +14,9 @@ impl Printer<'_> {
         if partitions == 1 {
             return self.line("stablehlo.replica_id", &[], "", results);
         }
-        let [replica, count, first, partition] = [(); 4].map(|()| self.temporary(&results[0].1));
-        let constant = attributes::of(&Op::Constant((partitions as u32).into()));
+        let [replica, first, partition] = [(); 3].map(|()| self.temporary(&results[0].1));
         self.line("stablehlo.replica_id", &[], "", from_ref(&replica))?;
-        self.line("stablehlo.constant", &[], &constant, from_ref(&count))?;
+        let count = self.constant((partitions as u32).into())?;
         self.line("stablehlo.multiply", &[replica, count], "", from_ref(&first))?;
         self.line("stablehlo.partition_id", &[], "", from_ref(&partition))?;
         self.line("stablehlo.add", &[first, partition], "", results)

@@ -10,7 +10,10 @@ mod text;
 
 use std::fmt::{self, Write};
 
+pub(super) use text::brief;
+
 use super::{Block, Callee, Graph, HostTarget, Linalg, Module, Node, Op, UnaryOp, ValueId};
+use crate::tensor::Literal;
 use text::{Quoted, join};
 
 const TOKEN: &str = "!stablehlo.token";
@@ -190,6 +193,8 @@ impl<'a> Printer<'a> {
             } => {
                 return self.ordered(&node.op, operands, results);
             }
+            Op::Fail { .. } => return self.fail(&node.op, operands),
+            Op::Seed => return self.seed(&results),
             Op::DeviceIndex => return self.device_index(&results),
             Op::CollectivePermute { sources } => return self.permute(sources, &operands, &results),
             Op::Collective { kind, groups } => self.collective_attributes(kind, groups),
@@ -202,6 +207,27 @@ impl<'a> Printer<'a> {
         self.head(&full_name(&node.op), &operands, &results)?;
         self.regions(node)?;
         self.tail(&operands, &attributes, &results)
+    }
+
+    fn constant(&mut self, literal: Literal) -> Result<Typed, fmt::Error> {
+        let value = self.temporary(&literal.shape().to_string());
+        let attributes = attributes::of(&Op::Constant(literal));
+        self.line("stablehlo.constant", &[], &attributes, std::slice::from_ref(&value))?;
+        Ok(value)
+    }
+
+    /// As a requirement that never holds.
+    fn fail(&mut self, op: &Op, mut operands: Vec<Typed>) -> fmt::Result {
+        operands.insert(0, self.constant(false.into())?);
+        self.line(&full_name(op), &operands, &attributes::of(op), &[])
+    }
+
+    fn seed(&mut self, results: &[Typed]) -> fmt::Result {
+        let no_dims = Literal::new([0], Vec::<i64>::new()).map_err(|_| fmt::Error)?;
+        let operands =
+            [self.constant(0u64.into())?, self.constant(u64::MAX.into())?, self.constant(no_dims)?];
+        let attributes = "rng_distribution = #stablehlo<rng_distribution UNIFORM>";
+        self.line("stablehlo.rng", &operands, attributes, results)
     }
 
     /// An op that takes a token and gives the next.

@@ -69,6 +69,15 @@ pub(super) fn dense(literal: &Literal) -> String {
     format!("dense<{contents}> : {shape}")
 }
 
+/// The values of a small tensor, and otherwise its shape.
+pub(crate) fn brief(literal: &Literal) -> String {
+    let shape = literal.shape();
+    match shape.element_count() {
+        1..=MOST_DECIMAL_ELEMENTS => nested(shape.element_type(), shape.dims(), literal.as_bytes()),
+        _ => shape.to_string(),
+    }
+}
+
 fn nested(element: ElementType, dims: &[usize], bytes: &[u8]) -> String {
     let parts = |count: usize, element, dims| {
         join(bytes.chunks(bytes.len() / count).map(|part| nested(element, dims, part)))

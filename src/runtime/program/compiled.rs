@@ -225,7 +225,11 @@ impl Compiled {
             }
             self_contained &= matches!(
                 step,
-                Step::Kernel(_) | Step::Jump { .. } | Step::JumpUnless { .. } | Step::Switch { .. }
+                Step::Kernel(_)
+                    | Step::Jump { .. }
+                    | Step::JumpUnless { .. }
+                    | Step::Switch { .. }
+                    | Step::Fail { .. }
             );
         }
 

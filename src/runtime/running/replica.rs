@@ -99,6 +99,7 @@ impl Supervisor for Replica {
             Step::HostCall { target, operands, results } => {
                 self.call(run, target, operands, results).await.map_err(|error| error.at(target))
             }
+            Step::Seed { result } => run.write(*result, &fastrand::u64(..).to_ne_bytes()),
             Step::DeviceIndex { result } => run.write(*result, &(self.index as u32).to_ne_bytes()),
             Step::Exchange(exchange) => self.exchange(run, exchange, at).await,
             _ => Err(err!(Internal, "step {at} does not need the host")),

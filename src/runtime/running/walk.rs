@@ -3,8 +3,10 @@
 use std::future::poll_fn;
 
 use crate::backend::Run;
-use crate::compile::plan::{Plan, Step};
+use crate::compile::plan::{Plan, PlanSlot, Step};
 use crate::error::{Result, err};
+use crate::ir::failure;
+use crate::tensor::Literal;
 
 /// Does all of a walk that is neither a kernel nor a jump. The defaults suit a short plan that has
 /// nothing else.
@@ -90,12 +92,23 @@ async fn take_step(
             let target = targets.get(u32::from_ne_bytes(bytes) as usize).or(targets.last());
             target.copied().ok_or_else(|| err!(Internal, "a switch has no targets"))
         }
+        Step::Fail { message, values } => {
+            until_idle(run).await?;
+            let values = values.iter().map(|slot| read_literal(run, slot));
+            Err(failure(message, &values.collect::<Result<Vec<_>>>()?))
+        }
         _ => {
             until_idle(run).await?;
             supervisor.serve(run, step, at).await?;
             Ok(at + 1)
         }
     }
+}
+
+fn read_literal(run: &mut dyn Run, slot: &PlanSlot) -> Result<Literal> {
+    let mut bytes = vec![0; slot.shape.size_bytes()];
+    run.read(slot.place, &mut bytes)?;
+    Literal::from_bytes(slot.shape.clone(), &bytes)
 }
 
 /// Waits until the device has finished all that `run` has queued.

@@ -32,6 +32,15 @@ pub(super) fn outfeed_call(
     cx.host_effect(consumer(op.attributes.integer_or("consumer", 0)?)?, &operands)
 }
 
+/// The operands are a condition, and the values that the message shows.
+pub(super) fn require(cx: &mut Importer, op: &Operation, operands: &[ValueId]) -> Result<ValueIds> {
+    let (operands, _) = call_signature(cx, op, operands)?;
+    let (&condition, values) =
+        operands.split_first().ok_or_else(|| err!(InvalidProgram, "expected a condition"))?;
+    cx.require(condition, op.attributes.text("message")?, values)?;
+    Ok(ValueIds::new())
+}
+
 pub(super) fn is_jax_callback(target: &str) -> bool {
     let name = target
         .strip_prefix("xla_ffi_")

@@ -1,8 +1,7 @@
 //! Random numbers.
 //!
-//! `rng` has hidden state, which a pure graph cannot have. In its place, every loop of a program
-//! that uses it carries one more value, so that each use, iteration and device draws differently.
-//! Each execution draws the same numbers, as the specification allows.
+//! `rng` has hidden state, which a pure graph cannot have. In its place, each execution draws a
+//! seed, and every loop carries one more value, so that each use and iteration draws differently.
 
 use super::{Importer, declared, exactly, result_shape};
 use crate::error::{Result, ensure, err};
@@ -33,9 +32,7 @@ pub(super) fn threefry(cx: &mut Importer, _: &Operation, operands: &[ValueId]) -
 }
 
 pub(super) fn seed(cx: &mut Importer) -> Result<()> {
-    let differs = cx.devices.count() > 1 && !cx.whole_arrays;
-    let device = if differs { cx.value(Op::DeviceIndex, &[])? } else { cx.constant(0u32)? };
-    cx.scope.entropy = Some(cx.convert(device, ElementType::U64)?);
+    cx.scope.entropy = Some(cx.host_effect(Op::Seed, &[])?[0]);
     Ok(())
 }
 

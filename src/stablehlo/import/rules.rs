@@ -9,7 +9,7 @@ use super::{
 };
 use crate::error::{Result, err};
 use crate::ir::lower::math;
-use crate::ir::{BinaryOp, Direction, Op, Special, UnaryOp, ValueId, ValueIds};
+use crate::ir::{BinaryOp, Direction, Op, REQUIRE_TARGET, Special, UnaryOp, ValueId, ValueIds};
 use crate::stablehlo::syntax::Operation;
 
 const PAD_OPERANDS: &[&str] = &["edge_padding_low", "edge_padding_high", "interior_padding"];
@@ -148,6 +148,7 @@ fn chlo_rule(name: &str) -> Option<Rule> {
 fn custom_call_rule(target: &str) -> Option<Rule> {
     Some(match target {
         "hlostream.outfeed" => Many(effects::outfeed_call),
+        REQUIRE_TARGET => Many(effects::require),
         "shape_assertion" => Many(folding::shape_assertion),
         "Sharding" | "LayoutConstraint" | "annotate_device_placement" => Many(control::identity),
         "AllocateBuffer" => One(layout::allocate),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::Parser;
-use crate::error::Result;
+use crate::error::{Result, err};
 use crate::stablehlo::attribute::AttributeValue;
 use crate::stablehlo::syntax::{DeclaredParameter, Operation, Region, ValueSlot, ValueSlots};
 
@@ -41,11 +41,21 @@ impl<'t> Parser<'t> {
         let mut region = self.open_region(parameters)?;
         self.nested(|parser| {
             while parser.lexer.peek() != b'}' {
+                parser.refuse_another_block()?;
                 parser.operation(region.operations.push_mut(Operation::default()))?;
             }
             Ok(())
         })?;
         self.close_region(&mut region, outer_names).map(|()| region)
+    }
+
+    fn refuse_another_block(&mut self) -> Result<()> {
+        if self.lexer.peek() != b'^' {
+            return Ok(());
+        }
+        let reason = "a region has a second block: branches such as cf.br must be written as \
+                      stablehlo.while or stablehlo.case";
+        Err(self.lexer.place(self.lexer.offset, err!(Unsupported, "{reason}")))
     }
 
     fn open_region(&mut self, mut parameters: Vec<(&'t str, DeclaredParameter)>) -> Result<Region> {

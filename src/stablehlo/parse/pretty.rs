@@ -316,7 +316,7 @@ impl<'t> Parser<'t> {
     fn skip_unknown(&mut self) -> Result<()> {
         loop {
             let word = self.lexer.peek_word();
-            let is_op = matches!(self.lexer.peek(), b'%' | b'"')
+            let is_op = matches!(self.lexer.peek(), b'%' | b'"' | b'^')
                 || word.contains('.')
                 || matches!(word, "return" | "call");
             if self.lexer.peek() == b'}' || word == "return" || (is_op && self.lexer.starts_line())

@@ -138,3 +138,13 @@ func.func @main(%a: tensor<2x2xf32>) {
   %t = stablehlo.unary_einsum %a, config = "ab->ba" : (tensor<2x2xf32>) -> tensor<2x2xf32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  cf.br ^next(%x : tensor<f32>)
+// error: a region has a second block
+^next(%y: tensor<f32>):
+  %z = stablehlo.negate %y : tensor<f32>
+  return %z : tensor<f32>
+}

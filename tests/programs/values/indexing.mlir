@@ -21,7 +21,7 @@ func.func @gather_clamps() {
   return
 }
 
-func.func @scatter_skips_what_is_outside() {
+func.func @scatter_skips_a_window_that_overhangs() {
   %x = stablehlo.constant dense<0> : tensor<4xi32>
   %i = stablehlo.constant dense<[-1, 0, 3, 50]> : tensor<4xi32>
   %u = stablehlo.constant dense<[[1, 2], [30, 40], [500, 600], [7, 7]]> : tensor<4x2xi32>
@@ -30,6 +30,6 @@ func.func @scatter_skips_what_is_outside() {
     %pq = stablehlo.add %p, %q : tensor<i32>
     stablehlo.return %pq : tensor<i32>
   }) : (tensor<4xi32>, tensor<4xi32>, tensor<4x2xi32>) -> tensor<4xi32>
-  // expect %s = dense<[32, 40, 0, 500]> : tensor<4xi32>
+  // expect %s = dense<[30, 40, 0, 0]> : tensor<4xi32>
   return
 }

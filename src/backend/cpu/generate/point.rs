@@ -130,19 +130,7 @@ impl<'a> NestGenerator<'a> {
     /// Does the stores of each step, or the others.
     pub(super) fn store_all(&self, point: &mut Point<'a>, each_step: bool) {
         let stores = self.nest.stores.iter().filter(|store| store.each_step == each_step);
-        let premise = stores.clone().find_map(|store| store.rare_premise);
-        let premise = premise.filter(|&premise| !self.varies_across_lanes(premise));
-        let (rare, usual): (Vec<_>, Vec<_>) =
-            stores.partition(|store| premise.is_some() && store.rare_premise == premise);
-        let store_each = |stores: &[&Output], point: &mut Point<'a>| {
-            self.evaluate(point, stores.iter().flat_map(|store| store.operands()));
-            stores.iter().for_each(|store| self.store(store, point));
-        };
-        store_each(&usual, point);
-        if let Some(premise) = premise {
-            self.evaluate(point, std::iter::once(premise));
-            let holds = point.value(premise).real.lane(0);
-            self.builder.rarely(holds, || store_each(&rare, &mut point.clone()));
-        }
+        self.evaluate(point, stores.clone().flat_map(Output::operands));
+        stores.for_each(|store| self.store(store, point));
     }
 }

@@ -4,7 +4,7 @@
 
 use super::scalar::{kind_of, weight};
 use crate::backend::cpu::machine::CodeTarget;
-use crate::compile::nest::{Access, Nest, Output, Role, TermId, TermKind};
+use crate::compile::nest::{Access, Nest, Role, TermId, TermKind};
 use crate::ir::{BinaryOp, Op};
 use crate::tensor::ElementType;
 
@@ -222,22 +222,12 @@ impl Schedule {
         };
         let reduced = self.reduced_axes();
 
-        let is_skipped = |store: &Output| {
-            let lanes: AxisSet = lane_axis.map_or(0, |axis| 1 << axis);
-            store.rare_premise.is_some_and(|premise| self.varies[premise] & lanes == 0)
-        };
-        let stores = nest.stores.iter().filter(|store| !is_skipped(store));
-        let is_needed = nest.needed(stores.flat_map(Output::operands), |_| false);
-
         let mut work = 0.0;
         for (id, term) in nest.terms.iter().enumerate() {
             let each = match &term.kind {
                 TermKind::Load(access) => transfer(access, false)?,
                 _ => self.weights[id],
             };
-            if !is_needed[id] {
-                continue;
-            }
             let is_inner = self.varies[id] & reduced != 0 || term.kind.is_total();
             work += each as f64 * if is_inner { all_turns } else { outer_turns };
             if term.kind.is_total() && lane_axis.is_some_and(|axis| reduced >> axis & 1 == 1) {
@@ -246,9 +236,6 @@ impl Schedule {
         }
         for store in &nest.stores {
             let each = transfer(&store.access, true)?;
-            if is_skipped(store) {
-                continue;
-            }
             work += each as f64 * if store.each_step { all_turns } else { outer_turns };
         }
         Some(work)

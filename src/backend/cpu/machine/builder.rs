@@ -402,7 +402,7 @@ impl FunctionBuilder {
     }
 
     /// Runs `body` unless `condition` is zero. None of its work is done ahead of that test.
-    pub(in crate::backend::cpu) fn rarely(&self, condition: MachineValue, body: impl FnOnce()) {
+    fn rarely(&self, condition: MachineValue, body: impl FnOnce()) {
         if self.known_number(condition) == Some(0) {
             return;
         }
