@@ -1,5 +1,6 @@
-"""Rules for the ops that combine or order the elements along axes."""
+"""Rules for the ops that combine the elements along axes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hlostream.export._aten.rules import Rule, rules
+from hlostream.export._aten.axes import positions
+from hlostream.export._aten.dtypes import cast, wide
+from hlostream.export._aten.rules import Like, rule, rules
 
 
 def _axes(x: Any, dim: Any) -> Any:
@@ -21,54 +24,97 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dim=None, keepdim=False: function(x, _axes(x, dim), keepdims=keepdim)
 
 
-def _with_position(value: Callable[..., Any], position: Callable[..., Any]) -> Rule:
-    return Rule(lambda *args: (_reduction(value)(*args), _reduction(position)(*args)))
+def _truth(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`any` and `all` take no axes to mean none."""
+    return lambda x, dim=None, keepdim=False: (
+        x != 0 if dim == [] else _reduction(function)(x, dim, keepdim)
+    )
 
 
+def _with_position(value: Callable[..., Any], position: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: (_reduction(value)(*args), _reduction(position)(*args))
+
+
+def _along_axis(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, dim, *_: function(jnp.atleast_1d(x), dim % max(x.ndim, 1))
+
+
+def _running_extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(x: Any, axis: int) -> Any:
+        x = x.astype(jnp.uint8) if x.dtype == bool else x
+        values = function(x, axis)
+        is_record = (x == values) | jnp.isnan(x)
+        return values, lax.cummax(jnp.where(is_record, positions(x, axis), 0), axis)
+
+    return _along_axis(run)
+
+
+@rule("var_mean.correction")
 def _variance(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
-    return jnp.var(x, _axes(x, dim), ddof=1 if correction is None else correction, keepdims=keepdim)
+    axes = _axes(x, dim)
+    mean = x.mean(axes, keepdims=True)
+    squares = (jnp.abs(x - mean) ** 2).sum(axes, keepdims=keepdim)
+    reduced = range(x.ndim) if axes is None else [axes] if isinstance(axes, int) else axes
+    count = cast(math.prod(x.shape[axis] for axis in reduced), squares.dtype)
+    freedom = jnp.maximum(count - (1 if correction is None else correction), 0)
+    return squares / freedom, mean.reshape(squares.shape)
 
 
-def _vector_norm(x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
+@rule("std_mean.correction")
+def _deviation(*args: Any, **kwargs: Any) -> Any:
+    variance, mean = _variance(*args, **kwargs)
+    return jnp.sqrt(variance), mean
+
+
+@rule("linalg_vector_norm.default", takes_like=True)
+def _vector_norm(
+    x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False, *, like: Like
+) -> Any:
+    x = x.astype(jnp.promote_types(x.dtype, wide(like.dtype)))
     return jnp.linalg.vector_norm(x, axis=_axes(x, dim), keepdims=keepdim, ord=order)
 
 
-def _sort(x: Any, dim: int = -1, descending: bool = False, stable: bool = False) -> Any:
-    order = jnp.argsort(x, dim, descending=descending)
-    return jnp.take_along_axis(x, order, dim, mode="clip"), order
+@rule("_cdist_forward")
+def _distances(x: Any, y: Any, order: float, _mode: Any = None) -> Any:
+    return jnp.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=order)
 
 
-def _top_k(x: Any, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
-    if largest:
-        return lax.top_k(x, k, axis=dim % x.ndim)
-    return [lax.slice_in_dim(part, 0, k, axis=dim) for part in _sort(x, dim)]
+@rule("_pdist_forward")
+def _distances_within(x: Any, order: float = 2) -> Any:
+    return _distances(x, x, order)[jnp.triu_indices(x.shape[0], 1)]
 
 
-RULES = {
-    **rules(
-        (0,),
-        sum=_reduction(jnp.sum),
-        prod=_reduction(jnp.prod),
-        mean=_reduction(jnp.mean),
-        amax=_reduction(jnp.max),
-        amin=_reduction(jnp.min),
-        cumsum=jnp.cumsum,
-        cumprod=jnp.cumprod,
-        _softmax=lambda x, dim, _widen: jax.nn.softmax(x, dim),
-        _log_softmax=lambda x, dim, _widen: jax.nn.log_softmax(x, dim),
-    ),
-    **rules(
-        any=_reduction(jnp.any),
-        all=_reduction(jnp.all),
-        argmax=_reduction(jnp.argmax),
-        argmin=_reduction(jnp.argmin),
-        linalg_vector_norm=_vector_norm,
-        sort=_sort,
-        topk=_top_k,
-    ),
-    "var.correction": Rule(_variance),
-    "max.default": Rule(jnp.max),
-    "min.default": Rule(jnp.min),
-    "max.dim": _with_position(jnp.max, jnp.argmax),
-    "min.dim": _with_position(jnp.min, jnp.argmin),
-}
+rules(
+    {
+        "sum": _reduction(jnp.sum),
+        "prod": _reduction(jnp.prod),
+        "mean": _reduction(jnp.mean),
+        "cumsum": _along_axis(jnp.cumsum),
+        "cumprod": _along_axis(jnp.cumprod),
+        "logcumsumexp _logcumsumexp": _along_axis(lax.cumlogsumexp),
+        "_softmax": _along_axis(jax.nn.softmax),
+        "_log_softmax": _along_axis(jax.nn.log_softmax),
+    },
+    promoted=(0,),
+)
+rules(
+    {
+        "var.correction": lambda *args, **kwargs: _variance(*args, **kwargs)[0],
+        "std.correction": lambda *args, **kwargs: _deviation(*args, **kwargs)[0],
+    }
+)
+rules(
+    {
+        "amax max.default": _reduction(jnp.max),
+        "amin min.default": _reduction(jnp.min),
+        "any": _truth(jnp.any),
+        "all": _truth(jnp.all),
+        "argmax": _reduction(jnp.argmax),
+        "argmin": _reduction(jnp.argmin),
+        "max.dim": _with_position(jnp.max, jnp.argmax),
+        "min.dim": _with_position(jnp.min, jnp.argmin),
+        "cummax": _running_extreme(lax.cummax),
+        "cummin": _running_extreme(lax.cummin),
+    },
+    widens=False,
+)

@@ -1,12 +1,17 @@
-"""What a rule is."""
+"""What a rule is, and the table of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import jax
-import jax.numpy as jnp
-import numpy as np
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Like(NamedTuple):
+    """The shape and type that PyTorch traced for an op's result, or for the first of several."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
 
 
 @dataclass(frozen=True)
@@ -19,23 +24,33 @@ class Rule:
     function: Callable[..., Any]
     promoted: tuple[int, ...] = ()
     """The positions of the arguments that are converted to the result's type first."""
-    takes_shape: bool = False
-    """Whether it also takes the result's `shape`, for when its arguments depend on data."""
+    widens: bool = True
+    """Whether it computes in 32 bits where the tensors have 16, as PyTorch's kernels do.
+
+    The exceptions only move or compare elements, or are products, which widen by themselves.
+    """
+    takes_like: bool = False
+    """Whether it also takes `like`, which describes the result."""
 
 
-def rules(promoted: tuple[int, ...] = (), /, **functions: Callable[..., Any]) -> dict[str, Rule]:
-    return {name: Rule(function, promoted) for name, function in functions.items()}
+RULES: dict[str, Rule] = {}
+"""A rule is listed for one overload, as `max.dim`, or for all of an op's, as `max`.
+
+One for an overload is used in place of PyTorch's decomposition. One for a whole op is used for the
+overloads that PyTorch does not decompose by default.
+"""
 
 
-def to_dtype(dtype: Any) -> Any:
-    """JAX's type for PyTorch's, which has 32 bits for 64 unless JAX is told otherwise."""
-    return jax.dtypes.canonicalize_dtype(np.dtype(str(dtype).removeprefix("torch.")))
+def rule(names: str, **options: Any) -> Callable[[F], F]:
+    """Makes a function the rule for the ops in `names`, which spaces separate."""
+
+    def register(function: F) -> F:
+        RULES.update(dict.fromkeys(names.split(), Rule(function, **options)))
+        return function
+
+    return register
 
 
-def cast(value: Any, dtype: Any) -> Any:
-    """A tensor or a number as `dtype`. The extremes of `int64` become those of a narrower type."""
-    if type(value) is int and abs(value) >= 2**63 - 1 and jnp.issubdtype(dtype, jnp.integer):
-        value = jnp.iinfo(dtype).max if value > 0 else jnp.iinfo(dtype).min
-    if isinstance(value, int | float | complex):
-        return np.asarray(value).astype(dtype)
-    return jnp.asarray(value).astype(dtype)
+def rules(functions: dict[str, Callable[..., Any]], **options: Any) -> None:
+    for names, function in functions.items():
+        rule(names, **options)(function)
