@@ -39,6 +39,14 @@ def _parse_arguments() -> argparse.Namespace:
         metavar=("HEIGHT", "WIDTH"),
         help="the size of the images (default: what the model's processor makes of a square one)",
     )
+    parser.add_argument(
+        "--ignore",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SETTING",
+        help="settings of the generation config to leave out, such as num_beams",
+    )
     return parser.parse_args()
 
 
@@ -48,7 +56,12 @@ def main() -> None:
         with needs_extra("transformers"):
             from hlostream.export import _hub
         error = _hub.export_model(
-            options.repo, options.folder, options.model_class, options.context, options.image_size
+            options.repo,
+            options.folder,
+            options.model_class,
+            options.context,
+            options.image_size,
+            options.ignore,
         )
     except (ExportError, ModuleNotFoundError) as failure:
         sys.exit(f"error: {failure}")

@@ -17,19 +17,23 @@ from transformers.utils import cached_file
 
 from hlostream._arrays import Array
 from hlostream._program import WEIGHTS, WEIGHTS_INDEX, shard_names
-from hlostream.export._source import Source, to_numpy
+from hlostream.export._source import Source
 
 # The stored types that bind to an argument of 32-bit floats.
 _BINDABLE = (torch.float32, torch.bfloat16, torch.float16)
 _SAMPLE_LENGTH = 16
 
 
+def find_file(repo: str, name: str) -> Path | None:
+    path = cached_file(repo, name, _raise_exceptions_for_missing_entries=False)
+    return None if path is None else Path(path)
+
+
 def find_files(repo: str) -> dict[str, Path]:
     """The safetensors file that the model was loaded from, or the index of its shards, by name."""
     for name in (WEIGHTS, WEIGHTS_INDEX):
-        path = cached_file(repo, name, _raise_exceptions_for_missing_entries=False)
-        if path is not None:
-            return {name: Path(path)}
+        if path := find_file(repo, name):
+            return {name: path}
     return {}
 
 
@@ -75,7 +79,7 @@ def use_stored_names(source: Source, files: Mapping[str, Path]) -> dict[str, Arr
         if key is None:
             # The checkpoint may use the same name for the tensor as it was before.
             key = f"extra.{name}" if files else name
-            extra[key] = to_numpy(array)
+            extra[key] = np.array(array, order="C")
         keys[name] = key
 
     function = source.function

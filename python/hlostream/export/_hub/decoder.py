@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -12,8 +12,10 @@ from transformers import cache_utils
 from transformers.modeling_outputs import BaseModelOutput
 
 from hlostream.export._errors import ExportError, step
+from hlostream.export._hub import positions
+from hlostream.export._hub.graphs import PureGraph
 from hlostream.export._source import Varying
-from hlostream.export._torch_graph import Graph, SizeError, inference
+from hlostream.export._torch_attributes import inference
 
 Tensors = list[torch.Tensor]
 
@@ -71,12 +73,17 @@ def _filled(tensors: Tensors) -> Any:
 class Decoder:
     """The graphs of a decoder or an encoder-decoder, for one sequence.
 
-    `encode` gives the memory: what every step needs of the encoder's input. `advance` takes any
-    number of tokens and the position of the first, and gives their logits and the new cache.
+    `encode` gives the memory: what every step needs of the encoder's input. `advance` takes as
+    many tokens as any of `counts`.
     """
 
     def __init__(
-        self, model: Any, inputs: Mapping[str, torch.Tensor], varying: Varying, context: int
+        self,
+        model: Any,
+        inputs: Mapping[str, torch.Tensor],
+        varying: Varying,
+        context: int,
+        counts: Collection[int],
     ) -> None:
         self._model = model
         self._has_encoder = model.config.is_encoder_decoder
@@ -92,22 +99,45 @@ class Decoder:
             if not grown or any(getattr(x, "shape", ())[-2:-1] != (2,) for x in grown):
                 raise ExportError(_OTHER_STATE)
         self.vocabulary: int = logits.shape[-1]
+        reader = model.get_decoder() if self._has_encoder else model
+        self.token_count: int = len(reader.get_input_embeddings().weight)
+        """How many tokens it can read, which may not be as many as it has logits for."""
         self.cache = [x.new_zeros((*x.shape[:-2], context, x.shape[-1])) for x in grown]
+        self.longest_short = positions.longest_short(model, context)
 
         # The memory is as long as the encoder's input, if that varies.
         lengths = {"hidden": {1: "source"}, "mask": {1: "source"}, "cross": {-2: "source"}}
-        step_varying = {name: lengths[name] for name in memory if varying}
-        step_varying["tokens"] = {1: "count"}
-        examples = {"tokens": tokens, "start": torch.tensor(0), "cache": self.cache, **memory}
+        memory_varying = {name: lengths[name] for name in memory if varying}
         with mock.patch.dict(os.environ, _SHARE_KEYS):
-            self.encode = Graph(model, self._encode, inputs, varying) if self._has_encoder else None
-            try:
-                self.advance = Graph(model, self._advance, examples, step_varying)
-            except SizeError:
-                # A model that wants a number reads the position twice, as in `arange(at, at + n)`.
-                # PyTorch sees that the two are equal only if it is given a number.
-                advance = partial(self._advance, as_number=True)
-                self.advance = Graph(model, advance, examples, step_varying)
+            self.encode = PureGraph(model, self._encode, inputs, varying) if memory else None
+            graph = self._trace_step(2, memory, memory_varying | {"tokens": {1: "count"}})
+            self._steps = dict.fromkeys(counts, graph)
+            for count in counts:
+                if not graph.guards.admit(graph.guards.examples | {"count": count}):
+                    self._steps[count] = self._trace_step(count, memory, memory_varying)
+
+        self.weights: dict[str, torch.Tensor] = {}
+        for each in filter(None, [*self._steps.values(), self.encode]):
+            self.weights |= each.weights
+
+    def _trace_step(self, count: int, memory: Mapping[str, Any], varying: Varying) -> PureGraph:
+        examples = {
+            "tokens": torch.zeros((1, count), dtype=torch.long),
+            "start": torch.tensor(0),
+            "length": torch.tensor(count),
+            "cache": self.cache,
+            **memory,
+        }
+        try:
+            return PureGraph(self._model, self._advance, examples, varying)
+        except ExportError:
+            # A model that wants a number reads the position twice, as in `arange(at, at + n)`.
+            # PyTorch sees that the two are equal only if it is given a number.
+            return PureGraph(self._model, partial(self._advance, as_number=True), examples, varying)
+
+    def advance(self, weights: Mapping[str, Any], tokens: Any, **others: Any) -> Any:
+        """The logits and the new cache, for `tokens` from `start` in a sequence of `length`."""
+        return self._steps[tokens.shape[1]](weights, tokens=tokens, **others)
 
     def _run(
         self, tokens: torch.Tensor, cache: Any, memory: Mapping[str, Any], **options: Any
@@ -142,27 +172,33 @@ class Decoder:
         self,
         tokens: torch.Tensor,
         start: torch.Tensor,
+        length: torch.Tensor,
         cache: Tensors,
         as_number: bool = False,
         **memory: Any,
     ) -> Any:
         pairs = zip(cache[::2], cache[1::2], strict=True)
-        position = start.item() if as_number else start
+        # The maximum tells PyTorch that the number is not negative.
+        position = torch.sym_max(start.item(), 0) if as_number else start
         own = cache_utils.Cache(layers=[_Layer(keys, values, position) for keys, values in pairs])
         if self._has_encoder:
             whole = cache_utils.EncoderDecoderCache(own, _filled(memory["cross"]))
             return self._run(tokens, whole, memory), _tensors_of(own)
 
+        context = cache[0].shape[-2]
         # Without these, some decoders make tensors whose size is the position.
         hints = {
-            "attention_mask": tokens.new_ones((1, cache[0].shape[-2])),
+            "attention_mask": tokens.new_ones((1, context)),
             "position_ids": (start + torch.arange(tokens.shape[1]))[None],
         }
         options = {name: hint for name, hint in hints.items() if name in self._keywords}
-        return self._run(tokens, own, memory, **options), _tensors_of(own)
+        windows = positions.windows_before(self._model, start + tokens.shape[1], context)
+        with windows, positions.rotating_for(self._model, length):
+            return self._run(tokens, own, memory, **options), _tensors_of(own)
 
     def reference_logits(self, inputs: Mapping[str, torch.Tensor], tokens: torch.Tensor) -> Any:
         """What PyTorch gives after `tokens`, read in one go without a cache."""
         with inference(self._model):
             memory = self._encode(**inputs) if self._has_encoder else {}
-            return self._run(tokens[None], None, memory)[0, -1]
+            options = {"logits_to_keep": 1} if "logits_to_keep" in self._keywords else {}
+            return self._run(tokens[None], None, memory, **options)[0, -1]

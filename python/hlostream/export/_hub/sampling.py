@@ -4,62 +4,77 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-# Sampling chooses among at most this many tokens, which spares it a sort of the vocabulary.
-MOST_CANDIDATES = 128
-
-# Settings that would change what `generate` gives, with the values at which they do nothing.
-_UNSUPPORTED = {
-    "num_beams": 1,
-    "no_repeat_ngram_size": 0,
-    "min_length": 0,
-    "min_new_tokens": 0,
-    "bad_words_ids": None,
-    "forced_eos_token_id": None,
-}
+# Most draws are among no more tokens than this, which spares them a sort of the vocabulary.
+_FEW = 128
 
 
-def unsupported_settings(config: Any) -> list[str]:
-    """The settings of a generation config that the loop does not follow."""
-    return [n for n, idle in _UNSUPPORTED.items() if getattr(config, n, None) not in (None, idle)]
+def _keep(scores: Array, is_kept: Array) -> Array:
+    return jnp.where(is_kept, scores, -jnp.inf)
 
 
-def _marked(ids: Any, vocabulary: int) -> Any:
-    return np.isin(np.arange(vocabulary), [] if ids is None else ids)
+def _entropy(scores: Array) -> Array:
+    return jnp.sum(jax.scipy.special.entr(jax.nn.softmax(scores)))
 
 
-def constrain(config: Any, logits: Array, tokens: Array, length: Array, is_first: Array) -> Array:
-    """Applies a generation config to the logits that follow `tokens[:length]`."""
-    vocabulary = len(logits)
-    penalty = config.repetition_penalty
-    if penalty not in (None, 1):
-        present = jnp.where(jnp.arange(len(tokens)) < length, tokens, vocabulary)
-        is_repeat = jnp.zeros(vocabulary, bool).at[present].set(True, mode="drop")
-        penalised = jnp.where(logits < 0, logits * penalty, logits / penalty)
-        logits = jnp.where(is_repeat, penalised, logits)
-    if config.suppress_tokens:
-        logits = jnp.where(_marked(config.suppress_tokens, vocabulary), -jnp.inf, logits)
-    if config.begin_suppress_tokens:
-        is_suppressed = is_first & _marked(config.begin_suppress_tokens, vocabulary)
-        logits = jnp.where(is_suppressed, -jnp.inf, logits)
-    if config.forced_bos_token_id is not None:
-        is_other = jnp.arange(vocabulary) != config.forced_bos_token_id
-        logits = jnp.where((length == 1) & is_other, -jnp.inf, logits)
-    return logits
+def _keep_typical(scores: Array, mass: float) -> Array:
+    """Keeps the tokens whose surprise is nearest to the expected one, up to this probability."""
+    distances = abs(jax.nn.log_softmax(scores) + _entropy(scores))
+    ordered, shares = lax.sort((distances, jax.nn.softmax(scores)), num_keys=1)
+    last = jnp.minimum(jnp.sum(jnp.cumsum(shares) < mass), len(scores) - 1)
+    return _keep(scores, distances <= ordered[last])
 
 
-def sample(key: Array, logits: Array, temperature: Array, top_k: Array, top_p: Array) -> Array:
-    """The likeliest token at temperature 0, and otherwise a draw. A `top_k` of 0 is the most."""
+def _keep_above(scores: Array, least_share: Any) -> Array:
+    return _keep(scores, (jax.nn.softmax(scores) >= least_share) | (scores == scores.max()))
 
-    def draw() -> Array:
-        best, tokens = lax.top_k(logits, min(MOST_CANDIDATES, len(logits)))
+
+def _truncate(config: Any, scores: Array) -> Array:
+    """The generation config's own limits on a draw, which follow `top_k` and `top_p`."""
+    if config.min_p:
+        scores = _keep_above(scores, config.min_p * jax.nn.softmax(scores).max())
+    if config.typical_p is not None and config.typical_p < 1:
+        scores = _keep_typical(scores, config.typical_p)
+    if 0 < (config.epsilon_cutoff or 0) < 1:
+        scores = _keep_above(scores, config.epsilon_cutoff)
+    if 0 < (eta := config.eta_cutoff or 0) < 1:
+        scores = _keep_above(scores, jnp.minimum(eta, eta**0.5 * jnp.exp(-_entropy(scores))))
+    return scores
+
+
+def _draw(config: Any, key: Array, scores: Array, top_k: Array, top_p: Array) -> Array:
+    has_top_k = (top_k > 0) & (top_k < len(scores))
+    whole = jax.nn.logsumexp(scores)
+
+    def among(kept: Array) -> Array:
+        return jax.random.categorical(key, _truncate(config, kept)).astype(jnp.int32)
+
+    def among_best(best: Array, tokens: Array) -> Array:
         ranks = jnp.arange(len(best))
-        scaled = jnp.where((ranks < top_k) | (top_k <= 0), (best - best[0]) / temperature, -jnp.inf)
-        shares = jax.nn.softmax(scaled)
-        is_kept = (jnp.cumsum(shares) - shares < top_p) | (ranks == 0)
-        return tokens[jax.random.categorical(key, jnp.where(is_kept, scaled, -jnp.inf))]
+        best = _keep(best, (ranks < top_k) | ~has_top_k)
+        shares = jnp.exp(best - jnp.where(has_top_k, jax.nn.logsumexp(best), whole))
+        is_kept = (jnp.cumsum(shares) - shares < top_p) | (ranks == 0) | (top_p >= 1)
+        return tokens[among(_keep(best, is_kept))]
 
-    token: Array = lax.cond(temperature > 0, draw, lambda: jnp.argmax(logits).astype(jnp.int32))
+    few = lax.top_k(scores, min(_FEW, len(scores)))
+    few_suffice = jnp.where(has_top_k, top_k <= _FEW, jnp.exp(few[0] - whole).sum() >= top_p)
+    ways = (
+        lambda: among(scores),
+        lambda: among_best(*few),
+        lambda: among_best(*lax.top_k(scores, len(scores))),
+    )
+    token: Array = lax.switch(jnp.where(has_top_k | (top_p < 1), 2 - few_suffice, 0), ways)
+    return token
+
+
+def sample(
+    config: Any, key: Array, logits: Array, temperature: Array, top_k: Array, top_p: Array
+) -> Array:
+    """The likeliest token at temperature 0, and otherwise a draw. A `top_k` of 0 is no limit."""
+    token: Array = lax.cond(
+        temperature > 0,
+        lambda: _draw(config, key, (logits - logits.max()) / temperature, top_k, top_p),
+        lambda: jnp.argmax(logits).astype(jnp.int32),
+    )
     return token
