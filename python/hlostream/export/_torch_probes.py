@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import torch
+from torch._export.utils import _compiling_state_context
 
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import axis_names
@@ -95,6 +96,16 @@ class _Path(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
+def _run_as_traced(trace: Trace, arguments: Mapping[str, Any]) -> tuple[list[Any], Any, Any]:
+    """The functions that a call uses, and what `Call.run` gives.
+
+    Libraries take shortcuts for small inputs unless they are told that they are being traced.
+    """
+    with trace.call.on_copies(trace.updates), _compiling_state_context(), _Path() as path:
+        result, after = trace.call.run(arguments)
+    return path.functions, result, after
+
+
 class _Replay(torch.fx.Interpreter):  # type: ignore[misc]
     """Runs a trace in PyTorch, and raises at a tensor that lacks the shape that was traced."""
 
@@ -132,7 +143,6 @@ def _resized(trace: Trace, arguments: Mapping[str, Any], sizes: Mapping[str, int
 
 def _holds_with_ones(trace: Trace, arguments: Mapping[str, Any], names: Collection[str]) -> bool:
     """Whether the module then makes the same calls, and gives what the trace gives."""
-    call = trace.call
     ones = dict.fromkeys(names, 1)
     sizes = trace.guards.examples | ones
     if not trace.guards.admit(sizes):
@@ -143,11 +153,9 @@ def _holds_with_ones(trace: Trace, arguments: Mapping[str, Any], names: Collecti
     inputs = trace.constants | {node: tensors[place] for node, place in trace.inputs.items()}
     graph = trace.program.graph
     try:
-        with call.on_copies(trace.updates), _Path() as usual:
-            call.run(repeated)
-        with call.on_copies(trace.updates):
-            with _Path() as path:
-                result, after = call.run(single)
+        usual_path, _, _ = _run_as_traced(trace, repeated)
+        path, result, after = _run_as_traced(trace, single)
+        with torch.no_grad():
             given = [inputs[node] for node in graph.find_nodes(op="placeholder")]
             outputs = _Replay(trace, sizes).run(*given)
     except Exception:  # noqa: BLE001 (whichever of the two fails, the trace does not hold)
@@ -155,7 +163,7 @@ def _holds_with_ones(trace: Trace, arguments: Mapping[str, Any], names: Collecti
     values = dict(zip(graph.output_node().args[0], outputs, strict=True))
     found = [values[node] for node in [*trace.results, *trace.updates.values()]]
     expected = [*jax.tree.leaves(result), *(after[place] for place in trace.updates)]
-    return path.functions == usual.functions and _agree(found, expected)
+    return path == usual_path and _agree(found, expected)
 
 
 def special_ones(trace: Trace) -> Iterator[tuple[str, ...]]:
