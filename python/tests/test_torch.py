@@ -131,12 +131,26 @@ def fixes_a_number(x):
     return x * count
 
 
-@pytest.mark.parametrize("function", [asserts_on_a_tensor, checks_a_number, fixes_a_number])
+def asserts_without_a_message(x):
+    torch._assert_async(x.min() > 0)
+    return x.narrow(0, x[0].long().item(), 1)
+
+
+@pytest.mark.parametrize(
+    "function", [asserts_on_a_tensor, asserts_without_a_message, checks_a_number, fixes_a_number]
+)
 def test_assertions_on_data_fail_the_run(function):
     model = compiled(nn.Sequential(Apply(function)), torch.ones(2))
     assert_agrees(model, function, torch.tensor([1.5, 2.0]))
     with pytest.raises(hlostream.Error, match="(assertion|check).* failed"):
         model(torch.tensor([-3.0, 2.0])).wait()
+
+
+def test_a_singular_matrix_fails_the_run():
+    model = compiled(torch.linalg.inv, torch.eye(2))
+    assert_agrees(model, torch.linalg.inv, X[:2, :2])
+    with pytest.raises(hlostream.Error, match="inv failed: a matrix is singular"):
+        model(torch.zeros(2, 2)).wait()
 
 
 @pytest.mark.parametrize(

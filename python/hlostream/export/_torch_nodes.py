@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 
 from hlostream.export import _aten, _torch_control, _torch_numbers, _torch_recurrent
 from hlostream.export._errors import ExportError, step
@@ -14,7 +15,8 @@ from hlostream.export._torch_numbers import Sizes, depends_on_data
 # The rules that are about the graph, and take the nodes' values as they are.
 _RULES = _torch_control.RULES | _torch_control.ASSERTIONS | _torch_recurrent.RULES
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
-_SIZE_OPS = ("aten.sym_size", "aten.sym_numel", "aten.sym_stride", "aten.sym_storage_offset")
+_LAYOUT_OPS = ("aten.sym_stride", "aten.sym_storage_offset")
+_SIZE_OPS = ("aten.sym_size", "aten.sym_numel", *_LAYOUT_OPS)
 
 
 def _submodule(node: Any) -> str:
@@ -52,10 +54,17 @@ def _subgraphs(node: Any) -> Iterator[Any]:
             yield operator.attrgetter(each.target)(node.graph.owning_module).graph
 
 
+def _is_about_layout(node: Any) -> bool:
+    if _is_arithmetic(node):
+        return any(map(_is_about_layout, node.all_input_nodes))
+    return str(node.target).startswith(_LAYOUT_OPS)
+
+
 def _asserts(node: Any) -> bool:
     """Whether `node` may fail on data. What is asserted of sizes is among the guards."""
     if node.op == "call_function" and node.target in _torch_control.ASSERTIONS:
-        return any(not _follows_from_sizes(each) for each in node.all_input_nodes)
+        inputs = node.all_input_nodes
+        return not all(_follows_from_sizes(each) or _is_about_layout(each) for each in inputs)
     return any(_asserts(inner) for graph in _subgraphs(node) for inner in graph.nodes)
 
 
@@ -95,7 +104,7 @@ def decompose(program: Any) -> Any:
     table = _aten.decompositions()
     first: list[Any] = []
     while True:
-        program = program.run_decompositions(dict(table))
+        program = _remove_effect_tokens(program.run_decompositions(dict(table)))
         missing = [node for node in _calls(program.graph) if not _has_rule(node)]
         first = first or missing
         further = _aten.further_decompositions([node.target for node in missing])
