@@ -1,5 +1,6 @@
 """PyTorch's ops in JAX. PyTorch decomposes a graph until each of its ops has a rule here."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -34,8 +35,8 @@ from hlostream.export._aten.ambiguity import Ambiguous
 from hlostream.export._aten.axes import is_size
 from hlostream.export._aten.checks import note_bounds
 from hlostream.export._aten.dtypes import cast, to_dtype, wide, widened
+from hlostream.export._aten.masks import select_by_masks as select_by_masks
 from hlostream.export._aten.rules import RULES, Like, Rule
-from hlostream.export._aten.sizes import FUNCTIONS
 from hlostream.export._aten.strides import REWRITES
 
 # These say where a result lives, or give the type that the graph records for it anyway.
@@ -65,7 +66,7 @@ def _find_rule(op: Any) -> Rule | None:
 
 
 def has_rule(op: Any) -> bool:
-    return op in FUNCTIONS or _find_rule(op) is not None
+    return op is operator.getitem or _find_rule(op) is not None
 
 
 def _conform(result: Any, traced: Any) -> Any:
@@ -117,7 +118,7 @@ def apply(
     """
     rule = _find_rule(op)
     if rule is None:
-        return FUNCTIONS[op](*args, **kwargs)
+        return operator.getitem(*args)
 
     names = [argument.name for argument in op._schema.arguments]
     args = [value for name, value in zip(names, args, strict=False) if name not in _IGNORED]

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hlostream.export._aten.axes import is_at_most
+from hlostream.export._aten.axes import is_at_most, is_size
 from hlostream.export._aten.dtypes import is_integer
 from hlostream.export._require import require
 
@@ -29,8 +29,9 @@ def _bounds(x: Any) -> tuple[Any, Any] | None:
         return x, x
     if not isinstance(x, jax.Array) or not is_integer(x.dtype):
         return None
-    known = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
-    if known is None or not known.size:
+    # Only some kinds of tracer can say that they hold a constant.
+    known = getattr(x, "get_const", lambda: x)()
+    if known is None or isinstance(known, jax.core.Tracer) or is_size(x.size, 0):
         return _BOUNDS.get(id(x))
     return int(np.min(np.asarray(known))), int(np.max(np.asarray(known)))
 

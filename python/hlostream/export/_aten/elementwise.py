@@ -16,17 +16,19 @@ _MOST_FACTORS = 16
 
 
 def _scaled(x: Any, alpha: Any) -> Any:
-    return x if isinstance(alpha, int | float) and alpha == 1 else cast(alpha, x.dtype) * x
+    is_one = isinstance(alpha, int | float) and alpha == 1
+    return x if is_one else widened(cast(alpha, x.dtype)) * widened(x)
 
 
-@rule("add", promoted=(0, 1))
-def _add(x: Any, y: Any, alpha: Any = 1) -> Any:
-    return x + _scaled(y, alpha)
-
-
-@rule("sub", promoted=(0, 1))
-def _subtract(x: Any, y: Any, alpha: Any = 1) -> Any:
-    return x - _scaled(y, alpha)
+# On the CPU, PyTorch rounds a number to the tensor's type to add it, though not to multiply by it.
+rules(
+    {
+        "add": lambda x, y, alpha=1: x + _scaled(y, alpha),
+        "sub": lambda x, y, alpha=1: x - _scaled(y, alpha),
+    },
+    promoted=(0, 1),
+    widens=False,
+)
 
 
 @rule("div", promoted=(0, 1), takes_like=True)
@@ -168,8 +170,8 @@ rules(
         "complex": lambda real, imaginary: lax.complex(*jnp.broadcast_arrays(real, imaginary)),
         "polar.default": lambda r, angle: lax.complex(r * jnp.cos(angle), r * jnp.sin(angle)),
         "_conj _conj_physical conj_physical": jnp.conj,
-        "view_as_complex": lambda x: lax.complex(x[..., 0], x[..., 1]),
-        "view_as_real": lambda x: jnp.stack([x.real, x.imag], -1),
+        "view_as_complex view_as_complex_copy": lambda x: lax.complex(x[..., 0], x[..., 1]),
+        "view_as_real view_as_real_copy": lambda x: jnp.stack([x.real, x.imag], -1),
     }
 )
 rule("where", promoted=(1, 2), widens=False)(jnp.where)

@@ -22,7 +22,7 @@ def _range(start: Any, end: Any, step: Any) -> slice:
     return slice(start, None if is_open else end, step)
 
 
-@rule("slice.Tensor", widens=False, takes_like=True)
+@rule("slice.Tensor slice_copy.Tensor", widens=False, takes_like=True)
 def _slice(
     x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1, *, like: Like
 ) -> Any:
@@ -44,7 +44,7 @@ def _selection(x: Any, dim: int, index: Any) -> Any:
     return along(x, dim, index)
 
 
-@rule("select", widens=False)
+@rule("select select_copy", widens=False)
 def _select(x: Any, dim: int, index: Any) -> Any:
     return x[_selection(x, dim, index)]
 
@@ -138,9 +138,7 @@ def _write_rows(cache: Any, rows: Any, start: Any) -> Any:
 
 rules(
     {
-        "alias clone detach lift_fresh_copy _to_copy prims.convert_element_type": lambda x: x,
-        "sym_size": lambda x, dim: x.shape[dim],
-        "sym_numel": lambda x: x.size,
+        "alias clone detach detach_copy lift_fresh_copy _to_copy": lambda x: x,
         "view.default _unsafe_view": jnp.reshape,
         "permute": jnp.transpose,
         "unsqueeze": jnp.expand_dims,
@@ -149,6 +147,7 @@ rules(
         "diagonal": jnp.diagonal,
         "split_with_sizes": lambda x, sizes, dim=0: lax.split(x, list(sizes), dim % x.ndim),
         "_local_scalar_dense": lambda x: x.reshape(()),
+        "prims.convert_element_type": lambda x: x,
         "prims.broadcast_in_dim": lax.broadcast_in_dim,
     },
     widens=False,

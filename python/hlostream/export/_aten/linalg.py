@@ -219,9 +219,11 @@ def _times_q(
     return q @ x if left else x @ q
 
 
-@rule("linalg_matrix_exp")
+@rule("linalg_matrix_exp", widens=False)
 def _matrix_exp(x: Any) -> Any:
     """Taylor's series of the matrix halved until it is small, squared as often."""
+    if x.dtype.itemsize < 4:
+        raise ValueError("PyTorch's matrix_exp of 16-bit floats is unsound: convert to float32")
     norm = jnp.abs(x).sum(-2).max(-1)
     halvings = jnp.where(jnp.isfinite(norm), jnp.maximum(jnp.ceil(jnp.log2(norm)), 0), 0)
     halvings = halvings[..., None, None]

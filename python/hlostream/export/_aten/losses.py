@@ -1,4 +1,4 @@
-"""Rules for the losses whose decompositions would not check their arguments as PyTorch does."""
+"""Rules for the losses whose decompositions do not check or round as PyTorch does."""
 
 from typing import Any
 
@@ -6,10 +6,15 @@ import jax.numpy as jnp
 
 from hlostream.export._aten.axes import take, take_along
 from hlostream.export._aten.checks import checked
+from hlostream.export._aten.dtypes import widened
 from hlostream.export._aten.rules import rule
 from hlostream.export._require import require
 
 _NONE, _MEAN, _SUM = range(3)
+
+
+def _reduced(losses: Any, reduction: int) -> Any:
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
 
 
 @rule("nll_loss_forward.default nll_loss2d_forward.default")
@@ -38,4 +43,10 @@ def _binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: in
     log_yes, log_no = jnp.maximum(jnp.log(x), -100), jnp.maximum(jnp.log1p(-x), -100)
     losses = (target - 1) * log_no - target * log_yes
     losses = losses if weight is None else losses * weight
-    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+    return _reduced(losses, reduction)
+
+
+@rule("soft_margin_loss.default", widens=False)
+def _soft_margin(x: Any, target: Any, reduction: int = _MEAN) -> Any:
+    """PyTorch rounds each step to the tensors' type."""
+    return _reduced(widened(jnp.log1p(jnp.exp(-x * target))), reduction)

@@ -1,4 +1,4 @@
-"""Rules for products, convolutions and normalisation."""
+"""Rules for products, convolutions, normalisation and fake quantisation."""
 
 import math
 from collections.abc import Sequence
@@ -135,3 +135,23 @@ def _convolution(
         widths.append((width, width + extra))
     result = convolve(x, kernel, [1] * rank, widths, lhs_dilation=stride)
     return _affine(result, None, aligned(bias, 1, result))
+
+
+@rule("fake_quantize_per_tensor_affine_cachemask")
+def _fake_quantise(x: Any, scale: Any, zero: Any, low: int, high: int) -> Any:
+    """The values that a quantised tensor would hold, and which of them were in its range."""
+    scale, zero = cast(scale, x.dtype), cast(zero, x.dtype)
+    steps = jnp.round(x * (1 / scale)) + zero
+    return (jnp.clip(steps, low, high) - zero) * scale, (steps >= low) & (steps <= high)
+
+
+@rule("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def _fake_quantise_if(x: Any, scale: Any, zero: Any, is_on: Any, low: int, high: int) -> Any:
+    values, is_in_range = _fake_quantise(x, scale.reshape(()), zero.reshape(()), low, high)
+    is_on = is_on.reshape(()) != 0
+    return jnp.where(is_on, values, x), is_in_range | ~is_on
+
+
+@rule("fake_quantize_per_channel_affine_cachemask")
+def _fake_quantise_channels(x: Any, scale: Any, zero: Any, axis: int, low: int, high: int) -> Any:
+    return _fake_quantise(x, aligned(scale, axis, x), aligned(zero, axis, x), low, high)

@@ -6,10 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from hlostream.export._aten.axes import is_size, positions, take_along
+from hlostream.export._aten.ambiguity import Ambiguous, Choice
+from hlostream.export._aten.axes import is_at_most, is_size, positions, take_along
 from hlostream.export._aten.checks import checked
 from hlostream.export._aten.dtypes import cast, common_type, is_float
 from hlostream.export._aten.rules import rule, rules
+
+_TIES = Choice("which of several equal elements a position names", "gather index index_select")
+# PyTorch's `mode` keeps equal elements in order only in rows up to this long.
+_MOST_SORTED_STABLY = 16
 
 
 @rule("sort", widens=False)
@@ -39,7 +44,9 @@ def _pick(ordered: Any, rank: Any, dim: int, keepdim: bool) -> Any:
 @rule("kthvalue", widens=False)
 def _kth_value(x: Any, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
     ordered = _sort(x, dim)
-    return _pick(ordered, jnp.full([1] * ordered[0].ndim, k - 1), dim, keepdim)
+    value, position = _pick(ordered, jnp.full([1] * ordered[0].ndim, k - 1), dim, keepdim)
+    are_ties_rare = x.dtype in (jnp.float32, jnp.float64)
+    return value, position if are_ties_rare else Ambiguous(position, _TIES)
 
 
 def _median(skips_nan: bool, x: Any, dim: int, keepdim: bool = False) -> Any:
@@ -78,7 +85,9 @@ def _mode(x: Any, dim: int = -1, keepdim: bool = False) -> Any:
     rank = positions(values, dim)
     starts = jnp.where(values != jnp.roll(values, 1, dim), rank, 0)
     run = rank - lax.cummax(starts, dim % values.ndim)
-    return _pick(ordered, jnp.argmax(run, dim, keepdims=True), dim, keepdim)
+    value, position = _pick(ordered, jnp.argmax(run, dim, keepdims=True), dim, keepdim)
+    is_stable = is_at_most(values.shape[dim], _MOST_SORTED_STABLY)
+    return value, position if is_stable else Ambiguous(position, _TIES)
 
 
 @rule("searchsorted", widens=False)

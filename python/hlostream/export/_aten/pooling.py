@@ -66,10 +66,15 @@ def _nothing(dtype: Any) -> tuple[Any, Any]:
 
 
 def _greater(one: Any, other: Any) -> Any:
-    """Of two elements with their places: the first of the greatest, or the last NaN."""
+    """Of two elements with their places: the first of the greatest, or the last NaN.
+
+    It keeps to `lax`: JAX cannot lower a call within a reduction if any size varies.
+    """
     (x, i), (y, j) = one, other
-    wins = (x > y) | ((x == y) & (i < j)) | (jnp.isnan(x) & (~jnp.isnan(y) | (i > j)))
-    return jnp.where(wins, x, y), jnp.where(wins, i, j)
+    by_value = lax.select(lax.eq(x, y), lax.lt(i, j), lax.gt(x, y))
+    as_nan = lax.bitwise_or(lax.eq(y, y), lax.gt(i, j))
+    wins = lax.select(lax.ne(x, x), as_nan, by_value)
+    return lax.select(wins, x, y), lax.select(wins, i, j)
 
 
 def _max_pool(

@@ -1,9 +1,7 @@
 """Rules for `interpolate`, which resizes one axis after another. Any size may be symbolic."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -12,11 +10,8 @@ import jax.numpy as jnp
 
 from hlostream.export._aten.axes import aligned, take
 from hlostream.export._aten.dtypes import cast, is_float
-from hlostream.export._aten.rules import rule
-from hlostream.export._require import require
+from hlostream.export._aten.rules import Like, rule
 
-# A varying size is scaled by the fraction nearest to the factor that has at most this denominator.
-_MOST_PARTS = 4096
 # PyTorch has a kernel of its own for nearest neighbours, up to this height plus width.
 _SMALL_IMAGE = 128
 
@@ -128,32 +123,19 @@ def _antialias(x: Any, axis: _Axis, *, weigh: Callable[..., Any], reach: int) ->
     return jnp.where(axis.is_scaled_by(1), unchanged, resized)
 
 
-def _scaled_size(length: Any, factor: float) -> Any:
-    if isinstance(length, int):
-        return math.floor(length * factor)
-    ratio = Fraction(factor).limit_denominator(_MOST_PARTS)
-    size = length * ratio.numerator // ratio.denominator
-    if ratio != factor:
-        rounded = jnp.floor(cast(length, jnp.result_type(float)) * factor)
-        message = f"interpolate: scaling {{}} by {factor} rounds to another size: give the size"
-        require(rounded == cast(size, rounded.dtype), message, jnp.asarray(length))
-    return size
-
-
 def _axes(x: Any, sizes: Any, corners: bool, given: Sequence[Any], dtype: Any) -> list[_Axis]:
     """From the last. `given` is a list of factors, or a factor for each of the first axes."""
     lengths = x.shape[2:]
     factors = given[0] if given and isinstance(given[0], list | tuple) else given
     factors = [*factors, *[None] * len(lengths)]
-    sizes = sizes or [_scaled_size(*pair) for pair in zip(lengths, factors, strict=False)]
     return [
         _Axis(2 + at, lengths[at], sizes[at], factors[at], corners, dtype)
         for at in reversed(range(len(lengths)))
     ]
 
 
-def _resize_by_neighbours(shift: float, x: Any, sizes: Any, *factors: Any) -> Any:
-    axes = _axes(x, sizes, False, factors, jnp.float32)
+def _resize_by_neighbours(shift: float, x: Any, _sizes: Any, *factors: Any, like: Like) -> Any:
+    axes = _axes(x, like.shape[2:], False, factors, jnp.float32)
     is_plain_image = len(axes) == 2 and not shift
     is_small = is_plain_image and jnp.asarray(axes[0].size + axes[1].size) <= _SMALL_IMAGE
     for axis in axes:
@@ -161,9 +143,11 @@ def _resize_by_neighbours(shift: float, x: Any, sizes: Any, *factors: Any) -> An
     return x
 
 
-def _resize(along: Callable[..., Any], x: Any, sizes: Any, corners: bool, *factors: Any) -> Any:
+def _resize(
+    along: Callable[..., Any], x: Any, _sizes: Any, corners: bool, *factors: Any, like: Like
+) -> Any:
     dtype = x.dtype if is_float(x.dtype) else jnp.result_type(float)
-    for axis in _axes(x, sizes, corners, factors, dtype):
+    for axis in _axes(x, like.shape[2:], corners, factors, dtype):
         x = along(x, axis)
     return x
 
@@ -176,7 +160,7 @@ for _names, _shift in {
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d": 0.0,
     "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": 0.5,
 }.items():
-    rule(_overloads(_names), widens=False)(partial(_resize_by_neighbours, _shift))
+    rule(_overloads(_names), widens=False, takes_like=True)(partial(_resize_by_neighbours, _shift))
 
 for _names, _along in {
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d": partial(
@@ -187,4 +171,4 @@ for _names, _along in {
     "_upsample_bicubic2d_aa": partial(_antialias, weigh=partial(cubic, slope=-0.5), reach=2),
     "_upsample_lanczos2d_aa": partial(_antialias, weigh=_lanczos, reach=3),
 }.items():
-    rule(_overloads(_names))(partial(_resize, _along))
+    rule(_overloads(_names), takes_like=True)(partial(_resize, _along))

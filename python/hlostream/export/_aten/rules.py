@@ -27,7 +27,7 @@ class Rule:
     widens: bool = True
     """Whether it computes in 32 bits where the tensors have 16, as PyTorch's kernels do.
 
-    The exceptions only move or compare elements, or are products, which widen by themselves.
+    The exceptions only move or compare elements, or choose for themselves what to widen.
     """
     takes_like: bool = False
     """Whether it also takes `like`, which describes the result."""

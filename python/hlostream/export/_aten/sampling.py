@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from hlostream.export._aten.axes import take
-from hlostream.export._aten.dtypes import cast
+from hlostream.export._aten.dtypes import cast, widened
 from hlostream.export._aten.resizing import cubic, triangle
 from hlostream.export._aten.rules import rule
 
@@ -27,22 +27,29 @@ def _brought_inside(place: Any, length: Any, padding: int, corners: bool) -> Any
 
 
 def _taps(coordinate: Any, size: Any, mode: int, padding: int, corners: bool) -> list[Any]:
-    """For one axis: each neighbour's position, its weight, and whether it is inside."""
+    """For one axis: each neighbour's position, its weight, and whether it is inside.
+
+    PyTorch finds the place in the coordinates' own type, however narrow.
+    """
     length = cast(size, coordinate.dtype)
     place = (coordinate + 1) / 2 * (length - 1) if corners else ((coordinate + 1) * length - 1) / 2
     if mode == _CUBIC:
+        place, length = widened(place), widened(length)
         near = [jnp.floor(place) + step for step in range(-1, 3)]
         taps = [(_brought_inside(at, length, padding, corners), cubic(at - place)) for at in near]
     else:
-        place = _brought_inside(place, length, padding, corners)
+        place = widened(_brought_inside(place, length, padding, corners))
         near = [jnp.floor(place) + step for step in range(2)]
         taps = [(at, triangle(at - place)) for at in near]
         if mode == _NEAREST:
             taps = [(jnp.round(place), jnp.ones_like(place))]
-    return [(at.astype(jnp.int32), weight, (at >= 0) & (at < length)) for at, weight in taps]
+    return [
+        (at.astype(jnp.int32), weight, (at >= 0) & (at < cast(size, at.dtype)))
+        for at, weight in taps
+    ]
 
 
-@rule("grid_sampler_2d.default grid_sampler_3d.default")
+@rule("grid_sampler_2d.default grid_sampler_3d.default", widens=False)
 def _grid_sample(x: Any, grid: Any, mode: int, padding: int, corners: bool) -> Any:
     """The coordinates of a point in `grid` start with the last axis's."""
     sizes = x.shape[2:]
