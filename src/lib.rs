@@ -41,9 +41,10 @@ pub use runtime::MpiGroup;
 pub use runtime::{
     Argument, ArgumentKey, Buffer, BufferInfo, CacheStatistics, Call, Checkpoint, Client,
     ClientBuilder, Compilation, Consumer, Device, DeviceStatistics, Executable, ExecutableInfo,
-    ExecuteOptions, Execution, ExecutionStatistics, Fingerprint, GroupId, LogicalId, MemoryUsage,
-    OutfeedReceiver, Parameter, Priority, Profile, ProfileEvent, Program, ShardedExecution,
-    ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming, TryLaunchError,
+    ExecuteOptions, Execution, ExecutionStatistics, ExportedFolder, Fingerprint, GroupId,
+    LogicalId, MemoryUsage, OutfeedReceiver, Parameter, Priority, Profile, ProfileEvent, Program,
+    ShardedExecution, ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming,
+    TryLaunchError,
 };
 #[cfg(fuzzing)]
 pub use stablehlo::fuzz::check_program;

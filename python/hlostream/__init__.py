@@ -12,7 +12,7 @@ from hlostream._messages import Message, Subscription
 from hlostream._native import Error, __version__
 from hlostream._pending import Pending, Token
 from hlostream._program import Program
-from hlostream.export import ExportError, export, outfeed
+from hlostream.export import ExportError, export, outfeed, require
 
 __all__ = [
     "Buffer",
@@ -33,4 +33,5 @@ __all__ = [
     "builder",
     "export",
     "outfeed",
+    "require",
 ]

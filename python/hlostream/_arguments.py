@@ -1,11 +1,19 @@
-"""The arguments of a call, in the form that the runtime takes."""
+"""What the extension asks about the arguments of a call.
 
+It reads buffers, NumPy arrays, dicts, lists and tuples by itself.
+"""
+
+import dataclasses
+import enum
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from hlostream import _native, _objects, _write_back
 from hlostream._arrays import DType, as_named_array
 from hlostream._buffer import Buffer
 
@@ -15,64 +23,44 @@ def dotted(name: str) -> str:
     return re.sub(r"\['?(.*?)'?\]", r".\1", name)
 
 
-def _is_numbers(value: Any) -> bool:
-    """Whether `value` is a number or nested lists of them, and so one array and not a tree."""
-    if isinstance(value, list):
-        return bool(value) and _is_numbers(value[0])
-    return isinstance(value, int | float | complex)
+def _registered_children(value: Any) -> list[tuple[Any, Any]] | None:
+    jax = sys.modules.get("jax")
+    level = jax and jax.tree_util.default_registry.flatten_one_level_with_keys(value)
+    if not jax or not level:
+        return None
+    return [(jax.tree_util.keystr((key,), simple=True), child) for key, child in level[0]]
 
 
-def _is_shards(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(v) is Buffer for v in value)
-
-
-def leaves(path: str, value: Any, is_sharded: bool) -> Iterator[tuple[str, Any]]:
-    """The tensors of a tree with their dotted paths, in JAX's order."""
-    children: Any
-    if value is None:
-        return
+def children(
+    path: str, value: Any, write_back: _write_back.WriteBack | None = None
+) -> list[tuple[Any, Any]] | None:
+    """The keys and values within a node of a tree, in JAX's order, or `None` for a tensor."""
+    if isinstance(value, tuple):
+        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if _objects.is_mutable(value):
+        _write_back.settle(value)
+        arrays = _objects.read(value)
+        if write_back is not None:
+            write_back.add(path, value, arrays)
+        return list(arrays.items())
+    if (registered := _registered_children(value)) is not None:
+        return registered
     if isinstance(value, Mapping):
         keys = list(value) if hasattr(value, "move_to_end") else sorted(value)
-        children = [(key, value[key]) for key in keys]
-    elif isinstance(value, tuple):
-        children = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
-    elif isinstance(value, list) and not (_is_numbers(value) or (is_sharded and _is_shards(value))):
-        children = enumerate(value)
-    else:
-        yield path, value
-        return
-    for key, child in children:
-        yield from leaves(f"{path}.{key}", child, is_sharded)
+        return [(key, value[key]) for key in keys]
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        return [field for field in fields if not isinstance(field[1], str | bool | enum.Enum)]
+    # A function, such as a layer's activation, is fixed in the program.
+    return [] if callable(value) else None
 
 
-def to_native(name: str, value: Any, dtype: DType | None) -> Any:
-    """One tensor, for a parameter of `dtype` that errors call `name`."""
-    if type(value) is Buffer:
-        return value._buffer
-    if _is_shards(value):
+def _convert(label: str, value: Any, dtype: DType | None) -> Any:
+    if isinstance(value, list) and value and all(type(shard) is Buffer for shard in value):
         return [shard._buffer for shard in value]
-    return as_named_array(f"argument {name}", value, dtype)
+    return as_named_array(f"argument {label}", value, dtype)
 
 
-def by_position(
-    values: Sequence[Any], names: Sequence[str], dtypes: Sequence[DType | None], is_sharded: bool
-) -> list[Any]:
-    """The tensors of `values`, for parameters of these names and types."""
-    # Most calls give only what needs no conversion, and a tiny one would feel the general way.
-    ready: list[Any] = []
-    for value, dtype in zip(values, dtypes):  # noqa: B905
-        if type(value) is Buffer:
-            ready.append(value._buffer)
-        elif type(value) is np.ndarray and value.dtype is dtype and value.flags.c_contiguous:
-            ready.append(value)
-        else:
-            break
-    if len(ready) == len(values):
-        return ready
-
-    parameters = zip(names, dtypes, strict=True)
-    tensors = []
-    for position, (_, value) in enumerate(leaves("", tuple(values), is_sharded)):
-        name, dtype = next(parameters, ("", None))
-        tensors.append(to_native(f"`{name}`" if name else str(position), value, dtype))
-    return tensors
+HELPERS = _native.Helpers(Buffer, np.ndarray, _convert)

@@ -1,5 +1,6 @@
 """Whatever holds numbers, as a NumPy array that the runtime can read."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,9 +22,27 @@ def _kind(dtype: DType) -> int:
     raise TypeError(f"expected an array of numbers, found the dtype {dtype}")
 
 
+def is_random_key(value: Any) -> bool:
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(value, jax.Array):
+        return False
+    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+
+
+def as_stored(value: Any) -> Array:
+    """`value` as a program holds it: a random key as its bits, and JAX's `float0` as booleans."""
+    if is_random_key(value):
+        value = sys.modules["jax"].random.key_data(value)
+    array = np.asarray(value)
+    return np.zeros(array.shape, bool) if array.dtype.names == ("float0",) else array
+
+
 def _read(value: Any) -> Array:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return np.asarray(value)
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__") or is_random_key(value):
+        return as_stored(value)
+    # PyTorch negates and conjugates lazily, and DLPack has no way to say so.
+    if hasattr(value, "resolve_neg"):
+        value = value.resolve_conj().resolve_neg()
     try:
         return _dlpack.to_array(value)
     except (BufferError, RuntimeError):

@@ -1,5 +1,7 @@
 """Tensors on a device."""
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ _DLPACK_CPU = (1, 0)
 class Buffer:
     """An immutable tensor on a device, which need not be ready yet.
 
-    `np.asarray` and any library's `from_dlpack` wait for it, and give a copy on the host.
+    `np.asarray`, `float`, `item` and any library's `from_dlpack` wait for it, and give a copy on
+    the host.
     """
 
     __slots__ = ("_buffer",)
@@ -25,6 +28,15 @@ class Buffer:
     @property
     def shape(self) -> tuple[int, ...]:
         return self._buffer.shape()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of its elements."""
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> DType:
@@ -46,6 +58,36 @@ class Buffer:
     def delete(self) -> None:
         """Lets go of the memory now. Executions that have been launched still read it."""
         self._buffer.delete()
+
+    def item(self) -> Any:
+        """Its only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"expected a buffer of one element, found the shape {self.shape}")
+        return self.download().wait().item()
+
+    def tolist(self) -> Any:
+        """Its elements, as nested lists of Python numbers."""
+        return self.download().wait().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or "int" not in self.dtype.name:
+            raise TypeError(f"expected a buffer of one integer, found {self}")
+        return operator.index(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

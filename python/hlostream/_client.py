@@ -1,17 +1,19 @@
 """The runtime's entry point."""
 
 import json
+import tempfile
 from collections.abc import Iterator, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from hlostream import _native
 from hlostream._arrays import as_array
 from hlostream._buffer import Buffer
-from hlostream._executable import Executable
+from hlostream._executable import Executable, Quantisation
 from hlostream._messages import Subscription
 from hlostream._pending import Pending, nothing
-from hlostream._program import Program
+from hlostream._program import WEIGHTS, Program
 
 
 def _toml_lines(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -43,16 +45,39 @@ class Client:
         return self._client.device_count()
 
     def compile(
-        self, program: Program | str | PathLike[str], *, device: int = 0
+        self,
+        program: Program | str | PathLike[str],
+        *,
+        device: int = 0,
+        quantise: Quantisation | None = None,
+        keep_shards: bool = False,
     ) -> Pending[Executable[Buffer]]:
-        """Compiles a program, or the file or folder at a path, with its weights on `device`."""
+        """Compiles a program, or the file or folder at a path, with its weights on `device`.
+
+        `quantise` holds the weights in 8 or 4 bits. With `keep_shards`, each device holds only its
+        part of what `shard_map` or `pmap` splits.
+        """
         if not isinstance(program, Program):
             program = Program.load(program)
-        formats = program._formats
+        source = program._source.keep_shards() if keep_shards else program._source
         files = list(program._weight_files.values())
-        weights = list(program._weights.items())
-        compiled = self._client.compile(program._source, files, weights, device)
-        return Pending(compiled, lambda executable: Executable(executable, formats, {}, False))
+        arrays = list(program._weights.items())
+        scratch = None
+        if arrays and (quantise or keep_shards):
+            # The runtime quantises and cuts weights as it reads them from a file.
+            scratch = tempfile.TemporaryDirectory()
+            files.append(Path(scratch.name, WEIGHTS))
+            program._write_weights(files[-1])
+            arrays = []
+        formats, rebuild = program._formats, program._rebuild
+
+        def wrap(executable: _native.Executable) -> Executable[Buffer]:
+            if scratch is not None:
+                scratch.cleanup()
+            return Executable(executable, formats, rebuild)
+
+        weights = files, program._weights_argument, quantise
+        return Pending(self._client.compile(source, weights, arrays, device), wrap)
 
     def upload(self, array: Any, *, device: int = 0) -> Pending[Buffer]:
         """Copies an array to a device. Nothing may write to it until the result is there."""
@@ -70,7 +95,7 @@ class Client:
         return Subscription(self._client.subscribe(), {})
 
     def statistics(self) -> dict[str, int]:
-        """Counts of executions, compiles and garbage."""
+        """Counts of executions, donations, compiles and garbage."""
         return dict(self._client.statistics())
 
     def shutdown(self, timeout: float | None = None) -> Pending[None]:

@@ -1,20 +1,27 @@
 """Compiled programs."""
 
 import asyncio
+import copy
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal, TypeAlias, cast
 
-from hlostream import _arguments, _functions, _native
-from hlostream._arrays import DType
+from hlostream import _functions, _native
+from hlostream._arguments import HELPERS, children, dotted
+from hlostream._arrays import Array, DType
 from hlostream._buffer import Buffer
 from hlostream._execution import Execution, Output, Stream
 from hlostream._functions import Function
 from hlostream._messages import Subscription
 from hlostream._pending import Pending, Token
+from hlostream._results import Rebuild, ResultForm, rebuild_from_names
+from hlostream._write_back import WriteBack
+
+Quantisation: TypeAlias = Literal["int8", "int4"]
 
 
 @dataclass(frozen=True)
@@ -30,71 +37,65 @@ class Parameter:
 class Executable(Generic[Output]):
     """A compiled program, which any number of tasks and threads can call at once.
 
-    It is immutable: the methods that bind or set something return another.
+    The methods that bind or set something return another. All that a call changes is state: a bound
+    argument that the program updates is carried from each call to the next.
     """
 
     def __init__(
-        self,
-        executable: _native.Executable,
-        formats: Mapping[int, str],
-        async_functions: Mapping[str, Function],
-        is_sharded: bool,
+        self, executable: _native.Executable, formats: Mapping[int, str], rebuild: Rebuild | None
     ) -> None:
         self._executable = executable
         self._formats = formats
-        self._async_functions = async_functions
-        self._is_sharded = is_sharded
-        self._parameters = [Parameter(*fields) for fields in executable.parameters()]
-        self._dtypes = [parameter.dtype for parameter in self._parameters]
-        self._paths = [_arguments.dotted(parameter.name or "") for parameter in self._parameters]
-        self._dtype_by_path = dict(zip(self._paths, self._dtypes, strict=True))
+        self._rebuild = rebuild
+        self._async_functions: Mapping[str, Function] = {}
+        self._is_sharded = False
+
+        names, _ = executable.names()
+        self._paths = [dotted(name or "") for name in names]
+        keys = executable.result_keys()
+        updated = [
+            (at, to) for at, to in enumerate(executable.updated_arguments()) if to is not None
+        ]
+        self._form = ResultForm({keys[at]: at for at, _ in updated})
+        self._updates_by_path = {self._paths[to]: at for at, to in updated}
+        aliases = [(name, index) for index, name in enumerate(names) if name]
+        aliases += [(keys[at], to) for at, to in updated]
+        executable.set_paths(self._paths, [(k, to) for k, to in aliases if k != self._paths[to]])
 
     def _with(self, executable: _native.Executable) -> "Executable[Output]":
-        return Executable(executable, self._formats, self._async_functions, self._is_sharded)
+        changed = copy.copy(self)
+        changed._executable = executable
+        return changed
 
     @property
     def parameters(self) -> list[Parameter]:
         """The arguments that are not bound, in order."""
-        return list(self._parameters)
+        return [Parameter(*fields) for fields in self._executable.parameters()]
 
     @property
     def result_names(self) -> list[str]:
-        """A name for each output, such as `logits` or `cache.0`, or else `out0`."""
+        """A name for each output, such as `logits` or `updated.total`, or else `out0`."""
         return self._executable.result_keys()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Execution[Output]:
         """Launches the program, and returns at once.
 
-        An argument is a buffer, an array, a number, or a dict, tuple or list of those. Arrays are
-        copied before this returns.
+        An argument is a buffer, an array, a number, or a tree of those such as the program was
+        exported with. Arrays are copied before this returns. An NNX object or a ref that the
+        program updates has its new values once the execution has been waited for.
         """
-        if kwargs or self._async_functions:
+        if self._async_functions or self._updates_by_path:
             return self._launch(args, kwargs, is_streamed=False)
-        values = _arguments.by_position(args, self._paths, self._dtypes, self._is_sharded)
-        return Execution(self._executable.launch(values, None, False, self._is_sharded))
+        run = self._executable.launch(HELPERS, children, args, kwargs, False, self._is_sharded)
+        return Execution(run, self._form)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream[Output]:
         """Launches the program, with a subscription to all of this execution's outfeed."""
         return cast(Stream[Output], self._launch(args, kwargs, is_streamed=True))
 
-    def _by_name(self, values: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        named = []
-        for name, tree in values.items():
-            for path, value in _arguments.leaves(name, tree, self._is_sharded):
-                dtype = self._dtype_by_path.get(_arguments.dotted(path))
-                named.append((path, _arguments.to_native(f"`{path}`", value, dtype)))
-        return named
-
     def _launch(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], is_streamed: bool
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], is_streamed: bool
     ) -> Execution[Output]:
-        named = self._by_name(kwargs)
-        given = {_arguments.dotted(path) for path, _ in named}
-        left = [at for at, path in enumerate(self._paths) if path not in given]
-        paths = [self._paths[at] for at in left]
-        dtypes = [self._dtypes[at] for at in left]
-        positional = _arguments.by_position(args, paths, dtypes, self._is_sharded)
-
         loop = asyncio._get_running_loop() if self._async_functions else None
         if self._async_functions and loop is None:
             raise RuntimeError("a program with an async host function needs a running event loop")
@@ -104,23 +105,36 @@ class Executable(Generic[Output]):
             executable, requests = executable.with_requests(target)
             queues.append((function, requests))
 
-        run = executable.launch(positional, named, is_streamed, self._is_sharded)
+        write_back = WriteBack(self._updates_by_path)
+        noting = partial(children, write_back=write_back)
+        run = executable.launch(HELPERS, noting, args, kwargs, is_streamed, self._is_sharded)
         for function, requests in queues:
             _functions.serve(function, requests, run)
-        execution: Execution[Output] = Stream(run, self._formats) if is_streamed else Execution(run)
+        execution: Execution[Output]
+        if is_streamed:
+            execution = Stream(run, self._form, write_back, self._formats)
+        else:
+            execution = Execution(run, self._form, write_back)
         execution._serving_loop = loop
         return execution
 
     def bind(self, /, **arguments: Any) -> "Executable[Output]":
         """Gives arguments for every call. Each call copies an array, so upload a large one."""
-        executable = self._executable
-        for path, value in self._by_name(arguments):
-            executable = executable.bind(path, value)
-        return self._with(executable)
+        return self._with(self._executable.bind(HELPERS, children, arguments, self._is_sharded))
 
-    def load(self, *files: str | PathLike[str], device: int = 0) -> Pending["Executable[Output]"]:
-        """Binds the tensors of safetensors, `.npz` or `.npy` files by their names."""
-        return Pending(self._executable.load([Path(file) for file in files], device), self._with)
+    def load(
+        self,
+        *files: str | PathLike[str],
+        under: str | None = None,
+        quantise: Quantisation | None = None,
+        device: int = 0,
+    ) -> Pending["Executable[Output]"]:
+        """Binds the tensors of safetensors, `.npz` or `.npy` files by their names.
+
+        With `under`, they are for that argument alone. `quantise` holds weights in 8 or 4 bits.
+        """
+        paths = [Path(file) for file in files]
+        return Pending(self._executable.load((paths, under, quantise), device), self._with)
 
     def with_function(self, target: str, function: Function) -> "Executable[Output]":
         """Binds a custom call's name, or `send:N`, `recv:N` or `callback:N`, to `function`.
@@ -136,7 +150,9 @@ class Executable(Generic[Output]):
         else:
             async_functions.pop(target, None)
             executable = executable.with_function(target, _functions.adapt(function))
-        return Executable(executable, self._formats, async_functions, self._is_sharded)
+        changed = self._with(executable)
+        changed._async_functions = async_functions
+        return changed
 
     def with_options(
         self,
@@ -146,22 +162,56 @@ class Executable(Generic[Output]):
         discard_outfeed: bool | None = None,
         device: int | None = None,
         after: Iterable[Token] = (),
+        donate: Iterable[str] | None = None,
     ) -> "Executable[Output]":
         """Changes the options that are given.
 
         A launch fails after `timeout` seconds, may send outfeed that nobody reads if
         `discard_outfeed`, runs on `device`, and starts once the tokens `after` have succeeded.
+        It deletes the buffers that it is given for the arguments `donate`, so that results can take
+        over their memory.
         """
         tokens = [token._token for token in after]
-        changed = self._executable.with_options(priority, timeout, discard_outfeed, device, tokens)
-        return self._with(changed)
+        donates = None if donate is None else self._select(donate)
+        options = priority, timeout, discard_outfeed, device, tokens, donates
+        return self._with(self._executable.with_options(*options))
+
+    def _select(self, names: Iterable[str]) -> list[bool]:
+        """For each parameter, whether it is one of the arguments `names` or within one."""
+        prefixes = [f"{dotted(name)}." for name in ([names] if isinstance(names, str) else names)]
+        paths = [f"{path or f'arg{index}'}." for index, path in enumerate(self._paths)]
+        for prefix in prefixes:
+            if not any(path.startswith(prefix) for path in paths):
+                raise ValueError(f"the program has no argument called `{prefix[:-1]}`")
+        return [path.startswith(tuple(prefixes)) for path in paths]
+
+    def structured(self) -> Any:
+        """The form whose result is the function's own tree of buffers, without any updates.
+
+        A program from a file has dicts, tuples and namespaces in place of the function's classes.
+        """
+        rebuild = self._rebuild
+        if rebuild is None:
+            _, names = self._executable.names()
+            updates = set(self._form.updates.values())
+            rebuild = rebuild_from_names([n for at, n in enumerate(names) if at not in updates])
+        changed = copy.copy(self)
+        changed._form = self._form.structured(rebuild)
+        return changed
 
     def sharded(self) -> "Executable[list[Buffer]]":
-        """The form for several replicas, whose outputs are indexed `[result][device]`.
+        """The form for replicas or kept shards, whose outputs are indexed `[result][device]`.
 
         A list of buffers is then one argument, with a buffer for each device.
         """
-        return Executable(self._executable, self._formats, self._async_functions, True)
+        changed: Executable[Any] = copy.copy(self)
+        changed._is_sharded = True
+        return changed
+
+    def assemble(self, result: int, shards: Sequence[Buffer]) -> Pending[Array]:
+        """The whole of a result, from the shards that a program which keeps them gave."""
+        buffers = [shard._buffer for shard in shards]
+        return Pending(self._executable.assemble(result, buffers), lambda array: array)
 
     def subscribe(self, consumer: int = 0) -> Subscription:
         """The messages for `consumer` of all its executions from now on."""

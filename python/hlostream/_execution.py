@@ -1,15 +1,17 @@
 """Launched programs."""
 
 import asyncio
+import contextlib
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
 from hlostream import _native
 from hlostream._arrays import as_named_array
-from hlostream._buffer import Buffer
 from hlostream._messages import Message, Messages
 from hlostream._pending import Pending, Token, is_turn_over, nothing
+from hlostream._results import ResultForm, to_buffers
+from hlostream._write_back import WriteBack
 
 # A buffer, or a list with a buffer for each device.
 Output = TypeVar("Output")
@@ -37,12 +39,6 @@ def _tie_to_current_task(execution: "Execution[Any]") -> None:
     _launches[task].add(execution)
 
 
-def _to_buffers(outputs: list[Any]) -> list[Any]:
-    if outputs and type(outputs[0]) is list:
-        return [_to_buffers(shards) for shards in outputs]
-    return list(map(Buffer, outputs))
-
-
 class Infeed:
     """Feeds a running program. Once it is closed or dropped, a read past its end fails."""
 
@@ -53,6 +49,7 @@ class Infeed:
         """Queues the tensors of one infeed, which must have its exact types.
 
         They go in order whether or not the result is awaited. That only waits until they have room.
+        A producer that does not wait is refused as `overloaded` once it is too far ahead.
         """
         tensors = [as_named_array(f"infeed: tensor {at}", each) for at, each in enumerate(arrays)]
         return Pending(self._sink.push(tensors), nothing)
@@ -64,21 +61,46 @@ class Infeed:
 class Execution(Pending[list[Output]]):
     """A program that is running, whose result is the list of its outputs.
 
-    It is cancelled if it is dropped, if a wait for it is given up, or if the task that launched it
-    is cancelled, unless it is detached.
+    It is cancelled if a wait for it is given up, or if the task that launched it is cancelled,
+    unless it is detached. So it is if it is dropped, unless it has state to update.
     """
 
     # The loop that answers its async host functions.
     _serving_loop: asyncio.AbstractEventLoop | None = None
     _is_detached = False
+    _write_back: WriteBack | None = None
 
-    def __init__(self, run: _native.Run) -> None:
+    def __init__(
+        self, run: _native.Run, form: ResultForm, write_back: WriteBack | None = None
+    ) -> None:
         self._run = run
-        self._convert = _to_buffers
-        self._ready_outputs = run.take_ready_outputs()
+        self._form = form
+        self._convert = form.convert
+        self._ready_outputs = None if write_back else run.take_ready_outputs()
         if self._ready_outputs is None:
             self._pending = run.outcome()
             _tie_to_current_task(self)
+        if write_back:
+            self._write_back = write_back
+            self._reserve(write_back)
+
+    def _reserve(self, write_back: WriteBack) -> None:
+        def finish() -> None:
+            # A failure is for whoever launched it to see.
+            with contextlib.suppress(_native.Error):
+                self.wait()
+
+        write_back.reserve(finish)
+
+    def _result(self) -> list[Output]:
+        if not self._write_back:
+            return super()._result()
+        try:
+            result = super()._result()
+            self._write_back.apply(to_buffers(self._pending.result()))
+            return result
+        finally:
+            self._write_back.release()
 
     def _interrupt(self) -> None:
         if not self._is_detached:
@@ -92,7 +114,7 @@ class Execution(Pending[list[Output]]):
 
     def wait(self) -> list[Output]:
         if self._ready_outputs is not None:
-            return list(map(Buffer, self._ready_outputs))  # type: ignore[arg-type]
+            return self._convert(self._ready_outputs)
         self._check_may_block()
         return super().wait()
 
@@ -124,10 +146,18 @@ class Execution(Pending[list[Output]]):
 
     def outputs(self) -> list[Output]:
         """Detaches it, and returns outputs that further launches can take before they are ready."""
+        return self._convert(self._promised_outputs())
+
+    def updates(self) -> dict[str, Output]:
+        """Like `outputs`, for the new values of arguments. A call or `bind` takes these names."""
+        outputs = to_buffers(self._promised_outputs())
+        return {name: outputs[position] for name, position in self._form.updates.items()}
+
+    def _promised_outputs(self) -> list[Any]:
         if self._ready_outputs is not None:
-            return self.wait()
+            return self._ready_outputs
         has_been_waited_for = self._pending.has_ended()
-        outputs = self._result() if has_been_waited_for else _to_buffers(self._run.outputs())
+        outputs = self._pending.result() if has_been_waited_for else self._run.outputs()
         self.detach()
         return outputs
 
@@ -157,9 +187,22 @@ class Stream(Execution[Output], Messages):
     it, unless a callback has taken it over.
     """
 
-    def __init__(self, run: _native.Run, formats: Mapping[int, str]) -> None:
-        Execution.__init__(self, run)
+    def __init__(
+        self,
+        run: _native.Run,
+        form: ResultForm,
+        write_back: WriteBack | None,
+        formats: Mapping[int, str],
+    ) -> None:
+        Execution.__init__(self, run, form, write_back)
         Messages.__init__(self, run, formats)
+
+    def _reserve(self, write_back: WriteBack) -> None:
+        def refuse() -> None:
+            raise RuntimeError("a stream is still updating this argument: wait for its outputs")
+
+        write_back.reserve(refuse)
+        weakref.finalize(self, write_back.release)
 
     def _next(self) -> Pending[Message | None]:
         return _Reading(self)

@@ -38,6 +38,7 @@ class Pending(Coroutine[Any, Any, T_co]):
         self._pending.abandon()
 
     def _result(self) -> T_co:
+        _waiting.log_warnings()
         try:
             return self._convert(self._pending.result())
         except _native.Error:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
 from hlostream import _native
 from hlostream._arrays import Array
+from hlostream._results import Rebuild
 
 ARTIFACT = "model.jaxexport"
 TEXT = "model.mlir"
@@ -17,6 +18,8 @@ WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 # The weights that somebody else's checkpoint does not hold.
 EXTRA_WEIGHTS = "extra.safetensors"
+# It names the argument that the weights are for, and the weight files that `save` wrote.
+MANIFEST = "hlostream.json"
 
 # The keys in a safetensors file's metadata that hold format strings.
 _FORMAT_KEY = "outfeed.{}.format"
@@ -42,6 +45,10 @@ def _read_formats(file: Path) -> dict[int, str]:
     return {int(key[1]): text for name, text in entries if (key := _FORMAT_PATTERN.fullmatch(name))}
 
 
+def _write_bytes(contents: bytes, target: Path) -> None:
+    target.write_bytes(contents)
+
+
 def _replace(target: Path, write: Callable[[Path], object]) -> None:
     """Writes a file so that a failure keeps the old one."""
     temporary = target.with_name(f".{target.name}.{os.getpid()}")
@@ -54,6 +61,30 @@ def _replace(target: Path, write: Callable[[Path], object]) -> None:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _saved_weight_files(folder: Path) -> set[str] | None:
+    """Those that an earlier `save` wrote, or `None` if the folder does not say."""
+    try:
+        names = json.loads((folder / MANIFEST).read_text())["weight_files"]
+        return {Path(name).name for name in names if Path(name).suffix in (".safetensors", ".json")}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _foreign_weights(folder: Path, written: Collection[str], saved: set[str] | None) -> list[Path]:
+    """Weights that are not `save`'s to remove, and would bind to the program that it writes.
+
+    They may stay only if they cannot be an earlier program's.
+    """
+    if WEIGHTS in written:
+        return []
+    names = [name for name in (WEIGHTS, WEIGHTS_INDEX) if name not in {*written, *(saved or ())}]
+    files = [folder / name for name in names if (folder / name).exists()]
+    has_unknown_program = saved is None and any((folder / x).exists() for x in (ARTIFACT, TEXT))
+    if files and (has_unknown_program or WEIGHTS_INDEX in written):
+        raise FileExistsError(f"{files[0]} would bind to the new program: remove it")
+    return files
 
 
 class Program:
@@ -71,7 +102,9 @@ class Program:
         self._weights: Mapping[str, Array] = {}
         # By the names that they are saved under.
         self._weight_files: Mapping[str, Path] = {}
+        self._weights_argument: str | None = None
         self._formats: Mapping[int, str] = {}
+        self._rebuild: Rebuild | None = None
 
     @staticmethod
     def from_bytes(contents: bytes | str) -> "Program":
@@ -86,17 +119,17 @@ class Program:
         if not path.is_dir():
             return Program(_native.Source.file(path), path)
 
-        file = path / TEXT if (path / TEXT).exists() else path / ARTIFACT
+        file, weight_files, weights_argument = _native.open_folder(path)
         program = Program.load(file)
-        names = [WEIGHTS if (path / WEIGHTS).exists() else WEIGHTS_INDEX, EXTRA_WEIGHTS]
-        program._weight_files = {name: path / name for name in names if (path / name).exists()}
+        program._weight_files = {weights.name: weights for weights in weight_files}
+        program._weights_argument = weights_argument
         program._formats = _read_formats(path / WEIGHTS)
         return program
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.jaxexport`, or `model.mlir` for text, and any weights as safetensors.
 
-        It replaces the program that the folder had.
+        It replaces the program that the folder had, and the weights that were saved with that.
         """
         folder = Path(folder)
         contents = self._contents
@@ -104,23 +137,29 @@ class Program:
             contents = contents.read_bytes()
 
         is_text = b"\0" not in contents[:1024]
-        writers: dict[str, Callable[[Path], object]] = {
-            TEXT if is_text else ARTIFACT: lambda target: target.write_bytes(contents)
-        }
+        weight_writers = self._weight_writers()
+        writers = {TEXT if is_text else ARTIFACT: partial(_write_bytes, contents), **weight_writers}
+        saved = _saved_weight_files(folder)
+        if _foreign_weights(folder, writers, saved) or weight_writers:
+            argument = self._weights_argument if self._weights or self._weight_files else None
+            manifest = {"weights_argument": argument, "weight_files": list(weight_writers)}
+            writers[MANIFEST] = partial(_write_bytes, json.dumps(manifest, indent=2).encode())
+
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, write in writers.items():
+            _replace(folder / name, write)
+        for name in {ARTIFACT, TEXT, EXTRA_WEIGHTS, MANIFEST, *(saved or ())} - writers.keys():
+            (folder / name).unlink(missing_ok=True)
+
+    def _weight_writers(self) -> dict[str, Callable[[Path], object]]:
+        writers: dict[str, Callable[[Path], object]] = {}
         for name, file in self._weight_files.items():
             writers[name] = partial(shutil.copyfile, file)
             for shard in shard_names(file) if name == WEIGHTS_INDEX else []:
                 writers[shard] = partial(shutil.copyfile, file.with_name(shard))
         if self._weights or (self._formats and not self._weight_files):
             writers[EXTRA_WEIGHTS if self._weight_files else WEIGHTS] = self._write_weights
-
-        if WEIGHTS_INDEX in writers and (folder / WEIGHTS).exists():
-            raise FileExistsError(f"{folder / WEIGHTS} would hide the sharded weights: remove it")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, write in writers.items():
-            _replace(folder / name, write)
-        for name in {ARTIFACT, TEXT, EXTRA_WEIGHTS} - writers.keys():
-            (folder / name).unlink(missing_ok=True)
+        return writers
 
     def _write_weights(self, target: Path) -> None:
         # Only an export has weights in memory, and exporting needs this package.

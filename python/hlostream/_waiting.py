@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import itertools
+import logging
 import os
 import select
 import threading
@@ -16,6 +17,12 @@ _LONGEST_SLEEP_MS = 100
 
 _idle_doorbells: list[_native.Doorbell] = []
 _exiting_thread: int | None = None
+
+
+def log_warnings() -> None:
+    """Hands what the runtime has warned of to the logger `hlostream`."""
+    for is_error, text in _native.take_warnings():
+        logging.getLogger("hlostream").log(logging.ERROR if is_error else logging.WARNING, text)
 
 
 def stop_if_exiting() -> None:
@@ -35,6 +42,7 @@ def block(pending: "_native.Pending[Any]") -> None:
         poller.register(doorbell, select.POLLIN)
         while not pending.watch(doorbell, 0):
             stop_if_exiting()
+            log_warnings()
             poller.poll(_LONGEST_SLEEP_MS)
             doorbell.answer()
     finally:
@@ -54,6 +62,7 @@ class _Sleepers:
             future = self.futures.pop(waiter, None)
             if future is not None and not future.done():
                 future.set_result(None)
+        log_warnings()
 
 
 # The loop's reader keeps its sleepers alive, until the loop is closed.
@@ -81,6 +90,7 @@ def watch(pending: "_native.Pending[Any]") -> asyncio.Future[None] | None:
 def _note_exit() -> None:
     global _exiting_thread
     _exiting_thread = threading.get_ident()
+    log_warnings()
 
 
 # A child must not read the sockets that its parent sleeps on.

@@ -1,11 +1,11 @@
 //! A tensor on a device.
 
 use futures::TryFutureExt;
+use hlostream::python::to_dtype;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::array::{self, Array};
-use crate::conversions::device;
+use crate::conversions::{Array, device};
 use crate::pending::Pending;
 
 #[pyclass(frozen, module = "hlostream._native")]
@@ -18,7 +18,7 @@ impl Buffer {
     }
 
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        array::to_dtype(py, self.0.shape().element_type())
+        to_dtype(py, self.0.shape().element_type())
     }
 
     fn device(&self) -> usize {

@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 
 use hlostream::builder;
+use hlostream::python::{to_element, to_literal};
 use pyo3::prelude::*;
 
-use crate::array::{Described, to_element, to_literal, to_shapes};
 use crate::client::Source;
+use crate::conversions::{Described, to_shapes};
 use crate::error::{OrRaise, invalid_argument};
 use crate::primitive::Primitive;
 use crate::value::Value;

@@ -8,13 +8,14 @@ use hlostream::python::Gil;
 use hlostream::{Config, Program};
 use pyo3::prelude::*;
 
-use crate::array;
 use crate::buffer::Buffer;
-use crate::conversions::{device, duration};
+use crate::conversions::{device, duration, share};
 use crate::error::OrRaise;
 use crate::executable::Executable;
 use crate::outfeed::Subscription;
 use crate::pending::Pending;
+use crate::warnings;
+use crate::weights::Files;
 
 /// A program without its weights.
 #[pyclass(frozen, module = "hlostream._native")]
@@ -31,6 +32,10 @@ impl Source {
     fn from_bytes(contents: &[u8]) -> Self {
         Self(Program::bytes(contents.to_vec()).name("program"))
     }
+
+    fn keep_shards(&self) -> Self {
+        Self(self.0.clone().keep_shards())
+    }
 }
 
 #[pyclass(frozen, module = "hlostream._native")]
@@ -40,6 +45,7 @@ pub struct Client(hlostream::Client);
 impl Client {
     #[new]
     fn new(py: Python<'_>, settings: &str) -> PyResult<Self> {
+        warnings::collect();
         let config = Config::from_toml(settings).or_raise()?;
         hlostream::Client::builder(config).host_lock(Gil::new(py)?).build().map(Self).or_raise()
     }
@@ -56,39 +62,43 @@ impl Client {
     fn compile(
         &self,
         source: &Source,
-        files: Vec<PathBuf>,
+        files: Files,
         arrays: Vec<(String, Bound<'_, PyAny>)>,
         ordinal: usize,
     ) -> PyResult<Pending> {
         let device = device(&self.0, ordinal)?;
         let mut tensors = Vec::new();
         for (key, array) in arrays {
-            tensors.push((key, array::share(self.0.references(), &array)?));
+            tensors.push((key, share(&self.0, &array)?));
         }
+        let checkpoints = files.checkpoints()?;
         let compiled = self.0.compile(source.0.clone());
         Ok(Pending::new(async move {
             let mut executable = compiled.await?;
-            if !files.is_empty() {
-                executable = executable.load(&device, files).await?;
+            if !checkpoints.is_empty() {
+                executable = executable.load(&device, checkpoints).await?;
             }
             let mut buffers = BTreeMap::new();
             for (key, tensor) in tensors {
                 buffers.insert(key, device.upload(tensor).await?);
             }
             if !buffers.is_empty() {
-                executable = executable.bind(&buffers)?;
+                executable = match files.argument() {
+                    Some(argument) => executable.bind_under(&argument, &buffers)?,
+                    None => executable.bind(&buffers)?,
+                };
             }
             Ok(Executable::new(executable))
         }))
     }
 
     fn upload(&self, array: &Bound<'_, PyAny>, ordinal: usize) -> PyResult<Pending> {
-        let tensor = array::share(self.0.references(), array)?;
+        let tensor = share(&self.0, array)?;
         Ok(Pending::new(device(&self.0, ordinal)?.upload(tensor).map_ok(Buffer)))
     }
 
     fn share(&self, array: &Bound<'_, PyAny>, ordinal: usize) -> PyResult<Pending> {
-        let tensor = array::share(self.0.references(), array)?;
+        let tensor = share(&self.0, array)?;
         Ok(Pending::new(device(&self.0, ordinal)?.share(tensor).map_ok(Buffer)))
     }
 
@@ -103,6 +113,7 @@ impl Client {
             ("executions_succeeded", all.executions.succeeded),
             ("executions_cancelled", all.executions.cancelled),
             ("executions_failed", all.executions.failed),
+            ("donations", all.executions.donations),
             ("compiles", all.compile_cache.compiles),
             ("garbage_pending", all.garbage.pending),
             ("garbage_destroyed", all.garbage.destroyed),

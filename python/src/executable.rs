@@ -1,44 +1,40 @@
 //! Compiled programs, and their launches.
 
-use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use hlostream::{Argument, Call, HostFunction, HostTarget, Priority};
+use futures::future::try_join_all;
+use hlostream::python::to_dtype;
+use hlostream::{Call, Error, ErrorKind, HostFunction, HostTarget, Priority};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
-use crate::array::{to_dtype, to_literal};
+use crate::arguments::{Helpers, Reader};
 use crate::buffer::Buffer;
-use crate::conversions::{device, duration};
+use crate::conversions::{Array, device, duration};
 use crate::error::{OrRaise, invalid_argument};
 use crate::function::{self, Requests};
 use crate::outfeed::Subscription;
 use crate::pending::Pending;
 use crate::run::{Launched, Run};
 use crate::token::Token;
+use crate::trees::{Paths, Place};
+use crate::weights::Files;
 
 /// An executable, with the options that Rust gives to each call instead.
 #[pyclass(frozen, module = "hlostream._native")]
 #[derive(Clone)]
 pub struct Executable {
     inner: hlostream::Executable,
+    /// The package sets them before it makes any call.
+    paths: Arc<OnceLock<Paths>>,
     device: Option<hlostream::Device>,
     after: Vec<hlostream::Token>,
+    donates: Vec<bool>,
+    carries_state: bool,
 }
 
 /// A parameter's name, dimensions and dtype. One that the program ignores has no dtype.
 type Parameter<'py> = (Option<String>, Bound<'py, PyTuple>, Option<Bound<'py, PyAny>>);
-
-/// A buffer, a list with a buffer for each device, or a NumPy array.
-fn argument(value: &Bound<'_, PyAny>) -> PyResult<Argument> {
-    if let Ok(buffer) = value.cast_exact::<Buffer>() {
-        return Ok(Argument::from(&buffer.get().0));
-    }
-    if let Ok(shards) = value.cast_exact::<PyList>() {
-        let shard = |shard: Bound<'_, PyAny>| Ok(shard.cast::<Buffer>()?.get().0.clone());
-        return shards.iter().map(shard).collect::<PyResult<Vec<_>>>().map(Argument::from);
-    }
-    to_literal(value).map(Argument::from)
-}
 
 /// Reads a custom call's name, or `send:1`, `recv:1` or `callback:1`.
 fn host_target(name: &str) -> HostTarget {
@@ -51,13 +47,41 @@ fn host_target(name: &str) -> HostTarget {
     }
 }
 
+fn carries_state(executable: &hlostream::Executable) -> bool {
+    executable.updated_arguments().into_iter().flatten().any(|index| executable.is_bound(index))
+}
+
 impl Executable {
     pub fn new(inner: hlostream::Executable) -> Self {
-        Self { inner, device: None, after: Vec::new() }
+        Self {
+            carries_state: carries_state(&inner),
+            inner,
+            paths: Arc::default(),
+            device: None,
+            after: Vec::new(),
+            donates: Vec::new(),
+        }
     }
 
     fn with_inner(&self, inner: hlostream::Executable) -> Self {
-        Self { inner, ..self.clone() }
+        Self { carries_state: carries_state(&inner), inner, ..self.clone() }
+    }
+
+    fn reader<'r, 'py>(
+        &'r self,
+        helpers: &'r Helpers,
+        children: &'r Bound<'py, PyAny>,
+        is_sharded: bool,
+    ) -> PyResult<Reader<'r, 'py>> {
+        Ok(Reader {
+            helpers,
+            parameters: self.inner.parameters(),
+            paths: self.paths.get().ok_or_else(|| invalid_argument("the paths are not set"))?,
+            donates: &self.donates,
+            children,
+            is_sharded,
+            donated: Vec::new(),
+        })
     }
 
     fn with_host_function(&self, target: &str, function: HostFunction) -> Self {
@@ -94,12 +118,59 @@ impl Executable {
         self.inner.result_keys()
     }
 
-    fn bind(&self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(self.with_inner(self.inner.bind_arg(name, argument(value)?).or_raise()?))
+    /// The recorded names of all its parameters, and of its results.
+    fn names(&self) -> (Vec<Option<&str>>, Vec<Option<String>>) {
+        let parameters = self.inner.parameters().iter().map(hlostream::Parameter::name);
+        (parameters.collect(), self.inner.result_names().to_vec())
     }
 
-    fn load(&self, files: Vec<PathBuf>, ordinal: usize) -> PyResult<Pending> {
-        let loaded = self.inner.load(&device(self.inner.client(), ordinal)?, files);
+    fn updated_arguments(&self) -> Vec<Option<usize>> {
+        self.inner.updated_arguments()
+    }
+
+    /// Sets the dotted path of each parameter, and further names for some.
+    fn set_paths(&self, paths: Vec<String>, aliases: Vec<(String, usize)>) {
+        self.paths.get_or_init(|| Paths::new(paths, aliases));
+    }
+
+    /// The whole of a result, from what each device has of it.
+    fn assemble(&self, result: usize, shards: Vec<PyRef<'_, Buffer>>) -> PyResult<Pending> {
+        let layout = self.inner.result_layouts().or_raise()?.into_iter().nth(result);
+        let downloads = try_join_all(shards.iter().map(|shard| shard.0.download()));
+        Ok(Pending::new(async move {
+            let missing = || Error::new(ErrorKind::InvalidArgument, "there is no such result");
+            let layout = layout.ok_or_else(missing)?;
+            let mut shards = downloads.await?;
+            if !layout.is_split() {
+                shards.truncate(1);
+            }
+            layout.assemble(&shards).map(Array)
+        }))
+    }
+
+    fn bind<'py>(
+        &self,
+        helpers: &Helpers,
+        children: &Bound<'py, PyAny>,
+        arguments: &Bound<'py, PyDict>,
+        is_sharded: bool,
+    ) -> PyResult<Self> {
+        let mut reader = self.reader(helpers, children, is_sharded)?;
+        let mut bound = self.inner.clone();
+        for (place, value) in reader.named(arguments)? {
+            let tensor = reader.tensor(&place, &value)?;
+            bound = match &place {
+                Place::Parameter(index) => bound.bind_arg(*index, tensor),
+                Place::Unknown(path) => bound.bind_arg(path.as_str(), tensor),
+            }
+            .or_raise()?;
+        }
+        Ok(self.with_inner(bound))
+    }
+
+    fn load(&self, files: Files, ordinal: usize) -> PyResult<Pending> {
+        let device = device(self.inner.client(), ordinal)?;
+        let loaded = self.inner.load(&device, files.checkpoints()?);
         let this = self.clone();
         Ok(Pending::new(async move { Ok(this.with_inner(loaded.await?)) }))
     }
@@ -122,6 +193,7 @@ impl Executable {
         discard_outfeed: Option<bool>,
         ordinal: Option<usize>,
         after: Vec<PyRef<'_, Token>>,
+        donates: Option<Vec<bool>>,
     ) -> PyResult<Self> {
         let mut options = *self.inner.options();
         options.priority = match priority {
@@ -142,6 +214,9 @@ impl Executable {
             changed.device = Some(device(self.inner.client(), ordinal)?);
         }
         changed.after.extend(after.iter().map(|token| token.0.clone()));
+        if let Some(donates) = donates {
+            changed.donates = donates;
+        }
         Ok(changed)
     }
 
@@ -151,25 +226,27 @@ impl Executable {
         Ok(Subscription::new(client, messages))
     }
 
-    fn launch(
+    fn launch<'py>(
         &self,
-        positional: &Bound<'_, PyList>,
-        named: Option<Vec<(String, Bound<'_, PyAny>)>>,
+        helpers: &Helpers,
+        children: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: &Bound<'py, PyDict>,
         is_streamed: bool,
         is_sharded: bool,
     ) -> PyResult<Run> {
-        let mut call = self.call();
-        for (name, value) in named.iter().flatten() {
-            call = call.arg(name.as_str(), argument(value)?);
-        }
-        let values: PyResult<Vec<_>> = positional.iter().map(|value| argument(&value)).collect();
-        let call = call.args(values?);
+        let call = self.reader(helpers, children, is_sharded)?.fill(self.call(), args, kwargs)?;
         let launched = match (is_streamed, is_sharded) {
             (false, false) => call.launch().map(Launched::Whole),
             (false, true) => call.launch_sharded().map(Launched::Sharded),
             (true, false) => call.stream().map(Launched::WholeStream),
             (true, true) => call.stream_sharded().map(Launched::ShardedStream),
         };
-        Ok(Run::new(self.inner.client(), launched.or_raise()?))
+        let run = Run::new(self.inner.client(), launched.or_raise()?);
+        // A step that is called for its updates alone must happen, though nothing keeps its result.
+        if self.carries_state {
+            run.detach();
+        }
+        Ok(run)
     }
 }

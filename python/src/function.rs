@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use tokio::sync::{Mutex as AsyncMutex, mpsc, oneshot};
 
-use crate::array::{Array, describe, to_arrays, to_literals};
+use crate::conversions::{Array, describe, to_arrays, to_literals};
 use crate::error::from_exception;
 use crate::pending::Pending;
 use crate::token::Token;

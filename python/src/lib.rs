@@ -1,9 +1,10 @@
 //! `hlostream._native`: the runtime, as the Python package sees it.
 //!
-//! Nothing here waits or gives up the GIL. Work that takes time is a [`pending::Pending`], for which
-//! the package waits in Python, so a thread that Python ends at exit has no Rust on its stack.
+//! Nothing here waits or gives up the GIL, though Python code that it calls may. Work that takes
+//! time is a [`pending::Pending`], for which the package waits in Python, so a thread that Python
+//! ends at exit while it waits has no Rust on its stack.
 
-mod array;
+mod arguments;
 mod buffer;
 mod builder;
 mod client;
@@ -17,7 +18,10 @@ mod pending;
 mod primitive;
 mod run;
 mod token;
+mod trees;
 mod value;
+mod warnings;
+mod weights;
 
 use std::ffi::OsString;
 
@@ -35,11 +39,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     // This registers the runtime's exit hook now, so that the package's own hook runs before it.
     Gil::new(py)?;
-    array::NumPy::get(py)?;
 
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", py.get_type::<error::Error>())?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(warnings::take_warnings, module)?)?;
+    module.add_function(wrap_pyfunction!(weights::open_folder, module)?)?;
+    module.add_class::<arguments::Helpers>()?;
     module.add_class::<builder::Builder>()?;
     module.add_class::<buffer::Buffer>()?;
     module.add_class::<client::Client>()?;

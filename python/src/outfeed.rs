@@ -6,7 +6,7 @@ use hlostream::{BoxError, Message, ReferenceManager};
 use pyo3::prelude::*;
 use tokio::sync::Mutex as AsyncMutex;
 
-use crate::array::{Array, to_arrays};
+use crate::conversions::{Array, to_arrays};
 use crate::error::{from_exception, invalid_argument};
 use crate::pending::Pending;
 use crate::token::Token;

@@ -5,7 +5,7 @@
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::future::BoxFuture;
@@ -35,6 +35,14 @@ impl Bell {
     }
 }
 
+static ALL_BELLS: Mutex<Vec<Weak<Bell>>> = Mutex::new(Vec::new());
+
+/// Wakes every thread and event loop that sleeps, and none of their waiters.
+pub fn ring_all_doorbells() {
+    const NOBODY: u64 = 0;
+    ALL_BELLS.lock().iter().filter_map(Weak::upgrade).for_each(|bell| bell.ring(NOBODY));
+}
+
 /// A file that becomes readable when one of the waiters that use it should poll again.
 #[pyclass(frozen, module = "hlostream._native")]
 pub struct Doorbell(Arc<Bell>);
@@ -45,7 +53,11 @@ impl Doorbell {
     fn new() -> PyResult<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Bell { woken: Mutex::default(), reader, writer })))
+        let bell = Arc::new(Bell { woken: Mutex::default(), reader, writer });
+        let mut all = ALL_BELLS.lock();
+        all.retain(|bell| bell.strong_count() > 0);
+        all.push(Arc::downgrade(&bell));
+        Ok(Self(bell))
     }
 
     fn fileno(&self) -> RawFd {

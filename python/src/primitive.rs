@@ -6,7 +6,7 @@ use hlostream::{Config, ReferenceManager, Shape};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::array::{describe, to_shapes};
+use crate::conversions::{describe, to_shapes};
 use crate::error::from_exception;
 use crate::function::invoke;
 

@@ -193,7 +193,8 @@ impl Run {
             Launched::ShardedStream(stream) => stream.infeeds(),
             Launched::Gone => Err(gone()),
         };
-        Ok(sinks.or_raise()?.into_iter().map(Infeed::new).collect())
+        let capacity_bytes = self.client.config().infeed.capacity_bytes;
+        Ok(sinks.or_raise()?.into_iter().map(|sink| Infeed::new(sink, capacity_bytes)).collect())
     }
 
     fn finish_early(&self) -> PyResult<()> {
@@ -211,7 +212,7 @@ impl Run {
         Token(self.token.clone())
     }
 
-    fn detach(&self) {
+    pub fn detach(&self) {
         self.is_detached.store(true, Relaxed);
     }
 

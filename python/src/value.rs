@@ -1,12 +1,12 @@
 //! The builder's values, whose methods and attributes are looked up in its tables.
 
 use hlostream::builder::{self, Axes, Dynamic, Index};
+use hlostream::python::{to_dtype, to_element};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyTuple};
 
-use crate::array::{to_dtype, to_element};
 use crate::error::OrRaise;
 
 #[pyclass(frozen, from_py_object, module = "hlostream._native")]

@@ -160,3 +160,12 @@ def test_timeouts_and_shutdown_have_their_own_kinds(client: Client) -> None:
     with pytest.raises(hlostream.Error) as failure:
         model(1)
     assert failure.value.kind == "closed"
+
+
+def test_a_buffer_of_one_element_is_a_number(client: Client) -> None:
+    half, zero, row = (client.upload(x).wait() for x in (np.float32(2.5), 0, np.ones((1, 3))))
+    assert (float(half), int(half), half.item(), f"{half:.2f}") == (2.5, 2, 2.5, "2.50")
+    assert (bool(half), bool(zero), "ab"[zero]) == (True, False, "a")
+    assert (half.ndim, row.ndim, row.size, row.tolist()) == (0, 2, 3, [[1, 1, 1]])
+    with pytest.raises(ValueError, match=r"shape \(1, 3\)"):
+        float(row)

@@ -188,3 +188,35 @@ def test_cancelling_a_run_cancels_its_async_host_function(client: Client) -> Non
         return function_task.cancelled()
 
     assert asyncio.run(call())
+
+
+def test_pushes_that_nothing_waits_for_are_refused_once_far_ahead() -> None:
+    item = np.zeros(1 << 20, np.float32)
+    builder = Builder("reading")
+    client = Client(infeed={"capacity_bytes": 1})
+    never = client.compile(counting(sends=False)).wait()(-1).detach()
+    model = client.compile(builder.build(*builder.infeed((item.shape, item.dtype)))).wait()
+    run = model.with_options(after=[never])()
+    (infeed,) = run.infeeds()
+    for _ in range(5):
+        infeed.push(item)
+    with pytest.raises(hlostream.Error, match="await the pushes") as failure:
+        infeed.push(item)
+    assert failure.value.kind == "overloaded"
+    never.cancel()
+
+
+def test_the_runtimes_warnings_are_logged(caplog: pytest.LogCaptureFixture) -> None:
+    client = Client(outfeed={"subscription_bytes": 1, "stall_warning_ms": 1})
+    run = client.compile(counting()).wait().stream(-1)
+
+    async def until_warned() -> None:
+        end = asyncio.create_task(run.detach())
+        while not caplog.records:
+            await asyncio.sleep(0.01)
+        end.cancel()
+
+    asyncio.run(asyncio.wait_for(until_warned(), 60))
+    assert (caplog.records[0].name, caplog.records[0].levelname) == ("hlostream", "WARNING")
+    assert "for a reader of consumer 0" in caplog.text
+    run.cancel()

@@ -2,67 +2,66 @@
 
 use std::slice;
 
-use pyo3::buffer::PyBuffer;
+use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyMemoryView};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyByteArray, PyMemoryView, PyTuple};
 
+use super::dtype::{of_format, to_dtype, to_element};
 use crate::host::ReferenceManager;
 use crate::tensor::{ElementType, Literal, Shape};
 
-/// The types that NumPy has, with the letter for their kind.
-const KINDS: [(ElementType, char); 14] = {
-    use ElementType::*;
-    [
-        (Bool, 'b'),
-        (I8, 'i'),
-        (I16, 'i'),
-        (I32, 'i'),
-        (I64, 'i'),
-        (U8, 'u'),
-        (U16, 'u'),
-        (U32, 'u'),
-        (U64, 'u'),
-        (F16, 'f'),
-        (F32, 'f'),
-        (F64, 'f'),
-        (C64, 'c'),
-        (C128, 'c'),
-    ]
-};
+/// An array's row-major bytes, which are a private copy if it has another layout.
+struct Memory(PyUntypedBuffer);
 
-/// The type that a format of the `struct` module stands for, if it is in the machine's byte order.
-fn element_type(format: &str, size_bytes: usize) -> Option<ElementType> {
-    let own_order = if cfg!(target_endian = "little") { '<' } else { '>' };
-    let kind = match format.strip_prefix(['@', '=', own_order]).unwrap_or(format) {
-        "?" => 'b',
-        "b" | "h" | "i" | "l" | "q" | "n" => 'i',
-        "B" | "H" | "I" | "L" | "Q" | "N" => 'u',
-        "e" | "f" | "d" => 'f',
-        "Zf" | "Zd" => 'c',
-        _ => return None,
-    };
-    let fits = |&(element, other): &(ElementType, char)| {
-        other == kind && element.size_bytes() == size_bytes
-    };
-    KINDS.into_iter().find(fits).map(|(element, _)| element)
+impl Memory {
+    fn of(array: &Bound<'_, PyAny>) -> PyResult<(Shape, Self)> {
+        if let Ok(buffer) = PyUntypedBuffer::get(array)
+            && buffer.is_c_contiguous()
+            && let Ok(format) = buffer.format().to_str()
+            && let Some(element) = of_format(format, buffer.item_size())
+        {
+            return Ok((Shape::new(element, buffer.shape()), Self(buffer)));
+        }
+        // That leaves scalars, other layouts, and the types of ml_dtypes, which have no format.
+        let (shape, bytes) = match array.hasattr(intern!(array.py(), "ravel"))? {
+            true => flatten_numpy(array)?,
+            false => flatten_view(&PyMemoryView::from(array)?)?,
+        };
+        Ok((shape, Self(PyUntypedBuffer::get(&bytes)?)))
+    }
 }
 
-/// An array's shape and row-major bytes, which are a private copy if it has another layout.
-fn flatten(array: &Bound<'_, PyAny>) -> PyResult<(Shape, PyBuffer<u8>)> {
-    let view = PyMemoryView::from(array)?;
+fn flatten_numpy<'py>(array: &Bound<'py, PyAny>) -> PyResult<(Shape, Bound<'py, PyAny>)> {
+    let py = array.py();
+    let element = to_element(&array.getattr(intern!(py, "dtype"))?)?;
+    let dims: Vec<usize> = array.getattr(intern!(py, "shape"))?.extract()?;
+    let flat = array.call_method0(intern!(py, "ravel"))?;
+    let bytes = flat.call_method1(intern!(py, "view"), (to_dtype(py, ElementType::U8)?,))?;
+    Ok((Shape::new(element, dims), bytes))
+}
+
+fn flatten_view<'py>(view: &Bound<'py, PyMemoryView>) -> PyResult<(Shape, Bound<'py, PyAny>)> {
     let format: String = view.getattr("format")?.extract()?;
-    let element = element_type(&format, view.getattr("itemsize")?.extract()?).ok_or_else(|| {
+    let element = of_format(&format, view.getattr("itemsize")?.extract()?).ok_or_else(|| {
         PyTypeError::new_err(format!("no element type has the buffer format '{format}'"))
     })?;
     let dims: Vec<usize> = view.getattr("shape")?.extract()?;
-    // A view with no elements cannot be cast.
-    let bytes = if view.getattr("c_contiguous")?.is_truthy()? && !dims.contains(&0) {
-        view.call_method1("cast", ("B",))?
-    } else {
-        view.call_method0("tobytes")?
-    };
-    Ok((Shape::new(element, dims), PyBuffer::get(&bytes)?))
+    Ok((Shape::new(element, dims), view.call_method0("tobytes")?))
+}
+
+impl AsRef<[u8]> for Memory {
+    fn as_ref(&self) -> &[u8] {
+        match self.0.len_bytes() {
+            0 => &[],
+            // SAFETY: the bytes are contiguous, and stay in place while the buffer is held. They
+            // are read with the GIL held, or else the caller of `share` has promised that nothing
+            // writes them.
+            length => unsafe { slice::from_raw_parts(self.0.buf_ptr().cast(), length) },
+        }
+    }
 }
 
 /// A copy of `array`: a NumPy array or scalar of any layout, or anything else with the buffer
@@ -70,26 +69,15 @@ fn flatten(array: &Bound<'_, PyAny>) -> PyResult<(Shape, PyBuffer<u8>)> {
 ///
 /// Raises `TypeError` unless it holds booleans or numbers in the machine's byte order.
 pub fn to_literal(array: &Bound<'_, PyAny>) -> PyResult<Literal> {
-    let (shape, bytes) = flatten(array)?;
-    let mut copied = Ok(());
-    let tensor = Literal::build(shape, |to| {
-        copied = bytes.copy_to_slice(array.py(), to);
-        Ok(())
-    })?;
-    copied.map(|()| tensor)
-}
-
-struct Exported(PyBuffer<u8>);
-
-impl AsRef<[u8]> for Exported {
-    fn as_ref(&self) -> &[u8] {
-        match self.0.len_bytes() {
-            0 => &[],
-            // SAFETY: the bytes are contiguous and stay in place while they are exported, and the
-            // caller of `share` has promised that nothing writes them.
-            length => unsafe { slice::from_raw_parts(self.0.buf_ptr().cast(), length) },
-        }
-    }
+    let (shape, memory) = Memory::of(array)?;
+    // ml_dtypes says nothing of the upper half of these bytes, and the runtime extends into it.
+    let extend: fn(&u8) -> u8 = match shape.element_type() {
+        ElementType::I4 => |byte| ((byte << 4).cast_signed() >> 4).cast_unsigned(),
+        ElementType::U4 => |byte| byte & 0xf,
+        _ => return Ok(Literal::from_bytes(shape, memory.as_ref())?),
+    };
+    let bytes = Vec::from_iter(memory.as_ref().iter().map(extend));
+    Ok(Literal::from_bytes(shape, &bytes)?)
 }
 
 /// Like [`to_literal`], but reads a contiguous, aligned array in place. The array lives as long as
@@ -99,19 +87,25 @@ impl AsRef<[u8]> for Exported {
 ///
 /// Nothing may write to the array's memory until it is released.
 pub unsafe fn share(references: &ReferenceManager, array: &Bound<'_, PyAny>) -> PyResult<Literal> {
-    let (shape, bytes) = flatten(array)?;
-    let size_bytes = bytes.len_bytes();
-    Ok(references.manage_sized(Exported(bytes), size_bytes).to_literal(shape)?)
+    let (shape, memory) = Memory::of(array)?;
+    if matches!(shape.element_type(), ElementType::I4 | ElementType::U4) {
+        return to_literal(array);
+    }
+    Ok(references.manage_sized(memory, shape.size_bytes()).to_literal(shape)?)
 }
 
-/// A new NumPy array with a copy of `tensor`.
-///
-/// Raises `TypeError` for the types that NumPy lacks: `bf16`, 8-bit floats and 4-bit integers.
+/// A new NumPy array with a copy of `tensor`. Fails as [`to_dtype`] does.
 pub fn to_array<'py>(py: Python<'py>, tensor: &Literal) -> PyResult<Bound<'py, PyAny>> {
-    let element = tensor.shape().element_type();
-    let (_, kind) = (KINDS.into_iter().find(|&(other, _)| other == element))
-        .ok_or_else(|| PyTypeError::new_err(format!("NumPy has no type for {element}")))?;
-    let dtype = format!("{kind}{}", element.size_bytes());
-    let bytes = PyByteArray::new(py, tensor.as_bytes());
-    py.import("numpy")?.call_method1("ndarray", (tensor.shape().dims(), dtype, bytes))
+    static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let shape = tensor.shape();
+    let dtype = to_dtype(py, shape.element_type())?;
+    let bytes = PyByteArray::new_with(py, shape.size_bytes(), |bytes| {
+        bytes.copy_from_slice(tensor.as_bytes());
+        if shape.element_type() == ElementType::I4 {
+            bytes.iter_mut().for_each(|byte| *byte &= 0xf);
+        }
+        Ok(())
+    })?;
+    let dims = PyTuple::new(py, shape.dims())?;
+    NDARRAY.import(py, "numpy", "ndarray")?.call1((dims, dtype, bytes))
 }

@@ -23,8 +23,10 @@
 
 mod array;
 mod callable;
+mod dtype;
 mod gil;
 
 pub use array::{share, to_array, to_literal};
 pub use callable::{host_function, outfeed_callback};
+pub use dtype::{to_dtype, to_element};
 pub use gil::Gil;

@@ -31,6 +31,7 @@ pub use handles::buffer::Buffer;
 pub use handles::client::Client;
 pub use handles::device::Device;
 pub use handles::executable::{Executable, LogicalId};
+pub use handles::folder::ExportedFolder;
 pub use handles::group_id::GroupId;
 #[cfg(feature = "mpi")]
 pub use handles::mpi_group::MpiGroup;

@@ -68,13 +68,12 @@ fn a_positional_array_too_many_is_explained() {
 }
 
 #[test]
-fn a_key_that_two_arguments_share_is_warned_of() {
+fn a_key_fills_two_arguments_only_on_request() {
     let sandbox = Sandbox::new(TWO_NETWORKS);
     sandbox.save("a.npz", &[("w", x())]);
-    let shared = sandbox.command("run p.mlir --input a.npz").output().unwrap();
-    let warning = String::from_utf8(shared.stderr).unwrap();
-    assert_eq!(shared.stdout, b"out0: tensor<2xf32> [0.0, 0.0]\n");
-    assert!(warning.contains("online['w']") && warning.contains("target['w']"), "{warning}");
+    sandbox.refuses("run p.mlir --input a.npz", &["online['w']", "target['w']"]);
+    let shared = sandbox.succeeds("run p.mlir --input online=a.npz --input target=a.npz");
+    assert_eq!(shared, "out0: tensor<2xf32> [0.0, 0.0]\n");
 
     sandbox.save("b=1.npz", &[("w", bias())]);
     sandbox.save("both.npz", &[("online.w", x()), ("target.w", bias())]);
@@ -168,6 +167,25 @@ fn results_saved_by_name_are_the_next_runs_input() {
     }
     assert_eq!(sandbox.load("state.npz", "result.0.step"), 3.into());
     assert_eq!(sandbox.load("state.npz", "result.0.params.w"), 115.into());
+}
+
+#[test]
+fn an_exported_folder_runs_with_its_weights_and_then_with_its_saved_state() {
+    let sandbox = Sandbox::new("");
+    fs::create_dir(sandbox.path("model")).unwrap();
+    sandbox.save("x.npz", &[("total", 2.into())]);
+    sandbox.refuses("run model --input x.npz", &["model.jaxexport"]);
+    sandbox.write("model/model.mlir", include_str!("../loading/programs/accumulate.mlir"));
+    sandbox.write("model/hlostream.json", r#"{"weights_argument": "weights"}"#);
+    sandbox.save("model/model.safetensors", &[("total", 100.into())]);
+    sandbox.save("model/extra.safetensors", &[("scale", 3.into())]);
+
+    sandbox.succeeds("run model --input x.npz --output state.npz");
+    let printed = sandbox.succeeds("run model --input x.npz --input state.npz");
+    assert_eq!(printed, "out0: tensor<i32> 106\nupdated.weights.total: tensor<i32> 112\n");
+    let printed = sandbox.succeeds("run model --input x.npz --sink 5");
+    assert!(printed.ends_with("updated.weights.total: tensor<i32> 130\n"), "{printed}");
+    sandbox.refuses("run model --input x.npz --trace model/extra.safetensors", &["already uses"]);
 }
 
 #[test]

@@ -48,7 +48,8 @@ async fn paths_bind_in_any_spelling() -> Outcome {
 
 #[tokio::test]
 async fn a_whole_path_beats_a_shared_key() -> Outcome {
-    assert_eq!(taken(&TWO_NETWORKS, &["w"]).await?, [0, 0]);
+    fails(bound(&TWO_NETWORKS, &["w"]).await, &["(online['w'])", "(target['w'])", "`online.w`"]);
+    fails(bound(&["x", "p['x']"], &["x"]).await, &["(x)", "(p['x'])"]);
     assert_eq!(taken(&TWO_NETWORKS, &["target.w", "online.w"]).await?, [1, 0]);
     assert_eq!(taken(&TWO_NETWORKS, &["w", "target.w"]).await?, [0, 1]);
     assert_eq!(taken(&["x", "p['x']"], &["p.x", "x"]).await?, [1, 0]);

@@ -4,5 +4,6 @@ mod attributes;
 mod exports;
 mod keys;
 mod quantised;
+mod state;
 mod support;
 mod types;

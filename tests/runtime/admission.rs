@@ -41,12 +41,7 @@ scenarios! {
         let mut call = double.call().args([device.upload(vec![1, 2, 3]).await?]);
         let running = spin.call().args([ENDLESS]).launch()?;
         type WayToLaunch = fn(Call) -> Option<TryLaunchError>;
-        let ways: [WayToLaunch; 4] = [
-            |call| call.try_launch().err(),
-            |call| call.try_stream().err(),
-            |call| call.try_launch_sharded().err(),
-            |call| call.try_stream_sharded().err(),
-        ];
+        let ways: [WayToLaunch; 2] = [|call| call.try_launch().err(), |call| call.try_stream().err()];
         for way in ways {
             let Some(TryLaunchError::Overloaded(refused)) = way(call) else { panic!("not refused") };
             call = *refused;
@@ -57,7 +52,7 @@ scenarios! {
         let run = call.slot(device.reserve().await?).try_launch().map_err(Error::from)?;
         assert_eq!(ints(&run.await?[0]).await?, [2, 4, 6]);
         let figures = client.statistics().executions;
-        assert_eq!((figures.donations, figures.overloaded), (1, 5));
+        assert_eq!((figures.donations, figures.overloaded), (1, 3));
         fails(double.call().try_launch().map_err(Error::from), InvalidArgument, &["missing"]);
         assert_eq!(client.statistics().devices[0].queued, 0);
     }

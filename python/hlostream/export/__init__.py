@@ -7,7 +7,7 @@ from typing import Any
 from hlostream._program import Program
 from hlostream.export._errors import ExportError, needs_extra
 
-__all__ = ["ExportError", "export", "outfeed"]
+__all__ = ["ExportError", "export", "outfeed", "require"]
 
 
 def export(
@@ -67,3 +67,14 @@ def outfeed(*arrays: Any, consumer: int = 0) -> None:
         from hlostream.export import _outfeed
 
     _outfeed.send(arrays, consumer)
+
+
+def require(condition: Any, message: str, *values: Any) -> None:
+    """Fails the run of a JAX function with `message`, unless `condition` is true everywhere.
+
+    Each `{}` in `message` stands for the next of `values`.
+    """
+    with needs_extra("jax"):
+        from hlostream.export import _require
+
+    _require.require(condition, message, *values)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hlostream._arrays import Array
+from hlostream._arrays import Array, as_stored, is_random_key
 from hlostream._client import Client
 from hlostream._executable import Executable
 from hlostream._native import Error
 from hlostream._program import Program
 from hlostream.export._errors import ExportError, step
-from hlostream.export._source import Source, as_stored, is_random_key
+from hlostream.export._source import Source
 
 # Rounding in another order stays well below these, even through a deep network.
 _TOLERANCE = 1e-3

@@ -10,7 +10,7 @@ import jax
 from jax.extend import core
 
 from hlostream._program import Program
-from hlostream.export import _outfeed, _require, _results
+from hlostream.export import _assertions, _outfeed, _require, _results
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import Source, Varying, axis_names, check_names
 
@@ -74,7 +74,9 @@ def _custom_targets(jaxpr: Any, found: set[str], seen: set[int]) -> set[str]:
     for equation in jaxpr.eqns:
         if equation.primitive.name == "ffi_call":
             found.add(equation.params["target_name"])
-        elif equation.primitive.name in _PYTHON_CALLBACKS:
+        elif equation.primitive.name in _PYTHON_CALLBACKS and not _assertions.is_assertion(
+            equation
+        ):
             raise ExportError(
                 f"{equation.primitive.name} cannot be exported, since it holds a Python function: "
                 "call a target of your own with jax.ffi.ffi_call, and bind that when you run it"
@@ -121,9 +123,11 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
                 disabled_checks=list(
                     map(jax.export.DisabledSafetyCheck.custom_call, sorted(targets))
                 ),
-                _override_lowering_rules=callbacks.overrides(),
+                _override_lowering_rules=callbacks.overrides() + _assertions.OVERRIDES,
             )
             exported = results.name(export(*specifications))
             program = Program.from_bytes(_serialise(exported))
     program._formats = callbacks.formats
+    program._weights_argument = source.weights_argument
+    program._rebuild = results.rebuild
     return program, exported.nr_devices

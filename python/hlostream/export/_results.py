@@ -10,7 +10,9 @@ from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
+from hlostream._results import Rebuild
 from hlostream.export._errors import ExportError
+from hlostream.export._opening import rebuilding
 
 
 def name_leaves(trees: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -25,10 +27,7 @@ def name_leaves(trees: Mapping[str, Any]) -> list[tuple[str, Any]]:
 def _check_update(name: str, old: Any, new: Any) -> None:
     """The next call must be able to take the new value."""
     old, new = jax.typeof(old), jax.typeof(new)
-    fits = old.dtype == new.dtype and old.ndim == new.ndim
-    for before, after in zip(old.shape, new.shape, strict=False):
-        fits = fits and (before == after or jax.export.is_symbolic_dim(before))
-    if not fits:
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
         raise ExportError(
             f"{name} is updated from {old.str_short()} to {new.str_short()}, "
             "which the next call could not take"
@@ -39,15 +38,15 @@ class Results:
     """Learns what a function returns while it is traced."""
 
     def __init__(self) -> None:
-        self.structure: Any = None
-        """The tree of the ordinary results."""
+        self.rebuild: Rebuild | None = None
+        """Makes the function's own tree of the ordinary results."""
         self._names: list[str] = []
 
     def record(
         self, result: Any, updates: Mapping[int, Any], given: Sequence[tuple[str, Any]]
     ) -> Any:
         """What to return to JAX, for a call with the named leaves `given`."""
-        self.structure = jax.tree.structure(result)
+        self.rebuild = rebuilding(result)
         if not updates:
             return result
         self._names = [name for name, _ in name_leaves({"result": result})]

@@ -6,22 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hlostream._arrays import Array
+from hlostream._arrays import Array, as_stored
 from hlostream.export._errors import ExportError
 
 # For an argument's name, the names of its axes that vary.
 Varying: TypeAlias = Mapping[str, Mapping[int, str]]
-
-
-def as_stored(value: Any) -> Array:
-    """`value` as a program holds it: a random key as its bits, and a `float0` as booleans."""
-    if is_random_key(value):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
-    return np.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else array
 
 
 def to_numpy(value: Any) -> Array:
@@ -30,13 +21,11 @@ def to_numpy(value: Any) -> Array:
     return np.array(array, jax.dtypes.canonicalize_dtype(array.dtype), order="C")
 
 
-def is_random_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
 def path_key(path: Any) -> str:
     """A place in a tree, as a checkpoint names it."""
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+    return jax.tree_util.keystr(
+        tuple(step for step in path if step != ""), simple=True, separator="."
+    )
 
 
 def check_names(names: Any, arguments: Mapping[str, Any], option: str) -> None:
@@ -128,14 +117,14 @@ class NamedCall:
         is_array: Callable[[Any], bool],
     ) -> None:
         self._positional = _positional_names(function, len(args))
-        self._given = dict(zip(self._positional, args, strict=True))
+        self.given = dict(zip(self._positional, args, strict=True))
         for name, value in kwargs.items():
-            if name in self._given:
+            if name in self.given:
                 raise ExportError(f"the argument {name!r} is given twice")
-            self._given[name] = value
+            self.given[name] = value
 
         self.arguments: dict[str, Any] = {}
-        for name, value in self._given.items():
+        for name, value in self.given.items():
             leaves = jax.tree.leaves(value)
             if leaves and all(map(is_array, leaves)):
                 self.arguments[name] = value
@@ -144,7 +133,7 @@ class NamedCall:
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Makes the call, with other values for the arguments that hold arrays."""
-        values = {**self._given, **arguments}
+        values = {**self.given, **arguments}
         args = [values.pop(name) for name in self._positional]
         return function(*args, **values)
 

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use hlostream::{Checkpoint, Executable, Parameter, Quantisation, Shape, TensorEntry};
+use hlostream::{
+    Checkpoint, Executable, ExportedFolder, Parameter, Quantisation, Shape, TensorEntry,
+};
 
 use crate::replicas;
 
@@ -92,24 +94,40 @@ impl InputOptions {
         }
         if self.narrow { checkpoint.allow_narrowing() } else { checkpoint }
     }
+}
+
+/// Where the arguments come from: the weights of the program's folder, and the `--input` files.
+pub struct Sources<'o> {
+    weights: Vec<Checkpoint>,
+    options: &'o InputOptions,
+}
+
+impl<'o> Sources<'o> {
+    pub fn new(options: &'o InputOptions, folder: Option<&ExportedFolder>) -> Self {
+        Self { weights: folder.into_iter().flat_map(ExportedFolder::weights).collect(), options }
+    }
 
     /// The executable with all the inputs bound, if its weights are to be quantised.
-    pub async fn load_quantised(&self, executable: &Executable) -> Result<Option<Executable>> {
-        let Some(quantisation) = self.quantise else { return Ok(None) };
+    pub async fn load_quantised(self, executable: &Executable) -> Result<Option<Executable>> {
+        let Self { weights, options } = self;
+        let Some(quantisation) = options.quantise else { return Ok(None) };
         // Weights come from the kind of file that is likeliest to hold them, and the rest is data.
-        let has_only_numpy = self.files.iter().all(|file| file.is("npy") || file.is("npz"));
-        let checkpoints = self.files.iter().map(|file| {
-            let is_data = file.is("npy") || file.is("npz") && !has_only_numpy;
-            let checkpoint = self.checkpoint(file);
+        let has_only_numpy = options.files.iter().all(|file| file.is("npy") || file.is("npz"));
+        let has_folder = !weights.is_empty();
+        let files = options.files.iter().map(|file| {
+            let is_data = has_folder || file.is("npy") || file.is("npz") && !has_only_numpy;
+            let checkpoint = options.checkpoint(file);
             if is_data { checkpoint } else { checkpoint.quantise(quantisation) }
         });
+        let weights = weights.into_iter().map(|checkpoint| checkpoint.quantise(quantisation));
         let device = executable.client().default_device();
-        Ok(Some(executable.load(&device, checkpoints).await?))
+        Ok(Some(executable.load(&device, weights.chain(files)).await?))
     }
 
     /// One input for each parameter, in order.
-    pub fn find(&self, executable: &Executable) -> Result<Vec<Input>> {
-        let checkpoints = Vec::from_iter(self.files.iter().map(|file| self.checkpoint(file)));
+    pub fn find(self, executable: &Executable) -> Result<Vec<Input>> {
+        let Self { weights: mut checkpoints, options } = self;
+        checkpoints.extend(options.files.iter().map(|file| options.checkpoint(file)));
         let tensors = executable.find_tensors(&checkpoints)?;
         let input = |(index, (parameter, tensor)): (_, (&Parameter, _))| Input {
             label: label(index, parameter),

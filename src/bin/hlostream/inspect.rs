@@ -14,14 +14,14 @@ pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     let mut compilation = Compilation::new(options.program());
     let mut executable = client.compile_with(&mut compilation).await?;
     if options.inputs.paths().next().is_some() {
-        let inputs = options.inputs.find(&executable)?;
+        let inputs = options.sources().find(&executable)?;
         if let Some(shapes) = inputs::shapes_to_specialise(&inputs)? {
             compilation.set_program(options.program().argument_shapes(shapes));
             executable = client.compile_with(&mut compilation).await?;
         }
         let replicas = executable.replicas()?;
         inputs.iter().try_for_each(|input| input.check(replicas))?;
-        executable = options.inputs.load_quantised(&executable).await?.unwrap_or(executable);
+        executable = options.sources().load_quantised(&executable).await?.unwrap_or(executable);
     }
 
     let out = &mut io::stdout();

@@ -35,7 +35,7 @@ impl CompiledJob {
         let mut executable = client.compile(program).await?;
         let mut compile_time = start.elapsed();
 
-        let inputs = options.inputs.find(&executable)?;
+        let inputs = options.sources().find(&executable)?;
         if let Some(shapes) = inputs::shapes_to_specialise(&inputs)? {
             let start = Instant::now();
             executable = executable.specialise(shapes).await?;
@@ -53,7 +53,7 @@ impl CompiledJob {
     pub async fn load_inputs(self, options: &ProgramOptions) -> Result<Job> {
         let Self { executable, inputs, compile_time } = self;
         let mut arguments = Vec::new();
-        if let Some(executable) = options.inputs.load_quantised(&executable).await? {
+        if let Some(executable) = options.sources().load_quantised(&executable).await? {
             return Ok(Job { executable, arguments, compile_time });
         }
         for (input, layout) in inputs.iter().zip(executable.argument_layouts()?) {

@@ -48,11 +48,12 @@ pub async fn run_and_exit(arguments: Vec<OsString>) {
         process::exit(if usage.use_stderr() { FAILED } else { 0 })
     });
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
-    tracing_subscriber::fmt()
+    // In Python, a client may have taken the warnings over already.
+    _ = tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
         .with_ansi(io::stderr().is_terminal())
         .with_writer(io::stderr)
-        .init();
+        .try_init();
 
     let mut trace = Trace::default();
     // A signal drops the command, which cancels its executions and flushes their outfeed.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, value_parser};
-use hlostream::{Client, Config, Platform, Program};
+use hlostream::{Client, Config, ExportedFolder, Platform, Program};
 
 use crate::group::{Group, GroupKind};
-use crate::inputs::InputOptions;
+use crate::inputs::{InputOptions, Sources};
 use crate::sink::SinkOptions;
 
 /// Runs StableHLO programs exported from JAX or PyTorch.
@@ -32,7 +33,7 @@ pub struct RunOptions {
     /// An .npz with the keys 0, 1, ..., fed to the program in that order.
     #[arg(long, value_name = "FILE")]
     pub infeed: Option<PathBuf>,
-    /// Save the results as out0, out1, ... in an .npz or .safetensors file.
+    /// Save the results as out0, out1, ..., and updates by name, in an .npz or .safetensors file.
     #[arg(long, value_name = "FILE", value_parser = results_file)]
     pub output: Option<PathBuf>,
     /// Save or print the results under the names that the program records, not as out0, ...
@@ -74,9 +75,10 @@ pub struct BenchOptions {
 
 #[derive(Args)]
 pub struct ProgramOptions {
-    /// StableHLO text, a portable artifact, or a serialised jax.export.
+    /// An exported folder, StableHLO text, a portable artifact, or a serialised jax.export.
     #[arg(value_name = "PROGRAM")]
-    path: PathBuf,
+    #[arg(value_parser = PathBufValueParser::new().try_map(ProgramPath::find))]
+    path: ProgramPath,
     /// The function to run, if not `main`.
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
@@ -84,6 +86,24 @@ pub struct ProgramOptions {
     pub inputs: InputOptions,
     #[command(flatten)]
     pub client: ClientOptions,
+}
+
+#[derive(Clone)]
+struct ProgramPath {
+    /// As it was given.
+    given: PathBuf,
+    folder: Option<ExportedFolder>,
+}
+
+impl ProgramPath {
+    fn find(given: PathBuf) -> hlostream::Result<Self> {
+        let folder = given.is_dir().then(|| ExportedFolder::open(&given)).transpose()?;
+        Ok(Self { given, folder })
+    }
+
+    fn file(&self) -> &PathBuf {
+        self.folder.as_ref().map_or(&self.given, |folder| &folder.program)
+    }
 }
 
 #[derive(Args)]
@@ -108,10 +128,11 @@ impl RunOptions {
     pub fn check_files(&self) -> Result<()> {
         let ProgramOptions { path, inputs, client, .. } = &self.program;
         let others = [&self.infeed, &client.config, &self.output].into_iter().flatten();
-        let all = others.chain(inputs.paths()).chain([path]);
+        let all = others.chain(inputs.paths()).chain([path.file()]);
         let mut used = Vec::from_iter(all.filter_map(|path| real_path(path)));
         // Any checkpoint in a folder may be the one that is read.
-        let in_folders = inputs.paths().filter_map(|folder| folder.read_dir().ok()).flatten();
+        let folders = inputs.paths().chain([&path.given]);
+        let in_folders = folders.filter_map(|folder| folder.read_dir().ok()).flatten();
         let in_folders = in_folders.filter_map(|entry| Some(entry.ok()?.path()));
         used.extend(in_folders.filter(|path| is_checkpoint(path)).filter_map(|p| real_path(&p)));
         for (flag, path) in [("--outfeed", &self.outfeed), ("--trace", &self.trace)] {
@@ -139,8 +160,12 @@ fn real_path(path: &Path) -> Option<PathBuf> {
 }
 
 impl ProgramOptions {
+    pub fn sources(&self) -> Sources<'_> {
+        Sources::new(&self.inputs, self.path.folder.as_ref())
+    }
+
     pub fn program(&self) -> Program {
-        let program = Program::file(&self.path).keep_shards();
+        let program = Program::file(self.path.file()).keep_shards();
         match &self.entry {
             Some(entry) => program.entry(entry.trim_start_matches('@')),
             None => program,

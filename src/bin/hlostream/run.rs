@@ -57,10 +57,7 @@ pub async fn run(options: &RunOptions, trace: &mut Trace) -> Result<()> {
     if !is_first {
         return Ok(());
     }
-    let keys = match options.result_names {
-        true => executable.result_keys(),
-        false => (0..results.len()).map(|index| format!("out{index}")).collect(),
-    };
+    let keys = result_keys(&executable, options.result_names);
 
     // Nothing is awaited from here on, so Ctrl-C cannot leave a file half written.
     match &options.output {
@@ -93,6 +90,17 @@ async fn prepare(
     let job = job.load_inputs(&options.program).await?;
     let feed = Feed::open(&job.executable, options.infeed.as_deref())?;
     Ok(Some((job, feed)))
+}
+
+/// An update always has its name, by which it binds to its argument in the next run.
+fn result_keys(executable: &Executable, are_all_named: bool) -> Vec<String> {
+    let mut keys = executable.result_keys();
+    for (index, updated) in executable.updated_arguments().into_iter().enumerate() {
+        if updated.is_none() && !are_all_named {
+            keys[index] = format!("out{index}");
+        }
+    }
+    keys
 }
 
 fn has_several_devices(executable: &Executable) -> Result<bool> {

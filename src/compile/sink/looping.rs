@@ -12,7 +12,7 @@ use crate::tensor::ElementType;
 pub(crate) struct StepLoop {
     pub(super) steps: u64,
     /// Arguments, and the results that they take.
-    pub(super) carries: Vec<(Vec<usize>, Vec<usize>)>,
+    pub carries: Vec<(Vec<usize>, Vec<usize>)>,
     pub fed: Vec<usize>,
     pub(super) emissions: Vec<SunkOutfeed>,
 }

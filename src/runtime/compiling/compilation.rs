@@ -257,7 +257,13 @@ impl Compilation {
         if let Some(sink) = &key.options.sink
             && let Some(step) = self.graph.take()
         {
-            let sink = sink.resolve(&step.parameter_names, &signature.result_names)?;
+            let mut sink = sink.resolve(&step.parameter_names, &signature.result_names)?;
+            for update in &signature.updates {
+                let is_carried = sink.carries.iter().any(|(to, _)| to.contains(&update.argument));
+                if !is_carried && !sink.fed.contains(&update.argument) {
+                    sink.carries.push((vec![update.argument], vec![update.result]));
+                }
+            }
             let sunk = self.timed(Stage::Sink, || sink.apply(&step))?;
             self.signature = Some(Arc::new(signature.without(&sink.fed)));
             self.graph = Some(Arc::new(sunk));

@@ -10,13 +10,14 @@ use crate::runtime::matching::listing::{Listing, Match, Offer};
 use crate::runtime::program::argument_key::ArgumentKey;
 
 impl Executable {
-    /// Binds each buffer to the arguments that its name fits, so that calls give only the rest.
+    /// Binds each buffer to the argument that its name fits, so that calls give only the rest.
     /// Buffers that fit none are ignored. The manual's page on tensor files has the rules.
     ///
     /// A `bf16` or `f16` buffer may be for a wider float. It stays as it is, and the first launch
     /// compiles the program for that type, unless [`specialise`](Self::specialise) has.
     ///
-    /// Fails, naming the argument, if a shape is wrong or an argument is bound twice.
+    /// Fails, naming the argument, if a shape is wrong, an argument is bound twice, or one name
+    /// fits two arguments.
     pub fn bind<'a>(
         &self,
         buffers: impl IntoIterator<Item = (impl AsRef<str>, &'a Buffer)>,

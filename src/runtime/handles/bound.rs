@@ -1,7 +1,10 @@
 //! The arguments that are bound to an executable.
 
+use std::sync::Arc;
+
 use super::argument::{Argument, CheckedArgument};
 use super::buffer::Buffer;
+use super::carried::CarriedState;
 use super::client::Client;
 use crate::error::{Error, Result, ensure, err};
 use crate::runtime::matching::leftovers::Leftovers;
@@ -16,11 +19,15 @@ pub(crate) struct BoundArguments {
     /// Whether any value is inferred, which makes giving others by position slower.
     pub has_inferred: bool,
     pub leftovers: Leftovers,
+    /// The data of the values that the program updates. Handles share it until one binds another
+    /// such value.
+    pub state: Option<Arc<CarriedState>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct BoundArgument {
-    /// Its element type may be one that the argument's is widened from.
+    /// Its element type may be one that the argument's is widened from. For state, this is only
+    /// the shape.
     pub given: CheckedArgument,
     /// Whether its key only resembled the argument's name. If so, any other value replaces it.
     pub is_inferred: bool,
@@ -28,14 +35,15 @@ pub(crate) struct BoundArgument {
 
 impl BoundArguments {
     pub(crate) fn none(count: usize) -> Self {
-        Self { values: vec![None; count], has_inferred: false, leftovers: Leftovers::default() }
+        let leftovers = Leftovers::default();
+        Self { values: vec![None; count], has_inferred: false, leftovers, state: None }
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&BoundArgument> {
         self.values[index].as_ref()
     }
 
-    /// Whether an argument has a value that nothing may replace.
+    /// Whether an argument has a value that nothing may replace, unless it is state.
     pub(crate) fn is_final(&self, index: usize) -> bool {
         self.get(index).is_some_and(|bound| !bound.is_inferred)
     }
@@ -44,14 +52,16 @@ impl BoundArguments {
         &mut self,
         signature: &Signature,
         index: usize,
-        bound: BoundArgument,
+        mut bound: BoundArgument,
     ) -> Result<()> {
-        ensure!(
-            !self.is_final(index),
-            InvalidArgument,
-            "{} is bound twice",
-            signature.label(index)
-        );
+        if let Some(update) = signature.update_of(index) {
+            let empty = || Arc::new(CarriedState::new(signature.updates.len()));
+            Arc::make_mut(self.state.get_or_insert_with(empty)).set(update, &bound.given);
+            bound.given.input = CheckedArgument::nothing().input;
+        } else {
+            let label = || signature.label(index);
+            ensure!(!self.is_final(index), InvalidArgument, "{} is bound twice", label());
+        }
         self.has_inferred |= bound.is_inferred;
         self.values[index] = Some(bound);
         Ok(())

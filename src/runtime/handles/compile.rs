@@ -3,6 +3,7 @@
 use super::client::Client;
 use super::executable::Executable;
 use crate::error::Result;
+use crate::host::Traceback;
 use crate::runtime::compiling::cached::{compile_through_cache, specialise_program};
 use crate::runtime::compiling::compilation::Compilation;
 use crate::runtime::program::input::Program;
@@ -20,15 +21,18 @@ impl Client {
         &self,
         program: P,
     ) -> impl Future<Output = Result<Executable>> + Send + 'static + use<P> {
-        let client = self.clone();
-        let traceback = self.traceback();
-        let program = program.into();
-        async move {
-            client.state().check_open()?;
-            let host = program.host.clone();
-            let prepared = compile_through_cache(client.state(), program).await?;
-            Ok(Executable::new(client, prepared, host, traceback))
-        }
+        self.clone().compile_from(program.into(), self.traceback())
+    }
+
+    pub(super) async fn compile_from(
+        self,
+        program: Program,
+        traceback: Traceback,
+    ) -> Result<Executable> {
+        self.state().check_open()?;
+        let host = program.host.clone();
+        let prepared = compile_through_cache(self.state(), program).await?;
+        Ok(Executable::new(self, prepared, host, traceback))
     }
 
     /// Like [`compile`](Self::compile), but bypasses the cache and leaves each stage's result in

@@ -41,6 +41,9 @@ pub struct LogicalId {
 /// this one as it was. The methods that describe the compiled code fail if the executable was
 /// [deleted](Self::delete), or [is symbolic](Self::is_symbolic).
 ///
+/// A bound argument that the program [updates](Self::updated_arguments) is carried from each launch
+/// to the next.
+///
 /// ```
 /// # use hlostream::*;
 /// # async fn example(client: Client) -> Result<()> {
@@ -259,6 +262,24 @@ impl Executable {
     /// structure: its name's parts joined with dots, or else `outN`.
     pub fn result_keys(&self) -> Vec<String> {
         result_keys(self.result_names())
+    }
+
+    /// For each result, the argument that it is the new value of, if any. That is so if it is named
+    /// `updated.` and then the argument's name.
+    ///
+    /// If such an argument is bound, each launch starts from the value that the launch before it
+    /// left, and waits for that one. A launch that fails or is cancelled leaves nothing, and fails
+    /// those that were already waiting for it. A call that gives the argument a value of its own
+    /// neither reads nor changes the bound one.
+    ///
+    /// Clones and further bindings share this state. Binding any of it anew gives a handle with a
+    /// state of its own.
+    pub fn updated_arguments(&self) -> Vec<Option<usize>> {
+        let mut arguments = vec![None; self.result_names().len()];
+        for update in &self.signature().updates {
+            arguments[update.result] = Some(update.argument);
+        }
+        arguments
     }
 
     /// Its outfeed consumers, by rising id.

@@ -39,7 +39,7 @@ impl Executable {
         self.clone().load_and_bind(device.clone(), checkpoints, Location::caller())
     }
 
-    async fn load_and_bind(
+    pub(super) async fn load_and_bind(
         self,
         device: Device,
         checkpoints: Vec<Checkpoint>,

@@ -7,10 +7,12 @@ pub(super) mod argument;
 mod binding;
 pub(super) mod bound;
 pub(super) mod buffer;
+pub(super) mod carried;
 pub(super) mod client;
 mod compile;
 pub(super) mod device;
 pub(super) mod executable;
+pub(super) mod folder;
 pub(super) mod group_id;
 mod loading;
 #[cfg(feature = "mpi")]

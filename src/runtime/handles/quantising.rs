@@ -44,7 +44,10 @@ impl Executable {
         let module = self.typical_module(&self.held()?.prepared, found)?;
         let is_single = module.replicas * module.partitions == 1;
         ensure!(is_single, Unsupported, "a program for several devices cannot be loaded quantised");
-        let wanted: Vec<_> = found.iter().zip(self.parameters()).map(wanted).collect();
+        let mut wanted: Vec<_> = found.iter().zip(self.parameters()).map(wanted).collect();
+        for update in &self.signature().updates {
+            wanted[update.argument] = None;
+        }
         Ok(compile::choose_blocks(&module, &wanted))
     }
 

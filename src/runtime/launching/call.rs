@@ -11,7 +11,7 @@ use crate::channel::{Functions, HostFunction, Token};
 use crate::error::{Error, Result, ensure, err};
 use crate::ir::HostTarget;
 use crate::runtime::handles::argument::{Argument, CheckedArgument};
-use crate::runtime::handles::buffer::CallerLocation;
+use crate::runtime::handles::buffer::{Buffer, CallerLocation};
 use crate::runtime::handles::device::Device;
 use crate::runtime::handles::executable::Executable;
 use crate::runtime::program::argument_key::ArgumentKey;
@@ -44,8 +44,9 @@ use crate::runtime::state::admission::{Priority, Slot};
 pub struct Call<'a> {
     pub(crate) executable: &'a Executable,
     pub(crate) origin: CallerLocation,
-    /// By rising index, and never for an argument that is bound for good.
+    /// By rising index, and never for an argument that is bound for good, unless it is state.
     pub(crate) given: SmallVec<[(usize, CheckedArgument); 3]>,
+    donated: Vec<Buffer>,
     pub(crate) functions: Option<Arc<Functions>>,
     pub(crate) options: ExecuteOptions,
     pub(crate) deadline: Option<Instant>,
@@ -71,6 +72,7 @@ impl<'a> Call<'a> {
             executable,
             origin: Location::caller(),
             given: SmallVec::new(),
+            donated: Vec::new(),
             functions: None,
             options: *executable.options(),
             deadline: None,
@@ -88,16 +90,34 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Where a value for argument `index` goes in `given`, unless it has one.
-    fn vacancy(&self, index: usize) -> Option<usize> {
-        let bound = self.executable.bindings.arguments.is_final(index);
-        self.given.binary_search_by_key(&index, |(index, _)| *index).err().filter(|_| !bound)
+    /// Where the value for argument `index` is in `given`, or else where it would go.
+    pub(super) fn place(&self, index: usize) -> Result<usize, usize> {
+        match self.given.last() {
+            // Most calls give their arguments in order.
+            Some((last, _)) if *last < index => Err(self.given.len()),
+            _ => self.given.binary_search_by_key(&index, |(index, _)| *index),
+        }
+    }
+
+    /// Whether argument `index` can take a value by position.
+    fn is_vacant(&self, index: usize) -> bool {
+        !self.executable.bindings.arguments.is_final(index) && self.place(index).is_err()
+    }
+
+    fn provision(&self, index: usize) -> Provision {
+        match self.is_vacant(index) {
+            false => Provision::Given,
+            true if self.executable.is_bound(index) => Provision::Inferred,
+            true => Provision::Missing,
+        }
     }
 
     fn give(&mut self, index: usize, value: Argument) -> Result<()> {
         let signature = self.executable.signature();
+        let is_fixed = self.executable.bindings.arguments.is_final(index)
+            && signature.update_of(index).is_none();
         let twice = || err!(InvalidArgument, "{} is given twice", signature.label(index));
-        let position = self.vacancy(index).ok_or_else(twice)?;
+        let position = self.place(index).err().filter(|_| !is_fixed).ok_or_else(twice)?;
         let given = signature.accept(self.executable.client(), index, value)?;
         self.given.insert(position, (index, given));
         Ok(())
@@ -118,18 +138,36 @@ impl<'a> Call<'a> {
         let values = values.into_iter().map(Into::into);
         let outcome = if signature.has_ignored || bound.has_inferred {
             let values = Vec::from_iter(values);
-            let places =
-                signature.places_in_order(values.len(), |index| match self.vacancy(index) {
-                    None => Provision::Given,
-                    Some(_) if bound.get(index).is_some() => Provision::Inferred,
-                    Some(_) => Provision::Missing,
-                });
+            let places = signature.places_in_order(values.len(), |index| self.provision(index));
             self.fill(places.into_iter(), values.into_iter())
         } else {
             self.fill(0..signature.parameters.len(), values)
         };
         self.note(outcome);
         self
+    }
+
+    /// The arguments that have no value yet, in the order in which [`args`](Self::args) fills them.
+    pub fn missing(&self) -> Vec<usize> {
+        let signature = self.executable.signature();
+        let is_missing = |index: &usize| self.provision(*index) == Provision::Missing;
+        if !signature.has_ignored {
+            return (0..signature.parameters.len()).filter(is_missing).collect();
+        }
+        let mut places = signature.places_in_order(usize::MAX, |index| self.provision(index));
+        places.retain(is_missing);
+        places
+    }
+
+    /// [Deletes](Buffer::delete) one of its arguments once the launch is accepted, so that a result
+    /// can take over its memory although there are other handles. A refused launch leaves it.
+    pub fn donate(mut self, buffer: &Buffer) -> Self {
+        self.donated.push(buffer.clone());
+        self
+    }
+
+    pub(super) fn delete_donated(&self) {
+        self.donated.iter().for_each(Buffer::delete);
     }
 
     /// Gives each value to the next of `places` that is vacant.
@@ -140,7 +178,7 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         let count = self.executable.parameters().len();
         values.try_for_each(|value| {
-            let index = places.find(|&index| self.vacancy(index).is_some());
+            let index = places.find(|&index| self.is_vacant(index));
             let extra = || {
                 err!(
                     InvalidArgument,

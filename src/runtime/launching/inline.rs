@@ -51,6 +51,7 @@ pub(super) fn run_inline(
     let plan = compiled.plan();
     let _span = tracing::debug_span!("run", execution = id).entered();
 
+    call.delete_donated();
     let mut requests = Requests::new();
     let frame = PlannedFrame::new(compiled, ordinal, std::mem::take(inputs), &mut requests);
     let blocks = state.supply.try_allocate(&requests);

@@ -59,18 +59,6 @@ impl<'a> Call<'a> {
         self.reserved()?.stream().map_err(TryLaunchError::Failed)
     }
 
-    /// Like [`launch_sharded`](Self::launch_sharded), in the way of
-    /// [`try_launch`](Self::try_launch).
-    pub fn try_launch_sharded(self) -> Result<ShardedExecution, TryLaunchError<'a>> {
-        self.reserved()?.launch_sharded().map_err(TryLaunchError::Failed)
-    }
-
-    /// Like [`stream_sharded`](Self::stream_sharded), in the way of
-    /// [`try_launch`](Self::try_launch).
-    pub fn try_stream_sharded(self) -> Result<Streaming<ShardedExecution>, TryLaunchError<'a>> {
-        self.reserved()?.stream_sharded().map_err(TryLaunchError::Failed)
-    }
-
     fn reserved(mut self) -> Result<Self, TryLaunchError<'a>> {
         // Launching reports any other failure, in the same words.
         if self.mistake.is_none()
@@ -91,7 +79,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Why [`Call::try_launch`] or one of its kin launched nothing. It converts to an [`Error`].
+/// Why [`Call::try_launch`] or [`Call::try_stream`] launched nothing. It converts to an [`Error`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum TryLaunchError<'a> {

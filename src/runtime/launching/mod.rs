@@ -5,6 +5,7 @@
 
 mod arguments;
 pub(super) mod call;
+mod carrying;
 pub(super) mod execution;
 mod inline;
 pub(super) mod launch;

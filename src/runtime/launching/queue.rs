@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::call::Call;
+use super::carrying::Carrying;
 use super::execution::{Execution, Outputs, into_buffers};
 use crate::channel::Infeed;
 use crate::error::Result;
@@ -24,6 +25,7 @@ pub(super) fn queue_launch(
     call: &Call<'_>,
     code: LaunchCode,
     mut order: LaunchOrder,
+    carrying: Option<Carrying<'_>>,
 ) -> Result<Execution> {
     let client = call.executable.client();
     let state = client.state();
@@ -39,6 +41,10 @@ pub(super) fn queue_launch(
     let infeed = open_infeed(state, compiled, &mut order);
     let has_outfeed = compiled.is_none_or(|compiled| !compiled.consumers.is_empty());
     let pending = PendingLaunch::register(state, &order, has_outfeed, group)?;
+    call.delete_donated();
+    if let Some(carrying) = carrying {
+        carrying.finish(&mut order, &pending.token());
+    }
 
     let registration = pending.registration.clone();
     let mut execution =

@@ -14,9 +14,15 @@ pub(crate) fn reserve_slots(call: &mut Call<'_>) -> Result<()> {
         return Ok(());
     }
     let executable = call.executable;
-    let input = |index: usize| match call.given.binary_search_by_key(&index, |(at, _)| *at) {
-        Ok(position) => Some(&call.given[position].1.input),
-        Err(_) => executable.bindings.arguments.get(index).map(|bound| &bound.given.input),
+    let bound = &executable.bindings.arguments;
+    let state = bound.state.as_ref().map(|state| state.take_turn().latest().values.clone());
+    let input = |index: usize| {
+        let given = match (call.place(index), executable.signature().update_of(index)) {
+            (Ok(position), _) => &call.given[position].1,
+            (Err(_), Some(update)) => state.as_ref()?[update].as_ref()?,
+            (Err(_), None) => &bound.get(index)?.given,
+        };
+        Some(&given.input)
     };
     let inputs = (0..executable.parameters().len()).filter_map(input);
     let devices = choose_devices(call, &executable.held()?.prepared.body, inputs)?;

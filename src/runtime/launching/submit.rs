@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::arguments::{choose_devices, deal_out, gather_arguments, unready_tokens};
 use super::call::Call;
+use super::carrying::Carrying;
 use super::execution::Execution;
 use super::inline::{is_tiny, run_inline};
 use super::queue::{LaunchCode, queue_launch};
@@ -36,6 +37,7 @@ fn check_and_start(mut call: Call<'_>, mode: ResultMode, tap: Option<Tap>) -> Re
         "a program with symbolic shapes must be specialised before it runs across a group"
     );
 
+    let carrying = Carrying::begin(&mut call);
     let (mut inputs, shapes) = gather_arguments(&mut call)?;
     let code = match shapes {
         None => LaunchCode::Ready(held.prepared.compiled()?.clone()),
@@ -51,6 +53,7 @@ fn check_and_start(mut call: Call<'_>, mode: ResultMode, tap: Option<Tap>) -> Re
 
     let mut inputs = deal_out(executable.signature(), inputs, &devices)?;
     if let LaunchCode::Ready(compiled) = &code
+        && carrying.is_none()
         && after.is_empty()
         && call.profile.is_none()
         && deadline.is_none_or(|deadline| Instant::now() < deadline)
@@ -69,6 +72,7 @@ fn check_and_start(mut call: Call<'_>, mode: ResultMode, tap: Option<Tap>) -> Re
         options: call.options,
         profile: call.profile.take(),
         readers: Vec::new(),
+        carried: carrying.as_ref().map(Carrying::results).unwrap_or_default(),
         devices,
         inputs,
         after,
@@ -78,5 +82,5 @@ fn check_and_start(mut call: Call<'_>, mode: ResultMode, tap: Option<Tap>) -> Re
         tap,
         _held: held,
     };
-    queue_launch(&call, code, order)
+    queue_launch(&call, code, order, carrying)
 }

@@ -32,8 +32,9 @@ pub(crate) fn match_keys(
     matcher.check_positions()?;
     let paths = matcher.paths()?;
     matcher.name_in_subtrees(&paths);
+    matcher.prefer_updates();
     matcher.infer(&paths, |paths| &paths.whole);
-    matcher.settle_shared_keys();
+    matcher.settle_shared_keys()?;
     matcher.infer(&paths, |paths| &paths.rootless);
     matcher.infer_prefixes(&paths);
     matcher.leftovers.add_keys(listings, &matcher.taken);

@@ -1,12 +1,10 @@
 //! Matches keys with arguments by name, and by whole paths.
 
-use std::fmt::Write;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::leftovers::Leftovers;
 use super::listing::{Choice, Choices, Listing, Match, Offer};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, err};
 use crate::runtime::program::signature::{DROPPED_ARGUMENTS, Signature};
 use crate::runtime::program::suggestions::{list_in_words, nearest_arguments};
 use crate::tensor::path::{TreePath, dotted, within};
@@ -47,8 +45,13 @@ impl<'m> Paths<'m> {
         }
         rootless.retain(|path| !path.is_empty());
         let Some(subtree) = subtree else { return Self { root, whole, rootless } };
-        let relative = whole.iter().filter_map(|path| within(path, subtree)).map(str::to_owned);
-        Self { root, whole: Vec::new(), rootless: relative.collect() }
+        let relative = whole.iter().filter_map(|path| within(path, subtree)).map(dotted);
+        let mut rootless = Vec::from_iter(relative);
+        // A tensor that is all of the subtree has no path within it, and so goes by its own name.
+        if rootless.iter().any(String::is_empty) {
+            rootless.push(subtree.to_owned());
+        }
+        Self { root, whole: Vec::new(), rootless }
     }
 }
 
@@ -185,6 +188,20 @@ impl<'m> Matcher<'m> {
         }
     }
 
+    /// A saved update is newer than any other value for its argument.
+    pub(super) fn prefer_updates(&mut self) {
+        for update in &self.signature.updates {
+            let Match::Named(choices) = &mut self.matches[update.argument] else { continue };
+            let is_update = |choice: &Choice| {
+                let key = self.listings[choice.listing].offers[choice.offer].key;
+                self.signature.is_update_key(update.argument, key)
+            };
+            if choices.iter().any(is_update) {
+                choices.retain(|choice| is_update(choice));
+            }
+        }
+    }
+
     /// Matches the open arguments with the spare keys that are one of their `forms`.
     pub(super) fn infer(
         &mut self,
@@ -213,9 +230,9 @@ impl<'m> Matcher<'m> {
         }
     }
 
-    /// A shared key gives way to a value that is the argument's own. Otherwise it binds, with a
-    /// warning.
-    pub(super) fn settle_shared_keys(&mut self) {
+    /// A shared key gives way to a value that is the argument's own. One that would still fill
+    /// two arguments is an error.
+    pub(super) fn settle_shared_keys(&mut self) -> Result<()> {
         let mut users = FxHashMap::<Choice, Vec<usize>>::default();
         for (index, found) in self.matches.iter_mut().enumerate() {
             let Match::Named(choices) = found else { continue };
@@ -233,15 +250,18 @@ impl<'m> Matcher<'m> {
         self.shared.clear();
         users.retain(|_, indices| indices.len() > 1);
         let Some((&choice, indices)) = users.iter().min_by_key(|(_, indices)| *indices) else {
-            return;
+            return Ok(());
         };
-        let mut warning = format!("{} binds to {}", self.describe(choice), self.labels(indices));
-        if users.len() > 1 {
-            let _ = write!(warning, ", and {} more keys bind to several too", users.len() - 1);
-        }
-        let last = self.signature.parameters[indices[indices.len() - 1]].name();
-        let own_key = dotted(last.unwrap_or_default());
-        tracing::warn!("{warning}; if they should differ, give each its own key, like `{own_key}`");
+        let name = |index: &usize| self.signature.parameters[*index].name();
+        let paths = indices.iter().filter_map(name).map(TreePath::of);
+        let tree = paths.into_iter().find(|path| !path.steps.is_empty());
+        let (root, key) = tree.map(|path| (path.root, path.dotted())).unwrap_or_default();
+        Err(err!(
+            InvalidArgument,
+            "{}: give it a whole path as its key, like `{key}`, or load it under one argument \
+             (--input {root}=FILE)",
+            self.contested(choice, indices)
+        ))
     }
 
     pub(super) fn describe(&self, choice: Choice) -> String {

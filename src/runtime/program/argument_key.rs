@@ -6,7 +6,8 @@
 pub enum ArgumentKey<'a> {
     /// Its position, not counting tokens.
     Index(usize),
-    /// Its recorded name, that name's parts joined with dots (the first may be left out), or `argN`.
+    /// Its recorded name, that name's parts joined with dots (the first may be left out), `argN`, or
+    /// the name of the result that [updates](crate::Executable::updated_arguments) it.
     Name(&'a str),
 }
 

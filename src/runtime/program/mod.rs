@@ -6,3 +6,4 @@ pub(super) mod fingerprint;
 pub(super) mod input;
 pub(super) mod signature;
 pub(super) mod suggestions;
+pub(super) mod updates;

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::argument_key::ArgumentKey;
 use super::suggestions::nearest_arguments;
+use super::updates::{Update, find_updates};
 use crate::compile::ProgramShards;
 use crate::error::{Result, ensure, err};
 use crate::ir::{Module, other_axes};
@@ -94,6 +95,8 @@ pub(crate) enum Provision {
 pub(crate) struct Signature {
     pub parameters: Vec<Parameter>,
     pub result_names: Vec<Option<String>>,
+    /// By rising argument.
+    pub updates: Vec<Update>,
     /// How many arguments the program was exported with. A loop sink takes fewer if it feeds some.
     pub position_count: usize,
     pub has_ignored: bool,
@@ -108,6 +111,7 @@ impl Signature {
         Self {
             position_count: parameters.len(),
             has_ignored: parameters.iter().any(Parameter::is_ignored),
+            updates: find_updates(parameters.iter().map(Parameter::name), &result_names),
             parameters,
             result_names,
             shards: None,
@@ -200,6 +204,16 @@ impl Signature {
         self.parameters.iter().filter_map(Parameter::name).collect()
     }
 
+    /// The place among the updates of the one that argument `index` takes, if it is state.
+    pub(crate) fn update_of(&self, index: usize) -> Option<usize> {
+        self.updates.binary_search_by_key(&index, |update| update.argument).ok()
+    }
+
+    /// Whether `key` is the name of the result that updates argument `index`.
+    pub(crate) fn is_update_key(&self, index: usize, key: &str) -> bool {
+        self.update_of(index).is_some_and(|at| self.updates[at].keys.iter().any(|own| own == key))
+    }
+
     /// How errors refer to a parameter.
     pub(crate) fn label(&self, index: usize) -> String {
         match self.parameters[index].name() {
@@ -283,6 +297,11 @@ impl Signature {
             for (index, parameter) in self.parameters.iter().enumerate() {
                 for key in argument_keys(index, parameter.name()) {
                     keys.entry(key).or_default().push(index);
+                }
+            }
+            for update in &self.updates {
+                for key in &update.keys {
+                    keys.entry(key.clone()).or_default().push(update.argument);
                 }
             }
             keys

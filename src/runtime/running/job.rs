@@ -67,6 +67,12 @@ impl LaunchJob {
                 outputs.push((shape.clone(), BufferContents::promised(token, ordinal)));
             }
         }
+        let width = order.width();
+        for carried in order.carried.drain(..) {
+            for (index, promise) in carried.promises.into_iter().enumerate() {
+                outputs[carried.result * width + index].1 = promise;
+            }
+        }
         let promises = outputs.iter().map(|(_, contents)| contents.clone()).collect();
 
         // Taking the place here, not on the pool, is what keeps the order of launch.

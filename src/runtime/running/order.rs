@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::contents::ArgumentData;
+use super::contents::{ArgumentData, BufferContents};
 use super::options::ExecuteOptions;
 use super::profile::Profile;
 use crate::channel::{Functions, InfeedReader, Token};
@@ -15,7 +15,7 @@ use crate::outfeed::Tap;
 use crate::runtime::program::compiled::{CalledTarget, Compiled, HeldProgram};
 use crate::runtime::state::admission::Slot;
 use crate::runtime::state::client_state::ClientState;
-use crate::tensor::ShardLayout;
+use crate::tensor::{Shape, ShardLayout};
 
 /// Which devices' results the caller gets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,16 @@ pub(crate) enum ResultMode {
 /// By device, then by argument.
 pub(crate) type DealtArguments = SmallVec<[Vec<ArgumentData>; 1]>;
 
+/// A result that the executable's next launch takes for an argument.
+pub(crate) struct CarriedResult {
+    pub argument: usize,
+    pub result: usize,
+    /// That of the whole tensor, as the next launch expects it.
+    pub shape: Shape,
+    /// One for each device whose results the caller gets.
+    pub promises: Vec<BufferContents>,
+}
+
 pub(crate) struct LaunchOrder {
     pub id: u64,
     pub executable: u64,
@@ -36,6 +46,7 @@ pub(crate) struct LaunchOrder {
     pub inputs: DealtArguments,
     /// Includes the tokens of inputs that were not ready.
     pub after: Vec<Token>,
+    pub carried: Vec<CarriedResult>,
     pub functions: Arc<Functions>,
     pub tap: Option<Tap>,
     pub readers: Vec<InfeedReader>,
@@ -57,6 +68,7 @@ impl LaunchOrder {
     /// Checks that it gives the program all that it needs.
     pub(crate) fn check(&self, state: &ClientState, compiled: &Compiled) -> Result<()> {
         self.check_devices(compiled)?;
+        self.check_carried(compiled)?;
         self.check_functions(compiled)?;
         self.check_consumers(state, compiled)
     }
@@ -85,6 +97,27 @@ impl LaunchOrder {
             }
             None => Ok(()),
         }
+    }
+
+    fn check_carried(&self, compiled: &Compiled) -> Result<()> {
+        for CarriedResult { argument, result, shape, .. } in &self.carried {
+            let mut found = compiled.plan().results[*result].clone();
+            if let Some(shards) = &compiled.shards {
+                let layout = &shards.results[*result];
+                ensure!(
+                    !layout.is_split() || *layout == shards.arguments[*argument],
+                    Unsupported,
+                    "result {result} updates argument {argument}, which is split in another way"
+                );
+                found = found.with_dims(layout.dims());
+            }
+            ensure!(
+                found == *shape,
+                InvalidArgument,
+                "result {result} updates argument {argument}: expected {shape}, found {found}"
+            );
+        }
+        Ok(())
     }
 
     fn check_functions(&self, compiled: &Compiled) -> Result<()> {

@@ -112,21 +112,6 @@ impl TensorFile {
     pub fn get(&self, name: &str) -> Option<&TensorEntry> {
         self.positions.get(name).map(|&position| &self.entries[position])
     }
-
-    /// The tensors that bind to a program's argument, given its number and its recorded name.
-    ///
-    /// Argument 2, named `params['dense']['bias']`, takes the keys `arg2`, `arr_2`, that whole
-    /// name, and `dense.bias`. [`Executable::find_tensors`](crate::Executable::find_tensors) knows
-    /// further rules, which need all of a program's arguments.
-    pub fn entries_for_argument(
-        &self,
-        index: usize,
-        name: Option<&str>,
-    ) -> impl Iterator<Item = &TensorEntry> + use<'_> {
-        argument_keys(index, name)
-            .into_iter()
-            .filter_map(|key| self.get(&key).filter(|entry| entry.name() == key))
-    }
 }
 
 fn read_entries(path: &Path) -> Result<Listed> {

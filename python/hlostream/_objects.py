@@ -1,0 +1,46 @@
+"""Arguments that a function can change: NNX objects and variables, and JAX's refs.
+
+Neither library is imported here. If a value is one of theirs, the caller has done that.
+"""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+
+def is_ref(value: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.Ref)
+
+
+def is_nnx(value: Any) -> bool:
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(value, (nnx.Pytree, nnx.Variable))
+
+
+def is_mutable(value: Any) -> bool:
+    return is_nnx(value) or is_ref(value)
+
+
+def _flatten(value: Any, *filters: Any) -> tuple[dict[str, Any], Any]:
+    jax, nnx = sys.modules["jax"], sys.modules["flax.nnx"]
+    state = value if isinstance(value, nnx.Variable) else nnx.state(value, *filters)
+    leaves, structure = jax.tree.flatten_with_path(state)
+    keys = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+    arrays = {key.removesuffix(".value"): leaf for key, (_, leaf) in zip(keys, leaves, strict=True)}
+    return arrays, structure
+
+
+def read(value: Any, *filters: Any) -> dict[str, Any]:
+    """The arrays within a mutable object, by their dotted paths. A ref's has the empty path."""
+    return {"": value[...]} if is_ref(value) else _flatten(value, *filters)[0]
+
+
+def write(value: Any, arrays: Mapping[str, Any]) -> None:
+    """Replaces some of the arrays that `read` gives."""
+    if is_ref(value):
+        value[...] = arrays[""]
+        return
+    old, structure = _flatten(value)
+    state = structure.unflatten([arrays.get(key, array) for key, array in old.items()])
+    sys.modules["flax.nnx"].update(value, state)
