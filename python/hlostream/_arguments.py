@@ -14,13 +14,16 @@ from typing import Any
 import numpy as np
 
 from hlostream import _native, _objects, _write_back
-from hlostream._arrays import DType, as_named_array
+from hlostream._arrays import DType, as_named_array, is_jax_array, is_random_key
 from hlostream._buffer import Buffer
+
+# A step may take hundreds of JAX's arrays, and the general way costs tens of microseconds for each.
+_jax_array_types: set[type] = set()
 
 
 def dotted(name: str) -> str:
     """`params['dense'][0]` becomes `params.dense.0`."""
-    return re.sub(r"\['?(.*?)'?\]", r".\1", name)
+    return re.sub(r"""\[(['"]?)(.*?)\1\]""", r".\2", name)
 
 
 def _registered_children(value: Any) -> list[tuple[Any, Any]] | None:
@@ -35,6 +38,8 @@ def children(
     path: str, value: Any, write_back: _write_back.WriteBack | None = None
 ) -> list[tuple[Any, Any]] | None:
     """The keys and values within a node of a tree, in JAX's order, or `None` for a tensor."""
+    if type(value) in _jax_array_types:
+        return None
     if isinstance(value, tuple):
         return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if _objects.is_mutable(value):
@@ -58,6 +63,12 @@ def children(
 
 
 def _convert(label: str, value: Any, dtype: DType | None) -> Any:
+    if type(value) in _jax_array_types:
+        array = np.asarray(value)
+        if array.dtype is dtype:
+            return array
+    elif is_jax_array(value) and not is_random_key(value):
+        _jax_array_types.add(type(value))
     if isinstance(value, list) and value and all(type(shard) is Buffer for shard in value):
         return [shard._buffer for shard in value]
     return as_named_array(f"argument {label}", value, dtype)

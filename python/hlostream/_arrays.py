@@ -1,5 +1,6 @@
 """Whatever holds numbers, as a NumPy array that the runtime can read."""
 
+import functools
 import sys
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ DType: TypeAlias = np.dtype[Any]
 _KINDS = ("bool", "int", "float", "complex")
 
 
+@functools.cache
 def _kind(dtype: DType) -> int:
     for position, kind in enumerate(_KINDS):
         if kind in dtype.name:
@@ -22,11 +24,16 @@ def _kind(dtype: DType) -> int:
     raise TypeError(f"expected an array of numbers, found the dtype {dtype}")
 
 
-def is_random_key(value: Any) -> bool:
+def is_jax_array(value: Any) -> bool:
     jax = sys.modules.get("jax")
-    if jax is None or not isinstance(value, jax.Array):
+    return jax is not None and isinstance(value, jax.Array)
+
+
+def is_random_key(value: Any) -> bool:
+    if not is_jax_array(value):
         return False
-    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+    dtypes = sys.modules["jax"].dtypes
+    return bool(dtypes.issubdtype(value.dtype, dtypes.prng_key))
 
 
 def as_stored(value: Any) -> Array:

@@ -137,12 +137,13 @@ class Program:
             contents = contents.read_bytes()
 
         is_text = b"\0" not in contents[:1024]
-        weight_writers = self._weight_writers()
-        writers = {TEXT if is_text else ARTIFACT: partial(_write_bytes, contents), **weight_writers}
+        writers = self._weight_writers()
+        weight_files = list(writers)
+        writers[TEXT if is_text else ARTIFACT] = partial(_write_bytes, contents)
         saved = _saved_weight_files(folder)
-        if _foreign_weights(folder, writers, saved) or weight_writers:
+        if _foreign_weights(folder, writers, saved) or weight_files:
             argument = self._weights_argument if self._weights or self._weight_files else None
-            manifest = {"weights_argument": argument, "weight_files": list(weight_writers)}
+            manifest = {"weights_argument": argument, "weight_files": weight_files}
             writers[MANIFEST] = partial(_write_bytes, json.dumps(manifest, indent=2).encode())
 
         folder.mkdir(parents=True, exist_ok=True)

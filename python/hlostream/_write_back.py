@@ -40,6 +40,9 @@ class WriteBack:
         return bool(self._objects)
 
     def add(self, path: str, value: Any, arrays: dict[str, Any]) -> None:
+        if self._updates and not path:
+            kind = type(value).__name__
+            raise TypeError(f"the {kind} is not like the argument that was exported in its place")
         paths = {key: f"{path}.{key}" if key else path for key in arrays}
         results = {key: self._updates[at] for key, at in paths.items() if at in self._updates}
         if results:

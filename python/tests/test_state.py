@@ -119,6 +119,10 @@ def test_shared_variables_and_refs_are_updated(client: Client) -> None:
     model = client.compile(hlostream.export(f, first, second, count)).wait()
     assert [only(model(first, second, count)) for _ in range(2)] == [1, 2]
     assert (second.total[...], count[...]) == (2, 20)
+    with pytest.raises(TypeError, match="the Dropout is not like"):
+        model(nnx.Dropout(0.5, rngs=nnx.Rngs(0)), second, count)
+    with pytest.raises(ExportError, match="closes over a ref"):
+        hlostream.export(lambda module: f(module, module, count), first)
 
 
 class Normalised(linen.Module):

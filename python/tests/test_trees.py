@@ -39,6 +39,15 @@ def test_a_dict_binds_by_its_keys(client: Client) -> None:
     assert float(flat({"cost": 1, "price": 10}).wait()[0]) == 9
 
 
+def test_keys_need_not_be_names(client: Client) -> None:
+    def f(p: Any, q: Any) -> Any:
+        return p["a[0]"] + 10 * p["m/~/l"] + 100 * q[1] + 1000 * q[5]
+
+    p, q = {"a[0]": 1, "m/~/l": 2}, {5: 4, 1: 3}
+    assert int(compiled(client, f, p, q)(p, q).wait()[0]) == 4321
+    assert int(compiled(client, f, p, q, weights="p")(q).wait()[0]) == 4321
+
+
 def test_a_program_without_names_takes_trees_in_jaxs_order(client: Client) -> None:
     text = jax.jit(lambda b: b["price"] - b["cost"]).lower({"price": ONE, "cost": ONE}).as_text()
     model = client.compile(Program.from_bytes(text)).wait()

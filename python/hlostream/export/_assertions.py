@@ -23,7 +23,7 @@ def raised_by_jax() -> Any:
 
 def _equinox_messages(params: dict[str, Any]) -> Sequence[str] | None:
     """The messages of a callback through which Equinox raises, or `None` for any other."""
-    function = getattr(params["callback"], "callback_func", None)
+    function: Any = getattr(params["callback"], "callback_func", None)
     is_equinox = inspect.isfunction(function) and function.__module__ == "equinox._errors"
     if not is_equinox or function.__name__ not in ("raises", "tpu_msg"):
         return None

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from hlostream._objects import is_ref
 from hlostream._program import Program
 from hlostream.export import _assertions, _outfeed, _require, _results
 from hlostream.export._errors import ExportError, step
@@ -114,8 +115,10 @@ def lower(source: Source, varying: Varying, donate: Collection[str] = ()) -> tup
             specifications = _specifications(source, varying)
         with step(f"tracing {source.name} with JAX"):
             function = _jitted(source, donate, results)
-            jaxpr = function.trace(*specifications).jaxpr.jaxpr
-        targets = _custom_targets(jaxpr, {_outfeed.TARGET, _require.TARGET}, set())
+            traced = function.trace(*specifications).jaxpr
+        if any(map(is_ref, traced.consts)):
+            raise ExportError(f"{source.name} closes over a ref: make that an argument")
+        targets = _custom_targets(traced.jaxpr, {_outfeed.TARGET, _require.TARGET}, set())
         with step("lowering to StableHLO"):
             export = jax.export.export(
                 function,

@@ -6,6 +6,7 @@ again inside the traced function. So is a function among arrays, as a node witho
 
 import copy
 import dataclasses
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -71,7 +72,7 @@ def _replace_leaves(change: Callable[[Any], Any], tree: Any, is_leaf: Any = None
     leaves, structure = jax.tree.flatten(tree, is_leaf)
     changed = list(map(change, leaves))
     is_same = all(new is old for new, old in zip(changed, leaves, strict=True))
-    return tree if is_same else structure.unflatten(changed)
+    return tree if is_same else jax.tree.unflatten(structure, changed)
 
 
 def _open_dataclass(value: Any, open_field: Callable[[Any], Any]) -> Any:
@@ -120,7 +121,7 @@ def _close(tree: Any, copies: Mapping[int, Any]) -> Any:
 
 def rebuilding(result: Any) -> Callable[[list[Any]], Any]:
     """What makes a tree like `result` of other leaves, with the function's own dataclasses."""
-    structure = jax.tree.structure(result)
+    structure: Any = jax.tree.structure(result)
     if any(map(_is_opened, jax.tree.leaves(result, _is_opened))):
         return lambda leaves: _close(structure.unflatten(leaves), {})
     unflatten: Callable[[list[Any]], Any] = structure.unflatten
@@ -157,7 +158,7 @@ def _check_only_arrays_changed(label: str, node: _Opened, changed: Any) -> None:
         )
     after = _numbers(changed)
     for path, number in _numbers(node.origin.value).items():
-        if after.get(path, number) not in (number,):
+        if after.get(path, number) != number and not math.isnan(number):
             raise ExportError(
                 f"the call changes {'.'.join(map(str, path))} of {label}, a Python number that is "
                 "fixed in the program: hold it in an nnx.Variable"

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax._src.export import _export
 from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
+from jaxlib.mlir import ir
 
 from hlostream._results import Rebuild
 from hlostream.export._errors import ExportError
@@ -62,7 +62,7 @@ class Results:
             return exported
         with mlir.make_ir_context(), ir.Location.unknown():
             module = exported.mlir_module(serialized=False)
-            main = ir.SymbolTable(module.operation)["main"]
+            main: Any = ir.SymbolTable(module.operation)["main"]
             entries = [{each.name: each.attr for each in old} for old in main.result_attrs]
             # The tokens of ordered effects come first.
             for entry, name in zip(entries[-len(self._names) :], self._names, strict=True):
