@@ -119,7 +119,7 @@ async fn buffers_and_files_bind_under_one_argument() -> Outcome {
     let [first, second] = [0, 1].map(|index| [("w", &buffers[index].1)]);
     let both = program.bind_under("target", first)?.bind(second)?;
     assert_eq!(numbers(both.call()).await?, [1, 0]);
-    fails(both.bind(first), &["bound twice"]);
+    fails(both.bind_under("online", first), &["bound twice"]);
     fails(program.bind_under("tar", first), &["`tar`", "target['w']"]);
 
     let folder = tempfile::tempdir()?;
