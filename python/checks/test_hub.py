@@ -34,6 +34,7 @@ def export(repo: str, folder: Path, *options: str) -> tuple[Any, Any]:
     assert sys.prefix.encode() not in (folder / "model.jaxexport").read_bytes()
 
     (class_name,) = transformers.AutoConfig.from_pretrained(repo).architectures
+    class_name = "AutoModel" if repo.startswith("sentence-transformers/") else class_name
     source = getattr(transformers, class_name).from_pretrained(repo, dtype=torch.float32)
     return hlostream.Client().compile(folder).wait(), source
 
@@ -41,12 +42,22 @@ def export(repo: str, folder: Path, *options: str) -> tuple[Any, Any]:
 def assert_agree(model: Any, source: Any, inputs: Any) -> None:
     with torch.no_grad():
         expected = source(**inputs)
+    if "sentence_embedding" in model.result_names:
+        total = (expected["last_hidden_state"] * inputs["attention_mask"][..., None]).sum(1)
+        expected = {**expected, "sentence_embedding": torch.nn.functional.normalize(total)}
     for name, found in zip(model.result_names, model(**inputs).wait(), strict=True):
         reference = expected[name].numpy()
         np.testing.assert_allclose(found, reference, rtol=0, atol=1e-3 * abs(reference).max())
 
 
-@pytest.mark.parametrize("repo", ["sentence-transformers/all-MiniLM-L6-v2", "dslim/bert-base-NER"])
+@pytest.mark.parametrize(
+    "repo",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "dslim/bert-base-NER",
+    ],
+)
 def test_encoders_take_any_batch_and_length(repo: str, tmp_path: Path) -> None:
     model, source = export(repo, tmp_path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
@@ -141,40 +152,3 @@ def test_speech_to_text(tmp_path: Path) -> None:
     opening = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|> The town council met to"
     prompt = processor.tokenizer(opening, add_special_tokens=False)["input_ids"]
     check_generation(model, source, prompt, **inputs)
-
-
-SMALL = {
-    "vocab_size": 50257,
-    "hidden_size": 32,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "intermediate_size": 64,
-}
-
-
-def save_untrained(class_name: str, folder: Path, **settings: Any) -> Any:
-    model_class = getattr(transformers, class_name)
-    torch.manual_seed(0)
-    source = model_class(model_class.config_class(**SMALL, **settings)).eval()
-    source.save_pretrained(folder, max_shard_size="5MB")
-    transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder)
-    return source
-
-
-def test_shards_rearranged_weights_and_a_sliding_window(tmp_path: Path) -> None:
-    source = save_untrained("MixtralForCausalLM", tmp_path / "in", sliding_window=4)
-    run_command(str(tmp_path / "in"), tmp_path / "out", "--context", "48")
-    assert (tmp_path / "out/model.safetensors.index.json").exists()
-    assert (tmp_path / "out/extra.safetensors").exists()
-
-    # The second chunk of this prompt would run past the context.
-    prompt = list(range(100, 140))
-    model = hlostream.Client().compile(tmp_path / "out").wait()
-    assert read(start(model, prompt, new_tokens=99)) == greedy(source, prompt)
-
-
-def test_a_model_without_keys_and_values_is_refused(tmp_path: Path) -> None:
-    save_untrained("MambaForCausalLM", tmp_path / "in")
-    with pytest.raises(SystemExit, match="state is keys and values"):
-        run_command(str(tmp_path / "in"), tmp_path / "out")

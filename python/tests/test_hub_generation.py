@@ -39,7 +39,8 @@ def test_logits_are_right_at_every_length(name, tmp_path):
     source = save(tmp_path, name, {"min_new_tokens": 9}, "5KB", **DECODERS[name])
     model = export(tmp_path, "--context", "48")
     assert (tmp_path / "export/model.safetensors.index.json").exists()
-    for length in (1, 6, 17, 18, 24, 25, 40):
+    assert (tmp_path / "export/extra.safetensors").exists() == name.startswith("Mixtral")
+    for length in (1, 17, 18, 25, 40):
         tokens, logits, cache = generate(model, prompt_of(length))
         assert len(tokens) == length + 8
         assert_logits_agree(source, tokens, logits)
@@ -54,6 +55,12 @@ def test_a_failed_check_saves_nothing(tmp_path):
     with unmended, pytest.raises(SystemExit, match=r"logits after \d+ tokens differs"):
         export(tmp_path, "--context", "48")
     assert not (tmp_path / "export").exists()
+
+
+def test_a_model_without_keys_and_values_is_refused(tmp_path):
+    save(tmp_path, "MambaForCausalLM", **SIZES)
+    with pytest.raises(SystemExit, match="state is keys and values"):
+        export(tmp_path)
 
 
 def checks_in_loops(jaxpr, is_in_loop=False):

@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import load_file
 from torch import nn
 from torch_support import compiled
 
@@ -71,14 +70,11 @@ def test_writes_to_a_module_come_back(step, keys, tmp_path):
     module = nn.Sequential(Stateful(step))
     untouched = copy.deepcopy(module)
     hlostream.export(module, X).save(tmp_path)
-    model = hlostream.Client().compile(tmp_path / "model.jaxexport").wait()
+    model = hlostream.Client().compile(tmp_path).wait()
     assert set(model.result_names[1:]) == {f"updated.weights.0.{key}" for key in keys}
 
-    weights = load_file(tmp_path / "model.safetensors")
     for _ in range(3):
-        found, *updates = model(weights, X).wait()
-        names = [name.removeprefix("updated.weights.") for name in model.result_names[1:]]
-        weights |= dict(zip(names, updates, strict=True))
+        found = model(X).wait()[0]
         with torch.no_grad():
             expected = untouched(X)
             assert np.asarray(found).tolist() == expected.tolist() == module(X).tolist()
@@ -98,6 +94,18 @@ def test_writes_to_arguments_come_back():
     assert total.tolist() == [1, 1] and state["last"].tolist() == [0, 0]
     found = [np.asarray(each).tolist() for each in model(total, state, X).wait()]
     assert found == [[4, 6], [2, 3], [3, 6]]
+
+
+class Remembers(nn.Module):
+    def forward(self, x, memory):
+        return memory.setdefault("first", x) + x
+
+
+def test_state_in_a_fixed_argument_is_refused():
+    memory = {}
+    with pytest.raises(hlostream.ExportError, match="memory.first"):
+        hlostream.export(Remembers(), X, memory)
+    assert not memory
 
 
 def starts_empty(self, x):

@@ -61,7 +61,7 @@ class Attributes:
     As a context, it puts everything back at the end, but for the elements of tensors.
     """
 
-    def __init__(self, module: torch.nn.Module, fixed: Mapping[Any, Any]) -> None:
+    def __init__(self, module: torch.nn.Module, fixed: Mapping[str, Any]) -> None:
         self._saved: dict[int, tuple[Any, list[tuple[Any, Any]]]] = {}
         self._slots: list[tuple[str, Any, Any]] = []
         self.values: dict[str, Any] = {}

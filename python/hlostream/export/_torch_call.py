@@ -63,7 +63,7 @@ class Call:
     module: torch.nn.Module
     function: Callable[..., Any]
     examples: Mapping[str, Any]
-    fixed: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
+    fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The other values that the function gives to the module."""
     gives_unread_writes: bool = True
     """Whether a tensor that is only ever overwritten counts as state."""

@@ -23,6 +23,10 @@ Function = Callable[..., Any]
 _MOST_DENOMINATOR = 10**6
 
 
+def _named(names: str, function: Function) -> dict[str, Function]:
+    return dict.fromkeys(names.split(), function)
+
+
 def _folded(function: Function) -> Function:
     return lambda *terms: reduce(function, terms)
 
@@ -38,8 +42,8 @@ _OF_SIZES: dict[str, Function] = {
     "Max": _folded(jax.core.max_dim),
     "Min": _folded(jax.core.min_dim),
     "Identity": lambda x: x,
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
-    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    **_named("FloorDiv CleanDiv", operator.floordiv),
+    **_named("Mod PythonMod", operator.mod),
 }
 _OF_ARRAYS: dict[str, Function] = _OF_SIZES | {
     "Max": _folded(jnp.maximum),
@@ -59,12 +63,12 @@ _OF_ARRAYS: dict[str, Function] = _OF_SIZES | {
     "TruncToInt": _whole(jnp.trunc),
     "RoundToInt": _whole(jnp.round),
     "Where": jnp.where,
-    "ExprCondPair": lambda value, condition: (condition, value),
-    "Piecewise": lambda *pairs: jnp.select(*map(list, zip(*pairs, strict=True))),
-    **dict.fromkeys(("FloorToInt", "floor"), _whole(jnp.floor)),
-    **dict.fromkeys(("CeilToInt", "ceiling"), _whole(jnp.ceil)),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), jnp.true_divide),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), jnp.power),
+    "ExprCondPair": lambda value, condition: (value, condition),
+    "Piecewise": lambda *pairs: jnp.select([x for _, x in pairs], [x for x, _ in pairs]),
+    **_named("FloorToInt floor", _whole(jnp.floor)),
+    **_named("CeilToInt ceiling", _whole(jnp.ceil)),
+    **_named("IntTrueDiv FloatTrueDiv", jnp.true_divide),
+    **_named("Pow PowByNatural FloatPow", jnp.power),
     **{f"BitwiseFn_bitwise_{name}": getattr(jnp, f"bitwise_{name}") for name in ("and", "or")},
     **{
         f"OpaqueUnaryFn_{name}": getattr(jnp, name)
@@ -73,8 +77,8 @@ _OF_ARRAYS: dict[str, Function] = _OF_SIZES | {
 }
 # How each way to round a fraction is a division that rounds down.
 _ROUNDINGS: dict[str, Function] = {
-    **dict.fromkeys(("TruncToInt", "FloorToInt", "floor"), operator.floordiv),
-    **dict.fromkeys(("CeilToInt", "ceiling"), lambda top, bottom: (top + bottom - 1) // bottom),
+    **_named("TruncToInt FloorToInt floor", operator.floordiv),
+    **_named("CeilToInt ceiling", lambda top, bottom: (top + bottom - 1) // bottom),
     "RoundToInt": lambda top, bottom: (2 * top + bottom) // (2 * bottom),
 }
 

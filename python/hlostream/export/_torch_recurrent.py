@@ -100,7 +100,8 @@ def _run_in_jax(
 ) -> list[Any]:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     input_weight, hidden_weight, *others = (weight.astype(wide) for weight in weights)
-    input_bias, hidden_bias, *projection = others if has_biases else (0, 0, *others)
+    input_bias, hidden_bias = others[:2] if has_biases else (0, 0)
+    projection = others[2:] if has_biases else others
 
     def advance(state: list[Any], fed: Any) -> tuple[list[Any], Any]:
         state = _step(kind, fed, state[0] @ hidden_weight.T + hidden_bias, state)

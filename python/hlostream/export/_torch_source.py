@@ -31,9 +31,7 @@ def of_module(
         raise ExportError("a module's argument cannot be called 'weights', as its parameters are")
     check_names(varying, named.arguments, "varying")
 
-    fixed = named.apply(
-        lambda *args, **kwargs: dict(enumerate(args)) | kwargs, dict.fromkeys(named.arguments)
-    )
+    fixed = {name: value for name, value in named.given.items() if name not in named.arguments}
     call = Call(module, lambda **given: named.apply(module, given), named.arguments, fixed)
     return of_graph(Graph(call, varying))
 

@@ -119,6 +119,7 @@ class Loop:
         **inputs: Array,
     ) -> Any:
         decoder, context, chunk = self._decoder, self._context, self._chunk
+        longest_short = decoder.longest_short
         self._require_valid(tokens, length)
         end = length + jnp.clip(new_tokens, 0, context - length)
         memory = decoder.encode(weights, **inputs) if decoder.encode else {}
@@ -163,10 +164,10 @@ class Loop:
         def run_one_rotation(phase: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
             """Goes on until the sequence becomes long, which makes the cache useless."""
             _, held, state = phase
-            is_long = state.length > decoder.longest_short
+            is_long = state.length > longest_short
             # A short cache may be the start of a long one, so it is not trusted.
-            state = read_prompt(state, jnp.where(is_long & (held > decoder.longest_short), held, 0))
-            limit = jnp.where(is_long, context, decoder.longest_short)
+            state = read_prompt(state, jnp.where(is_long & (held > longest_short), held, 0))
+            limit = jnp.where(is_long, context, longest_short)
             state = lax.while_loop(
                 lambda now: now.is_going & (now.length <= limit), emit_token, state
             )
@@ -175,7 +176,7 @@ class Loop:
         first = _State(
             length < end, length, tokens, jnp.zeros(decoder.vocabulary, "float32"), cache
         )
-        if decoder.longest_short is None:
+        if longest_short == context:
             last = lax.while_loop(lambda now: now.is_going, emit_token, read_prompt(first, cached))
         else:
             phase = (jnp.array(True), cached, first)
@@ -195,7 +196,7 @@ class Loop:
         for name in self.varying:
             inputs[name] = torch.cat([inputs[name], inputs[name][:, 1:4]], 1)
         random = np.random.default_rng(0)
-        for limit in filter(None, (self._decoder.longest_short, self._context)):
+        for limit in sorted({self._decoder.longest_short, self._context}):
             count = max(limit - _CHECKED_TOKENS // 2, 1)
             yield random.integers(self._decoder.token_count, size=count).tolist(), inputs
 

@@ -23,12 +23,12 @@ def _long_rotations(model: Any) -> Iterator[tuple[Any, int]]:
                     yield part, each["original_max_position_embeddings"]
 
 
-def longest_short(model: Any, context: int) -> int | None:
-    """The length beyond which every token of a sequence is rotated otherwise, if it has room to."""
+def longest_short(model: Any, context: int) -> int:
+    """The length beyond which every token of a sequence is rotated otherwise, or `context`."""
     lengths = {length for _, length in _long_rotations(model) if length < context}
     if len(lengths) > 1:
         raise ExportError("the model's rotary embeddings change at more than one length")
-    return next(iter(lengths), None)
+    return next(iter(lengths), context)
 
 
 @contextmanager
