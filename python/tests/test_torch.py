@@ -156,7 +156,7 @@ def test_a_singular_matrix_fails_the_run():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (torch.nonzero, r"aten.nonzero.default \(in 0\)"),
+        (torch.rand_like, r"no rule to export aten.rand\S* \(in 0\)"),
         (lambda x: x[x > 0], r"the size of aten.index.Tensor \(in 0\) depends on data"),
         (lambda x: x if x.sum() > 0 else -x, "tracing Sequential with torch.export failed"),
     ],

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+from torch.utils import _pytree
 
 from hlostream.export import _aten, _torch_control, _torch_numbers, _torch_recurrent
 from hlostream.export._errors import ExportError, step
@@ -111,13 +112,15 @@ def decompose(program: Any) -> Any:
         if further.keys() <= table.keys():
             break
         table = further | table
+    for node in _calls(program.graph):
+        tensors = _pytree.tree_leaves(node.meta.get("val"))
+        if any(depends_on_data(size) for each in tensors for size in getattr(each, "shape", ())):
+            raise ExportError(f"the size of {_describe(node)} depends on data")
     if missing:
-        origins = [node for node in first if node.target in table]
+        remaining = {node.target for node in missing}
+        origins = [node for node in first if node.target not in remaining]
         origin = f", after decomposing {_list(origins)}" if origins else ""
         raise ExportError(f"there is no rule to export {_list(missing)}{origin}")
-    for node in _calls(program.graph):
-        if any(map(depends_on_data, getattr(node.meta.get("val"), "shape", ()))):
-            raise ExportError(f"the size of {_describe(node)} depends on data")
     return program
 
 
