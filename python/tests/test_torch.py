@@ -146,6 +146,18 @@ def test_assertions_on_data_fail_the_run(function):
         model(torch.tensor([-3.0, 2.0])).wait()
 
 
+def test_elements_may_be_changed_through_a_mask():
+    def change(x):
+        y = x.clone()
+        y[y < 0] = -y[y < 0]
+        y[x > 1] += 1
+        return y
+
+    model = compiled(change, X, varying={"x": {0: "rows"}})
+    for x in (X[:1], X.flip(0)):
+        assert_agrees(model, change, x)
+
+
 def test_a_singular_matrix_fails_the_run():
     model = compiled(torch.linalg.inv, torch.eye(2))
     assert_agrees(model, torch.linalg.inv, X[:2, :2])
@@ -156,7 +168,7 @@ def test_a_singular_matrix_fails_the_run():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (torch.rand_like, r"no rule to export aten.rand\S* \(in 0\)"),
+        (torch.rand_like, r"no rule to export .*aten.rand_like.default \(in 0\)"),
         (lambda x: x[x > 0], r"the size of aten.index.Tensor \(in 0\) depends on data"),
         (lambda x: x if x.sum() > 0 else -x, "tracing Sequential with torch.export failed"),
     ],

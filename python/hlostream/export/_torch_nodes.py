@@ -91,8 +91,12 @@ def _calls(graph: Any) -> Iterator[Any]:
                 yield from _calls(inner)
 
 
-def _has_rule(node: Any) -> bool:
-    return _is_arithmetic(node) or node.target in _RULES or _aten.has_rule(node.target)
+def _without_rules(graph: Any) -> list[Any]:
+    return [
+        node
+        for node in _calls(graph)
+        if not (_is_arithmetic(node) or node.target in _RULES or _aten.has_rule(node.target))
+    ]
 
 
 def _list(nodes: Sequence[Any]) -> str:
@@ -106,17 +110,20 @@ def decompose(program: Any) -> Any:
     first: list[Any] = []
     while True:
         program = _remove_effect_tokens(program.run_decompositions(dict(table)))
-        missing = [node for node in _calls(program.graph) if not _has_rule(node)]
+        missing = _without_rules(program.graph)
         first = first or missing
         further = _aten.further_decompositions([node.target for node in missing])
         if further.keys() <= table.keys():
             break
         table = further | table
+    for module in program.graph_module.modules():
+        _aten.select_by_masks(module.graph)
+
     for node in _calls(program.graph):
         tensors = _pytree.tree_leaves(node.meta.get("val"))
         if any(depends_on_data(size) for each in tensors for size in getattr(each, "shape", ())):
             raise ExportError(f"the size of {_describe(node)} depends on data")
-    if missing:
+    if missing := _without_rules(program.graph):
         remaining = {node.target for node in missing}
         origins = [node for node in first if node.target not in remaining]
         origin = f", after decomposing {_list(origins)}" if origins else ""
