@@ -23,10 +23,11 @@ def _attend(
         scores = scores.reshape(*rows, grouped[-1])
     scores = scores * cast(query.shape[-1] ** -0.5 if scale is None else scale, scores.dtype)
 
+    is_past = jnp.tri(scores.shape[-2], scores.shape[-1], dtype=bool) if is_causal else True
     if mask is not None:
         scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == bool else scores + mask
     if is_causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(is_past, scores, -jnp.inf)
     shares = jax.nn.softmax(scores).astype(value.dtype)
     if is_grouped:
         attended = (shares.reshape(grouped) @ value).reshape(*rows, value.shape[-1])
@@ -37,7 +38,7 @@ def _attend(
     # A row that may see nothing gives zeros.
     visible = mask if mask.dtype == bool else mask != -jnp.inf
     if is_causal:
-        visible = visible & jnp.tri(*scores.shape[-2:], dtype=bool)
+        visible = visible & is_past
     return jnp.where(visible.any(-1, keepdims=True), attended, 0), scores
 
 

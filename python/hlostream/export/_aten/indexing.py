@@ -64,7 +64,7 @@ def _embedding(table: Any, ids: Any, *_: Any) -> Any:
 
 
 @rule("embedding_renorm")
-def _embedding_renorm(table: Any, ids: Any, most: float, order: float) -> Any:
+def _embedding_renorm(table: Any, ids: Any, most: float, order: Any) -> Any:
     ids = checked("embedding", ids, table.shape[0], from_end=True).reshape(-1)
     rows = take(table, ids, 0)
     norms = jnp.linalg.vector_norm(rows, axis=1, keepdims=True, ord=order)

@@ -20,7 +20,7 @@ def adjoint(x: Any) -> Any:
 
 
 def _identity(like: Any) -> Any:
-    return jnp.broadcast_to(jnp.eye(*like.shape[-2:], dtype=like.dtype), like.shape)
+    return jnp.broadcast_to(jnp.eye(like.shape[-2], like.shape[-1], dtype=like.dtype), like.shape)
 
 
 def _diagonal(x: Any) -> Any:

@@ -75,7 +75,7 @@ def _vector_norm(
 
 
 @rule("_cdist_forward")
-def _distances(x: Any, y: Any, order: float, _mode: Any = None) -> Any:
+def _distances(x: Any, y: Any, order: Any, _mode: Any = None) -> Any:
     return jnp.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=order)
 
 
