@@ -1,24 +1,22 @@
 #![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
 
 mod backend;
 pub mod builder;
 mod channel;
-mod compile;
 mod config;
-mod error;
 mod host;
-mod ir;
 mod memory;
 mod outfeed;
-mod pool;
 #[cfg(feature = "python")]
 pub mod python;
 mod runtime;
-mod stablehlo;
-mod tensor;
 #[cfg(test)]
 mod tests;
 
+use hlostream_compile as compile;
+use hlostream_ir::{self as ir, error, tensor};
+use hlostream_pool as pool;
 pub use {half, num_complex};
 
 pub use channel::{
@@ -46,8 +44,6 @@ pub use runtime::{
     ShardedExecution, ShutdownReport, Slot, Stage, Statistics, StepProfile, Streaming,
     TryLaunchError,
 };
-#[cfg(fuzzing)]
-pub use stablehlo::fuzz::check_program;
 pub use tensor::{
     Element, ElementType, Literal, Quantisation, Shape, ShardLayout, TensorEntry, TensorFile,
 };

@@ -6,27 +6,17 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+pub(crate) use hlostream_cuda::{GROUP_ID_BYTES, Membership};
 
 use super::exchange::{Linkage, Partners};
 use crate::channel::Resolver;
 use crate::error::{Error, Result};
-
-/// The size of NCCL's id for a group.
-pub(crate) const GROUP_ID_BYTES: usize = 128;
 
 /// The group that a client is to be a member of.
 pub(crate) enum GroupChoice {
     Nccl(Membership),
     #[cfg(feature = "mpi")]
     Mpi(Arc<dyn ProcessGroup>),
-}
-
-/// A process's place in an NCCL group of `size`, each with one device.
-#[derive(Clone, Copy)]
-pub(crate) struct Membership {
-    pub id: [u8; GROUP_ID_BYTES],
-    pub rank: usize,
-    pub size: usize,
 }
 
 /// This process's part in a group. Its methods are quick, and may be called on a tokio worker.

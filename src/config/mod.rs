@@ -1,19 +1,22 @@
 //! Settings. Their defaults are written once, in `config/default.toml`.
 
 mod sections;
-mod values;
 
 use std::path::Path;
 use std::sync::LazyLock;
 
+pub use hlostream_backend::Platform;
+pub use hlostream_cpu::{CpuConfig, Simd};
+pub use hlostream_cuda::CudaConfig;
+pub use hlostream_ir::Limits;
+use hlostream_ir::settings;
+pub use sections::{
+    CompileCacheConfig, GarbageConfig, InfeedConfig, MemoryConfig, OutfeedConfig, SchedulerConfig,
+};
 use serde::Deserialize;
 use toml::{Table, Value};
 
 use crate::error::{Result, ensure, err};
-pub use sections::{
-    CompileCacheConfig, CpuConfig, CudaConfig, GarbageConfig, InfeedConfig, Limits, MemoryConfig,
-    OutfeedConfig, SchedulerConfig, Simd,
-};
 
 const DEFAULT_TEXT: &str = include_str!("../../config/default.toml");
 const MOST_DEVICES: usize = 1024;
@@ -23,35 +26,6 @@ const MOST_NESTING: usize = 1024;
 
 static DEFAULT: LazyLock<Config> =
     LazyLock::new(|| Config::from_toml("").expect("the default settings are valid"));
-
-/// A kind of device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Platform {
-    /// The host's processors.
-    Cpu,
-    /// NVIDIA GPUs.
-    Cuda,
-}
-
-impl std::fmt::Display for Platform {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-        })
-    }
-}
-
-impl std::str::FromStr for Platform {
-    type Err = crate::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::deserialize(Value::from(name))
-            .map_err(|error| err!(InvalidConfig, "backend: {}", error.message()))
-    }
-}
 
 /// The settings of a [`Client`](crate::Client). Start from the defaults or a file, then set fields.
 ///
@@ -70,10 +44,10 @@ pub struct Config {
     /// The kind of device to run on.
     pub backend: Platform,
     /// How many devices to use. `None` is one virtual CPU device, or every GPU.
-    #[serde(deserialize_with = "values::count_or_auto")]
+    #[serde(deserialize_with = "settings::count_or_auto")]
     pub devices: Option<usize>,
     /// Compute threads, shared by all devices. `None` is one for each CPU that the process may use.
-    #[serde(deserialize_with = "values::count_or_auto")]
+    #[serde(deserialize_with = "settings::count_or_auto")]
     pub threads: Option<usize>,
     /// Whether an executable records a full Rust backtrace, and not only the line that compiled it.
     pub backtraces: bool,

@@ -1,11 +1,9 @@
 //! The sections of the settings.
 
-use std::path::PathBuf;
-
+use hlostream_ir::settings::{size, size_or_auto};
 use serde::Deserialize;
 
 use super::DEFAULT;
-use super::values::{path_or_auto, size, size_or_auto};
 
 /// Declares a section whose default is the field `$key` of the default settings.
 macro_rules! section {
@@ -22,58 +20,6 @@ macro_rules! section {
             }
         }
     };
-}
-
-/// The widest vector instructions that CPU kernels may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Simd {
-    /// The best that the processor has.
-    Auto,
-    /// AVX-512, on x86-64.
-    Avx512,
-    /// AVX2 and FMA, on x86-64.
-    Avx2,
-    /// NEON, on AArch64.
-    Neon,
-    /// Only what every processor of the target has.
-    Portable,
-}
-
-section! {
-    /// Settings of the CPU back end.
-    cpu: CpuConfig {
-        /// The widest vector instructions to use.
-        pub simd: Simd,
-        /// Whether executions that reach the same product with the same weights do it together.
-        pub batch_products: bool,
-        /// Whether 3 × 3 convolutions may use Winograd's algorithm, which is faster and less accurate.
-        pub winograd: bool,
-        /// Whether kernels become machine code. Otherwise they are interpreted, with the same results.
-        pub machine_code: bool,
-    }
-}
-
-section! {
-    /// Settings of the CUDA back end.
-    cuda: CudaConfig {
-        /// Whether products of `f32` may round their operands to TF32, to use tensor cores.
-        pub tf32: bool,
-        /// Whether straight runs of kernels are replayed as CUDA graphs.
-        pub graphs: bool,
-        /// Whether loops repeat on the device where they can. Otherwise the host drives each turn.
-        pub device_loops: bool,
-        /// Whether collectives within a process use NCCL if it is installed, rather than peer copies.
-        pub nccl: bool,
-        /// Where compiled kernels are kept. `None` is `$HLOSTREAM_CACHE_DIR`, or else `hlostream` in
-        /// the user's cache folder.
-        #[serde(deserialize_with = "path_or_auto")]
-        pub cache_dir: Option<PathBuf>,
-        /// The most that they may take there. Zero turns the cache off.
-        #[serde(deserialize_with = "size")]
-        pub cache_bytes: usize,
-    }
 }
 
 section! {
@@ -151,23 +97,5 @@ section! {
         /// The most that their constants and code may take together.
         #[serde(deserialize_with = "size")]
         pub max_bytes: usize,
-    }
-}
-
-section! {
-    /// Bounds on the programs that a client accepts.
-    limits: Limits {
-        /// The longest program text.
-        #[serde(deserialize_with = "size")]
-        pub program_bytes: usize,
-        /// The deepest nesting of regions, attributes and calls.
-        pub nesting_depth: usize,
-        /// The most dimensions of a tensor.
-        pub rank: usize,
-        /// The most ops that inlining may expand a program to.
-        pub ops: usize,
-        /// The largest constant that folding may make.
-        #[serde(deserialize_with = "size")]
-        pub folded_constant_bytes: usize,
     }
 }

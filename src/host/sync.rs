@@ -3,13 +3,10 @@
 
 #[cfg(not(test))]
 pub(crate) use {
-    parking_lot::{Condvar, Mutex, MutexGuard},
-    std::hint::spin_loop,
-    std::sync::atomic::{AtomicBool, AtomicUsize},
+    parking_lot::{Mutex, MutexGuard},
+    std::sync::atomic::AtomicUsize,
     tokio::sync::{Notify, SetOnce},
 };
 
 #[cfg(test)]
-pub(crate) use super::model::{
-    AtomicBool, AtomicUsize, Condvar, Mutex, MutexGuard, Notify, SetOnce, spin_loop,
-};
+pub(crate) use hlostream_model::{AtomicUsize, Mutex, MutexGuard, Notify, SetOnce};

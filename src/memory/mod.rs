@@ -1,15 +1,11 @@
-//! Device memory: the allocator trait, the default caching pool, and the handles that own blocks.
+//! The runtime's own uses of memory: typed blocks for the application, and staging for messages.
 
-mod allocation;
-mod allocator;
-mod pool;
 mod scoped;
 mod staging;
-mod system;
 
-pub(crate) use allocation::Allocation;
-pub use allocator::{DeviceAllocator, DeviceMemory, DeviceStream, MemorySpace, MemoryStatistics};
-pub(crate) use pool::{MemoryPool, MemorySource};
+pub(crate) use hlostream_backend::memory::{Allocation, MemoryPool, SystemMemory};
+pub use hlostream_backend::memory::{
+    DeviceAllocator, DeviceMemory, DeviceStream, MemorySpace, MemoryStatistics,
+};
 pub use scoped::ScopedMemory;
 pub(crate) use staging::Staging;
-pub(crate) use system::{SystemMemory, usable_bytes};

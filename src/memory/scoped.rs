@@ -1,10 +1,12 @@
 //! Typed device memory that is freed when dropped.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
-use super::{DeviceAllocator, DeviceMemory, MemorySpace};
+use hlostream_backend::Platform;
+use hlostream_backend::memory::{DeviceAllocator, DeviceMemory, OwnedBlock};
+
 use crate::error::{Result, err};
 use crate::tensor::Element;
 
@@ -21,9 +23,7 @@ use crate::tensor::Element;
 /// # Ok::<(), hlostream::Error>(())
 /// ```
 pub struct ScopedMemory<T> {
-    memory: DeviceMemory,
-    ordinal: usize,
-    allocator: Arc<dyn DeviceAllocator>,
+    pub(crate) block: OwnedBlock,
     element: PhantomData<T>,
 }
 
@@ -38,10 +38,35 @@ impl<T: Element> ScopedMemory<T> {
         let size_bytes = count
             .checked_mul(size_of::<T>())
             .ok_or_else(|| err!(LimitExceeded, "the size of {count} x {} overflows", T::TYPE))?;
-        let memory =
-            allocator.allocate(ordinal, size_bytes, retry_on_failure, MemorySpace::Device)?;
-        // SAFETY: the allocator has just given this block for this ordinal.
-        Ok(unsafe { Self::from_raw(allocator.clone(), ordinal, memory) })
+        OwnedBlock::request(allocator, ordinal, size_bytes, retry_on_failure).map(Self::of_block)
+    }
+
+    pub(crate) fn of_block(block: OwnedBlock) -> Self {
+        Self { block, element: PhantomData }
+    }
+
+    /// Allocates `count` elements, all zero, on the device `ordinal`. It blocks while it clears
+    /// them.
+    ///
+    /// If memory is short it blocks while the allocator makes room, and fails if that is in vain.
+    pub fn allocate(
+        allocator: &Arc<dyn DeviceAllocator>,
+        ordinal: usize,
+        count: usize,
+    ) -> Result<Self> {
+        let scoped = Self::request(allocator, ordinal, count, true)?;
+        // It may hold another execution's data, which `Device::adopt` would let safe code read.
+        let block = scoped.memory();
+        // SAFETY: the allocator has just given this block, which is its platform's memory.
+        unsafe {
+            match allocator.platform() {
+                _ if block.is_null() => {}
+                Platform::Cuda => hlostream_cuda::clear(allocator.stream(ordinal)?, block)?,
+                _ => ptr::with_exposed_provenance_mut::<u8>(block.address())
+                    .write_bytes(0, block.size_bytes()),
+            }
+        }
+        Ok(scoped)
     }
 
     /// Adopts raw memory.
@@ -55,69 +80,51 @@ impl<T: Element> ScopedMemory<T> {
         ordinal: usize,
         memory: DeviceMemory,
     ) -> Self {
-        Self { memory, ordinal, allocator, element: PhantomData }
+        // SAFETY: the caller's promise is the one that this needs.
+        Self::of_block(unsafe { OwnedBlock::from_raw(allocator, ordinal, memory) })
     }
 
     /// How many elements fit.
     pub fn element_count(&self) -> usize {
-        self.memory.size_bytes() / size_of::<T>()
-    }
-
-    /// The same block, for elements of another type.
-    pub(crate) fn cast<U: Element>(mut self) -> ScopedMemory<U> {
-        // SAFETY: `release` hands over the block, which this allocator gave for this ordinal.
-        unsafe { ScopedMemory::from_raw(self.allocator.clone(), self.ordinal, self.release()) }
+        self.memory().size_bytes() / size_of::<T>()
     }
 }
 
 impl<T> ScopedMemory<T> {
     /// The block, which stays owned by this handle.
     pub fn memory(&self) -> DeviceMemory {
-        self.memory
+        self.block.memory()
     }
 
     /// Whether this holds no memory: it is empty, or was released or freed.
     pub fn is_null(&self) -> bool {
-        self.memory.is_null()
+        self.memory().is_null()
     }
 
     /// The device that it is on.
     pub fn ordinal(&self) -> usize {
-        self.ordinal
+        self.block.ordinal()
     }
 
     /// The allocator that it returns to.
     pub fn allocator(&self) -> &Arc<dyn DeviceAllocator> {
-        &self.allocator
+        self.block.allocator()
     }
 
     /// Gives up the block without freeing it, and leaves this null.
     #[must_use = "the memory leaks unless it is deallocated or adopted"]
     pub fn release(&mut self) -> DeviceMemory {
-        std::mem::replace(&mut self.memory, DeviceMemory::NULL)
+        self.block.release()
     }
 
     /// Frees the block now and leaves this null. Unlike dropping, it reports the allocator's error.
     pub fn free(&mut self) -> Result<()> {
-        let memory = self.release();
-        if memory.is_null() {
-            return Ok(());
-        }
-        // SAFETY: this handle owned the block, and has just forgotten it.
-        unsafe { self.allocator.deallocate(self.ordinal, memory) }
-    }
-}
-
-impl<T> Drop for ScopedMemory<T> {
-    fn drop(&mut self) {
-        if let Err(error) = self.free() {
-            tracing::error!("could not free memory on device {}: {error}", self.ordinal);
-        }
+        self.block.free()
     }
 }
 
 impl<T> fmt::Debug for ScopedMemory<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} on device {}", self.memory, self.ordinal)
+        write!(f, "{:?} on device {}", self.memory(), self.ordinal())
     }
 }

@@ -1,39 +1,24 @@
 //! Python callables as callbacks, and their exceptions as errors.
 
-use std::fmt;
-
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTimeoutError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use super::gil::attach;
 use super::{to_array, to_literal};
 use crate::channel::{BoxError, HostFunction, Message};
-use crate::error::{Error, ErrorKind};
-use crate::host::{Managed, ReferenceManager};
+use crate::host::ReferenceManager;
+use crate::ir::exception::Exception;
 use crate::tensor::Literal;
-
-/// An exception that can be displayed and dropped without the GIL, which a `PyErr` would take.
-#[derive(Debug)]
-struct Exception {
-    text: String,
-    raised: Managed<PyErr>,
-}
-
-impl fmt::Display for Exception {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl std::error::Error for Exception {}
 
 fn call<T>(
     references: &ReferenceManager,
     work: impl FnOnce(Python<'_>) -> PyResult<T>,
 ) -> Result<T, BoxError> {
-    let keep =
-        |raised: PyErr| Exception { text: raised.to_string(), raised: references.manage(raised) };
+    let keep = |raised: PyErr| {
+        let text = raised.to_string();
+        let raised = references.manage(raised);
+        Exception { text, raise: Box::new(move || attach(|py| raised.clone_ref(py)).ok()) }
+    };
     Ok(attach(|py| work(py).map_err(keep))??)
 }
 
@@ -78,29 +63,5 @@ pub fn outfeed_callback(
             let arrays = to_arrays(py, message.tensors())?;
             callable.bind(py).call1((message.device(), message.consumer(), arrays)).map(drop)
         })
-    }
-}
-
-/// The exception that a Python callback raised, with its traceback; otherwise the built-in one
-/// that fits the error's kind.
-impl From<Error> for PyErr {
-    fn from(error: Error) -> Self {
-        if let Some(exception) = error.downcast_ref::<Exception>()
-            && let Ok(raised) = attach(|py| exception.raised.clone_ref(py))
-        {
-            return raised;
-        }
-        let message = error.to_string();
-        match error.kind() {
-            ErrorKind::InvalidProgram
-            | ErrorKind::InvalidArgument
-            | ErrorKind::InvalidData
-            | ErrorKind::InvalidConfig
-            | ErrorKind::LimitExceeded => PyValueError::new_err(message),
-            ErrorKind::Io => PyOSError::new_err(message),
-            ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
-            ErrorKind::DeadlineExceeded => PyTimeoutError::new_err(message),
-            _ => PyRuntimeError::new_err(message),
-        }
     }
 }

@@ -5,12 +5,11 @@ use fastrand::Rng;
 use super::{check, clients, literal, module, program_count, run};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::Step;
-use crate::compile::{optimise, plan};
 use crate::error::Result;
 use crate::ir::eval::Scalar;
 use crate::ir::lower::combiner;
 use crate::ir::{BinaryOp, Direction, DotAxes, GraphBuilder, Module, Op, UnaryOp, ValueId};
-use crate::{Config, ElementType, Literal, Shape};
+use crate::{ElementType, Literal, Shape};
 
 #[derive(Clone, Copy, Debug)]
 enum MaskSpelling {
@@ -204,8 +203,7 @@ fn softmax(out: &mut GraphBuilder, scores: ValueId) -> Result<ValueId> {
 }
 
 fn is_fused(module: &Module) -> bool {
-    let config = Config::default();
-    let plan = plan(&optimise(module, &config.limits).unwrap(), &config, &[]).unwrap();
+    let plan = super::cpu_plan(module);
     plan.steps.iter().any(|step| matches!(step, Step::Kernel(Kernel::Attention(_))))
 }
 

@@ -3,7 +3,6 @@
 use fastrand::Rng;
 
 use super::{EXACT, check, clients, module, small_integers};
-use crate::compile::{optimise, plan};
 use crate::ir::{BinaryOp, DotAxes, GraphBuilder, Module, Op};
 use crate::{Config, ElementType, Shape};
 
@@ -94,12 +93,10 @@ fn products_with_dequantised_weights_agree_with_the_evaluator() {
 
 #[test]
 fn no_wide_copy_of_the_weights_is_made() {
-    let config = Config::default();
     for (rows, most_bytes) in [(1, 1 << 20), (3, 1 << 20), (16, 6 << 20)] {
         // Scales along the outputs of weights that are stored input by input are not sliced.
         for layer in layers(rows, 4096, 4096).filter(|layer| layer.is_by_outputs || rows < 4) {
-            let optimised = optimise(&layer.program(), &config.limits).unwrap();
-            let plan = plan(&optimised, &config, &[]).unwrap();
+            let plan = super::cpu_plan(&layer.program());
             assert!(plan.arena_bytes <= most_bytes, "{layer:?}\n{plan}");
         }
     }

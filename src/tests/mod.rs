@@ -17,7 +17,9 @@ mod totals;
 
 use std::sync::Arc;
 
-use crate::ir::eval::{self, Scalar};
+use crate::compile::plan::Plan;
+use crate::compile::{optimise, plan};
+use crate::ir::eval::Scalar;
 use crate::ir::{Graph, Module};
 use crate::runtime::HostParts;
 use crate::{Client, Config, Literal, Platform, Program, Shape, Simd};
@@ -65,6 +67,12 @@ fn module(graph: Graph) -> Module {
     }
 }
 
+/// The plan that the CPU would run.
+fn cpu_plan(module: &Module) -> Plan {
+    let limits = Config::default().limits;
+    plan(&optimise(module, &limits).unwrap(), &hlostream_cpu::TARGET, &limits, &[]).unwrap()
+}
+
 fn run(client: &Client, module: &Module, arguments: &[Literal]) -> Vec<Literal> {
     let outcome = client.block_on(async {
         let executable =
@@ -103,7 +111,7 @@ fn check(
     arguments: &[Literal],
     (tolerance, floor): (f64, f64),
 ) {
-    let expected = eval::evaluate(&module.graph, arguments).unwrap();
+    let expected = hlostream_linalg::evaluate(&module.graph, arguments).unwrap();
     for client in clients {
         for (number, (got, want)) in
             run(client, module, arguments).iter().zip(&expected).enumerate()

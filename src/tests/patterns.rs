@@ -4,7 +4,7 @@ use fastrand::Rng;
 use num_complex::Complex;
 
 use super::{EXACT, check, clients, literal, module, run, small_integers};
-use crate::ir::eval::{self, Scalar};
+use crate::ir::eval::Scalar;
 use crate::ir::lower::combiner;
 use crate::ir::{
     BinaryOp, Computation, Direction, DotAxes, FftKind, GraphBuilder, Indexing, Module, Op, Window,
@@ -185,7 +185,9 @@ fn extremes_of_rows_order_the_zeros_and_keep_either_nan() {
         let module = only(reduce, &arguments);
         let expected = format!(
             "{:?}",
-            eval::evaluate(&module.graph, &arguments).unwrap()[0].as_slice::<f32>().unwrap()
+            hlostream_linalg::evaluate(&module.graph, &arguments).unwrap()[0]
+                .as_slice::<f32>()
+                .unwrap()
         );
         for client in &clients {
             assert_eq!(

@@ -1,26 +1,27 @@
 //! What the compiler is meant to achieve, read off its plans.
 
+use hlostream_stablehlo::ParsedProgram;
+
 use super::{EXACT, check, clients, small_integers};
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::{Plan, Step};
-use crate::compile::{optimise, plan};
 use crate::ir::Module;
-use crate::stablehlo::ParsedProgram;
+use crate::ir::front_end::{Declared, FrontEnd};
 use crate::{Config, Shape};
 
 fn module_of(text: &str) -> Module {
     let limits = Config::default().limits;
     let source = ParsedProgram::parse(text.as_bytes(), "test", &limits).unwrap();
-    let shape = |declared: crate::stablehlo::Declared| {
+    let shape = |declared: Declared| {
         Shape::new(declared.element, declared.dims.into_iter().flatten().collect::<Vec<_>>())
     };
-    let shapes: Vec<_> = source.arguments("main").unwrap().into_iter().map(shape).collect();
+    let shapes: Vec<_> =
+        source.interface("main").unwrap().arguments.into_iter().map(shape).collect();
     source.import("main", &shapes, &limits).unwrap()
 }
 
 fn plan_of(text: &str) -> Plan {
-    let config = Config::default();
-    plan(&optimise(&module_of(text), &config.limits).unwrap(), &config, &[]).unwrap()
+    super::cpu_plan(&module_of(text))
 }
 
 /// The steps from the top of the only loop to its end.

@@ -10,24 +10,14 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use hlostream_backend::exchange::{Carrier, End};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{End, Linkage, Partners, absent, party_leaders};
+use super::{Linkage, Partners, absent, party_leaders};
 use crate::backend::Run;
 use crate::compile::plan::{Exchange, Step};
 use crate::error::{Result, err};
 use crate::host::background::offload;
-
-/// Says whether to go on waiting: an error is the reason to give up.
-pub(in crate::backend) type Patience<'a> = &'a dyn Fn() -> Result<()>;
-
-/// Moves pieces between devices.
-pub(in crate::backend) trait Carrier: Send + Sync {
-    /// Does the part of an exchange that falls to `ends`, which are all the partners in this
-    /// process, and blocks until it is over. It gives up waiting for another process once
-    /// `patience` fails.
-    fn carry(&self, exchange: &Exchange, ends: &[End], patience: Patience<'_>) -> Result<()>;
-}
 
 struct Arrival {
     step: usize,

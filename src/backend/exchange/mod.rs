@@ -1,17 +1,17 @@
 //! How the replicas of a launch exchange pieces of their memory, which is all that a collective is.
 
-pub(super) mod boards;
+mod boards;
 pub(super) mod meetings;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::Run;
+use super::{Backend, Run};
 use crate::channel::Resolver;
-use crate::compile::plan::{Exchange, Plan, PlanSlot};
+use crate::compile::plan::{Exchange, Plan};
 use crate::error::{Error, Result, err};
-use crate::memory::{Allocation, Staging};
+use crate::memory::Staging;
 
 /// What is needed to connect the replicas of one launch.
 #[derive(Clone)]
@@ -33,39 +33,15 @@ pub(crate) trait Partners: Send {
     ) -> BoxFuture<'a, Result<()>>;
 }
 
-/// One device's side of an exchange.
-pub(super) struct End {
-    /// Its place among the program's devices.
-    pub index: usize,
-    pub source: PieceMemory,
-    pub target: PieceMemory,
-}
-
-/// Consecutive pieces in a device's memory, which this keeps alive.
-pub(super) struct PieceMemory {
-    memory: Arc<Allocation>,
-    offset_bytes: usize,
-    piece_bytes: usize,
-}
-
-impl End {
-    pub(super) fn of(index: usize, exchange: &Exchange, run: &dyn Run) -> Self {
-        let pieces = |slot: &PlanSlot| PieceMemory {
-            memory: run.frame().allocation(slot.place.base).clone(),
-            offset_bytes: slot.place.offset_bytes,
-            piece_bytes: exchange.piece_bytes,
-        };
-        Self { index, source: pieces(&exchange.source), target: pieces(&exchange.target) }
-    }
-
-    pub(super) fn ordinal(&self) -> usize {
-        self.source.memory.ordinal()
-    }
-}
-
-impl PieceMemory {
-    pub(super) fn address(&self, piece: usize) -> usize {
-        self.memory.address() + self.offset_bytes + piece * self.piece_bytes
+/// The partners of each replica of a launch whose `devices` are all in this process.
+pub(crate) fn connect(
+    backend: &dyn Backend,
+    linkage: Linkage,
+    devices: usize,
+) -> Vec<Box<dyn Partners>> {
+    match backend.carrier() {
+        Some(carrier) => meetings::connect(linkage, devices, carrier),
+        None => boards::connect(linkage, devices),
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, select};
+use hlostream_backend::exchange::End;
 
 use super::engine::{EngineHandle, GroupCommand};
 use super::sequence::LaunchSignals;
 use crate::backend::Run;
-use crate::backend::exchange::{End, Linkage, Partners};
+use crate::backend::exchange::{Linkage, Partners};
 use crate::backend::group::GroupLaunch;
 use crate::channel::Resolver;
 use crate::compile::plan::Exchange;

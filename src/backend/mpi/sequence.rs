@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hlostream_backend::exchange::End;
 use rustc_hash::FxHashMap;
 use tokio::sync::{SetOnce, oneshot};
 
@@ -13,7 +14,6 @@ use super::library::{MpiLibrary, Operations};
 use super::notices::{Notices, has_left};
 use super::roll_call::{Answer, RollCall, RollCallVerdict, Standing, judge};
 use super::transfer::{self, PieceRoute};
-use crate::backend::exchange::End;
 use crate::channel::Resolver;
 use crate::compile::plan::{Exchange, Plan, Step};
 use crate::error::{Error, Result, err};

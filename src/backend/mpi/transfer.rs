@@ -2,9 +2,10 @@
 
 use std::ptr;
 
+use hlostream_backend::exchange::End;
+
 use super::library::{MOST_BYTES, MpiLibrary, Operations, Tag, WorldCollective};
 use super::roll_call::{Answer, CARRIED_BYTES};
-use crate::backend::exchange::End;
 use crate::compile::plan::{Exchange, Piece};
 
 /// Up to this, setting up a non-blocking collective is much of the time of a swap between two.

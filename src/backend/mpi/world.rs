@@ -1,6 +1,7 @@
 //! This process's membership of MPI's world, from when it first joins until it exits.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 

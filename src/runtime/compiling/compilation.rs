@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::reading::parse;
 use super::stage::Stage;
 use super::worker::queue_compile;
 use crate::channel::list_shapes;
@@ -21,14 +22,13 @@ use crate::host::background::{DropElsewhere, panic_message};
 use crate::ir::Module;
 use crate::pool;
 use crate::runtime::program::compiled::{
-    CompileKey, Compiled, CompiledParts, PreparedProgram, ProgramBody,
+    CompileKey, Compiled, CompiledParts, PreparedProgram, ProgramBody, SharedSource,
 };
 use crate::runtime::program::fingerprint::Fingerprint;
 use crate::runtime::program::input::{HostParts, Program, ProgramInput};
 use crate::runtime::program::signature::{Parameter, Signature};
 use crate::runtime::state::client_state::ClientState;
 use crate::runtime::state::demand::CompileWaiter;
-use crate::stablehlo::ParsedProgram;
 use crate::tensor::ElementType;
 
 /// The resources of one compile: its input and options, and each stage's result and time.
@@ -60,7 +60,7 @@ pub struct Compilation {
     key: Option<CompileKey>,
     text: Option<Arc<Cow<'static, [u8]>>>,
     text_bytes: usize,
-    source: Option<Arc<DropElsewhere<ParsedProgram>>>,
+    source: Option<SharedSource>,
     signature: Option<Arc<Signature>>,
     graph: Option<Arc<Module>>,
     optimised: Option<Arc<Module>>,
@@ -129,7 +129,7 @@ impl Compilation {
     }
 
     /// A compile that begins from text which has been parsed.
-    pub(super) fn from_source(source: &Arc<DropElsewhere<ParsedProgram>>) -> Self {
+    pub(super) fn from_source(source: &SharedSource) -> Self {
         Self { source: Some(source.clone()), ..Self::default() }
     }
 
@@ -216,15 +216,15 @@ impl Compilation {
         if let Some(text) = self.text.take() {
             self.text_bytes = text.len();
             let source = self.timed(Stage::Parse, || match Arc::try_unwrap(text) {
-                Ok(own) => ParsedProgram::parse(own, &key.name, limits),
-                Err(shared) => ParsedProgram::parse(&**shared, &key.name, limits),
+                Ok(own) => parse(own, &key.name, limits),
+                Err(shared) => parse(Cow::Borrowed(&shared), &key.name, limits),
             })?;
             self.source = Some(Arc::new(DropElsewhere::new(source)));
         }
 
         let source = self.source.take();
         let mut signature = match (&source, &self.graph) {
-            (Some(source), _) => Signature::of_source(source, entry)?,
+            (Some(source), _) => Signature::of_interface(source.interface(entry)?),
             (None, Some(module)) => Signature::of_module(module),
             (None, None) => return Err(err!(Internal, "the compilation has no input")),
         };
@@ -246,7 +246,7 @@ impl Compilation {
                     "loop sink: {} has symbolic shapes, and no `argument_shapes` are given",
                     key.name
                 );
-                let devices = source.device_count(entry)?;
+                let devices = source.interface(entry)?.device_count;
                 let body = ProgramBody::Symbolic { source, devices };
                 return Ok(PreparedProgram { key, signature, size_bytes: self.text_bytes, body });
             };
@@ -310,7 +310,9 @@ impl Compilation {
         let (module, signature) = self.fit_to_devices(&key, stored_types.as_deref())?;
         self.device_graph = Some(module.clone());
 
-        let plan = || compile::plan(&module, &state.config, &key.options.blocks).map(Arc::new);
+        let target = state.backend.target();
+        let limits = &state.config.limits;
+        let plan = || compile::plan(&module, target, limits, &key.options.blocks).map(Arc::new);
         let plan = self.timed(Stage::Plan, plan)?;
         self.plan = Some(plan.clone());
 

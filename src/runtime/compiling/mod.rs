@@ -2,5 +2,6 @@
 
 pub(super) mod cached;
 pub(super) mod compilation;
+mod reading;
 pub(super) mod stage;
 mod worker;

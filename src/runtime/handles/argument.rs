@@ -1,11 +1,14 @@
 //! The values that are given for a program's parameters.
 
+use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
+
 use super::buffer::Buffer;
 use super::client::Client;
 use crate::error::{Result, err};
 use crate::runtime::program::signature::Signature;
 use crate::runtime::running::contents::{ArgumentData, BufferContents};
-use crate::tensor::{Literal, Shape};
+use crate::tensor::{Element, Literal, Shape};
 
 /// A value for an argument. It converts from:
 ///
@@ -27,9 +30,30 @@ pub(crate) enum ArgumentValue {
     Shards(Vec<Buffer>),
 }
 
-impl<T: Into<Literal>> From<T> for Argument {
-    fn from(tensor: T) -> Self {
-        Self(ArgumentValue::Host(tensor.into()))
+impl From<Literal> for Argument {
+    fn from(tensor: Literal) -> Self {
+        Self(ArgumentValue::Host(tensor))
+    }
+}
+
+/// One for each [`Element`], since a blanket implementation would rule out those for references.
+macro_rules! from_scalars {
+    ($($element:ty),+) => {$(
+        impl From<$element> for Argument {
+            fn from(scalar: $element) -> Self {
+                Literal::from(scalar).into()
+            }
+        }
+    )+};
+}
+
+from_scalars!(
+    bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, Complex32, Complex64
+);
+
+impl<T: Element> From<Vec<T>> for Argument {
+    fn from(elements: Vec<T>) -> Self {
+        Literal::from(elements).into()
     }
 }
 

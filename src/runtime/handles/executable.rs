@@ -245,6 +245,16 @@ impl Executable {
     }
 
     /// Like [`argument_layouts`](Self::argument_layouts), for its results.
+    ///
+    /// ```
+    /// # use hlostream::*;
+    /// # async fn example(model: Executable, outputs: Vec<Vec<Buffer>>) -> Result<()> {
+    /// let layout = &model.result_layouts()?[0];
+    /// println!("device 1 has {:?} of {:?}", layout.ranges(1), layout.dims());
+    /// let shards = futures::future::try_join_all(outputs[0].iter().map(Buffer::download)).await?;
+    /// let whole = layout.assemble(&shards)?;
+    /// # Ok(()) }
+    /// ```
     pub fn result_layouts(&self) -> Result<Vec<ShardLayout>> {
         let compiled = self.compiled()?;
         if let Some(shards) = &compiled.shards {

@@ -80,7 +80,38 @@ impl ClientBuilder {
     }
 
     /// Takes all device memory from the allocator that `make` returns. It is given the default
-    /// caching pool, to wrap or to drop. See [`DeviceAllocator`] for an example.
+    /// caching pool, to wrap or to drop.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use hlostream::*;
+    ///
+    /// struct Logged(Arc<dyn DeviceAllocator>);
+    ///
+    /// // SAFETY: every block is the inner allocator's.
+    /// unsafe impl DeviceAllocator for Logged {
+    ///     fn platform(&self) -> Platform {
+    ///         self.0.platform()
+    ///     }
+    ///
+    ///     fn allocate(&self, at: usize, bytes: usize, retry: bool, space: MemorySpace)
+    ///     -> Result<DeviceMemory> {
+    ///         println!("{bytes} bytes on device {at}");
+    ///         self.0.allocate(at, bytes, retry, space)
+    ///     }
+    ///
+    ///     unsafe fn deallocate(&self, at: usize, memory: DeviceMemory) -> Result<()> {
+    ///         unsafe { self.0.deallocate(at, memory) }
+    ///     }
+    ///
+    ///     fn stream(&self, at: usize) -> Result<DeviceStream> {
+    ///         self.0.stream(at)
+    ///     }
+    /// }
+    ///
+    /// let client = Client::builder(Config::default()).allocator(|pool| Arc::new(Logged(pool))).build()?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn allocator(
         self,
         make: impl FnOnce(Arc<dyn DeviceAllocator>) -> Arc<dyn DeviceAllocator> + Send + Sync + 'static,
@@ -132,7 +163,7 @@ impl ClientBuilder {
         let host_lock = host_lock.unwrap_or_else(|| Arc::new(MutexLock::default()));
         let references = ReferenceManager::new(host_lock, config.garbage.clone());
 
-        let default_allocator = backend.default_allocator(&config.memory, &references)?;
+        let default_allocator = backend::default_allocator(&*backend, &config.memory, &references);
         let allocator = allocator(default_allocator.clone());
         // The back end orders its own allocator's blocks by itself.
         let waits_for_allocator = !Arc::ptr_eq(&allocator, &default_allocator)

@@ -128,7 +128,7 @@ impl Device {
             InvalidArgument,
             "{shape} does not take {bytes} bytes"
         );
-        Ok(self.clone().wrap(shape, memory.cast().into(), Location::caller()))
+        Ok(self.clone().wrap(shape, memory.block.into(), Location::caller()))
     }
 
     /// A buffer whose new memory `fill` sets. If that is a `plain_copy`, and short, it runs here.
@@ -186,12 +186,12 @@ impl<T: Element> ScopedMemory<T> {
     pub fn from_slice(device: &Device, elements: &[T]) -> Result<Self> {
         let memory =
             Self::request(device.client().allocator(), device.ordinal(), elements.len(), true)?;
-        let mut memory = Allocation::from(memory.cast());
+        let mut memory = Allocation::from(memory.block);
         device.state().wait_for_allocator(device.ordinal())?;
         device.state().backend.write(&mut memory, &mut |bytes| {
             bytes.copy_from_slice(bytemuck::cast_slice(elements));
             Ok(())
         })?;
-        Ok(memory.into_memory().cast())
+        Ok(Self::of_block(memory.into_memory()))
     }
 }

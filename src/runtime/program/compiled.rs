@@ -17,9 +17,9 @@ use crate::compile::ProgramShards;
 use crate::compile::plan::{Plan, PlanSlot, Step};
 use crate::error::{Result, ensure, err};
 use crate::host::background::DropElsewhere;
+use crate::ir::front_end::FrontEnd;
 use crate::ir::{Block, Callee, Graph, HostTarget, Module, Op};
 use crate::memory::Allocation;
-use crate::stablehlo::ParsedProgram;
 use crate::tensor::{Literal, Shape};
 
 /// An outfeed consumer of a program.
@@ -62,7 +62,7 @@ pub(crate) struct PreparedProgram {
 #[derive(Clone)]
 pub(crate) enum ProgramBody {
     Compiled(Arc<Compiled>),
-    Symbolic { source: Arc<DropElsewhere<ParsedProgram>>, devices: usize },
+    Symbolic { source: SharedSource, devices: usize },
 }
 
 /// Identifies a compile. The name is part of it because errors and profiles quote it.
@@ -133,6 +133,9 @@ fn find_unconditional<'a>(graph: &'a Graph, block: &Block, found: &mut FxHashSet
         }
     }
 }
+
+/// A program that has been read, for all its specialisations.
+pub(crate) type SharedSource = Arc<DropElsewhere<Box<dyn FrontEnd>>>;
 
 type Constants = Arc<[Arc<Allocation>]>;
 

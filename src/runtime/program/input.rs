@@ -129,6 +129,20 @@ impl Program {
 
     /// Treats the program as one step, and compiles a loop of such steps. One with symbolic
     /// dimensions also needs the [shapes](Self::argument_shapes) of all the step's arguments.
+    ///
+    /// ```
+    /// use hlostream::{LoopSink, Program};
+    ///
+    /// // step(weights, bias, images, labels) -> (weights, bias, loss)
+    /// let sink = LoopSink::new(1000).carry(0..2, 0..2).feed([2, 3]).emit(0, [2], 10);
+    /// let program = Program::file("step.mlir").sink(sink);
+    ///
+    /// // step(state, batch) -> {"state": .., "loss": ..}
+    /// let sink = LoopSink::new(1000)
+    ///     .carry_named("state", "state")
+    ///     .feed_named("batch")
+    ///     .emit_named(0, ["loss"], 10);
+    /// ```
     pub fn sink(mut self, sink: LoopSink) -> Self {
         self.options.sink = Some(Arc::new(sink));
         self

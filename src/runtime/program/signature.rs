@@ -11,8 +11,8 @@ use super::suggestions::nearest_arguments;
 use super::updates::{Update, find_updates};
 use crate::compile::ProgramShards;
 use crate::error::{Result, ensure, err};
+use crate::ir::front_end::{Declared, Interface};
 use crate::ir::{Module, other_axes};
-use crate::stablehlo::{Declared, ParsedProgram};
 use crate::tensor::path::{TreePath, dotted};
 use crate::tensor::{ElementType, Shape, ShardLayout, argument_keys};
 
@@ -119,9 +119,8 @@ impl Signature {
         }
     }
 
-    pub(crate) fn of_source(source: &ParsedProgram, entry: &str) -> Result<Self> {
-        let parameters = source.arguments(entry)?.into_iter().map(Parameter).collect();
-        Ok(Self::new(parameters, source.result_names(entry)?))
+    pub(crate) fn of_interface(interface: Interface) -> Self {
+        Self::new(interface.arguments.into_iter().map(Parameter).collect(), interface.result_names)
     }
 
     pub(crate) fn of_module(module: &Module) -> Self {

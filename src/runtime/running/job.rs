@@ -16,7 +16,7 @@ use super::pending::{Registration, Urgency, catch_panic};
 use super::replica::{Replica, ReplicaConnections};
 use super::walk::until_idle;
 use crate::backend::Run;
-use crate::backend::exchange::Partners;
+use crate::backend::exchange::{Partners, connect};
 use crate::backend::group::GroupLaunch;
 use crate::channel::Token;
 use crate::error::{Result, err};
@@ -142,7 +142,7 @@ impl LaunchJob {
             return Ok(vec![context.park("group", turn).await?]);
         }
         Ok(match context.compiled.has_exchanges {
-            true => context.state.backend.connect(context.linkage(), self.order.devices.len()),
+            true => connect(&**context.state.backend, context.linkage(), self.order.devices.len()),
             false => Vec::new(),
         })
     }

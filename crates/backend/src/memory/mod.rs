@@ -1,0 +1,13 @@
+//! Device memory: the allocator trait, the default caching pool, and the handles that own blocks.
+
+mod allocation;
+mod allocator;
+mod block;
+mod pool;
+mod system;
+
+pub use allocation::Allocation;
+pub use allocator::{DeviceAllocator, DeviceMemory, DeviceStream, MemorySpace, MemoryStatistics};
+pub use block::OwnedBlock;
+pub use pool::{MemoryPool, MemorySource, Reclaim};
+pub use system::{SystemMemory, usable_bytes};

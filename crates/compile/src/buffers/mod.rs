@@ -1,0 +1,173 @@
+//! Gives a draft's buffers their memory.
+//!
+//! Two buffers that a copy joins become one when they are never live together, which removes the
+//! copy. That single rule yields in-place updates, loop state that stays put, and results written
+//! where they belong. A fusion's result takes over an operand's buffer by the same test. The
+//! remaining buffers then share the arena.
+
+mod access;
+mod arena;
+mod liveness;
+
+use std::cmp::Reverse;
+
+use hlostream_ir::error::Result;
+use liveness::Ranges;
+
+use super::kernel::{ExprKind, Kernel};
+use super::lower::Draft;
+use super::plan::{Base, Place, Step};
+use super::view::View;
+
+/// Replaces every draft place, drops the steps that do nothing, and gives the arena's size.
+pub(super) fn assign(draft: &mut Draft) -> Result<usize> {
+    let mut classes = Classes::new(draft);
+    for (step, from, to) in whole_copies(draft) {
+        if classes.join(from, to) {
+            draft.steps[step] = Step::Jump { to: step + 1 };
+        }
+    }
+    for (from, to) in overwritable(draft) {
+        classes.join(from, to);
+    }
+    let (offsets, arena_bytes) = arena::pack((0..draft.buffers.len()).map(|buffer| {
+        let in_arena = classes.parents[buffer] == buffer && classes.results[buffer].is_none();
+        let steps = classes.ranges[buffer].steps().filter(|_| in_arena)?;
+        Some((steps, draft.buffers[buffer].bytes))
+    }))?;
+    for step in &mut draft.steps {
+        access::visit(step, &mut |place, _| {
+            if let Base::Draft(buffer) = place.base {
+                let class = classes.find(buffer);
+                *place = match classes.results[class] {
+                    Some(result) => Place { base: Base::Result(result), ..*place },
+                    None => Place {
+                        base: Base::Arena,
+                        offset_bytes: offsets[class] + place.offset_bytes,
+                    },
+                };
+            }
+        });
+    }
+    remove_idle_steps(draft);
+    Ok(arena_bytes)
+}
+
+/// The steps that copy all of one buffer to another, those in the deepest loops first.
+fn whole_copies(draft: &Draft) -> Vec<(usize, usize, usize)> {
+    let mut depth_changes = vec![0isize; draft.steps.len() + 1];
+    for (index, step) in draft.steps.iter().enumerate() {
+        if let Some(&top) = step.targets().iter().find(|&&to| to <= index) {
+            depth_changes[top] += 1;
+            depth_changes[index + 1] -= 1;
+        }
+    }
+    let mut depth = 0;
+    let mut copies = Vec::new();
+    for (index, step) in draft.steps.iter().enumerate() {
+        depth += depth_changes[index];
+        if let Step::Kernel(Kernel::Copy { from, to }) = step
+            && let (Some(from), Some(to)) = (whole_buffer(draft, from), whole_buffer(draft, to))
+        {
+            copies.push((Reverse(depth), (index, from, to)));
+        }
+    }
+    copies.sort_unstable();
+    copies.into_iter().map(|(_, copy)| copy).collect()
+}
+
+/// The pairs of a large buffer that a fusion reads and one of the same size that it writes. Writing
+/// over what was just read saves fetching other memory.
+fn overwritable(draft: &Draft) -> Vec<(usize, usize)> {
+    const LEAST_BYTES: usize = 4096;
+    /// Trying every pair would be quadratic.
+    const MOST_TRIED: usize = 8;
+    let large = |view: &View| {
+        let buffer = whole_buffer(draft, view)?;
+        let bytes = draft.buffers[buffer].bytes;
+        (bytes >= LEAST_BYTES).then_some((buffer, (bytes, view.element.size_bytes())))
+    };
+    let mut pairs = Vec::new();
+    for step in &draft.steps {
+        let Step::Kernel(Kernel::Fusion(fusion)) = step else { continue };
+        let loads = fusion.exprs.iter().filter_map(|expr| match &expr.kind {
+            ExprKind::Load(view) => large(view),
+            _ => None,
+        });
+        let loads: Vec<_> = loads.take(MOST_TRIED).collect();
+        for (to, sizes) in fusion.stores.iter().filter_map(|store| large(&store.view)) {
+            pairs.extend(loads.iter().filter(|load| load.1 == sizes).map(|load| (load.0, to)));
+        }
+    }
+    pairs
+}
+
+/// The buffer that a view is all of.
+fn whole_buffer(draft: &Draft, view: &View) -> Option<usize> {
+    match view.place.base {
+        Base::Draft(buffer) if access::span(view) == Some(draft.buffers[buffer].bytes) => {
+            Some(buffer)
+        }
+        _ => None,
+    }
+}
+
+fn remove_idle_steps(draft: &mut Draft) {
+    let is_idle =
+        |(index, step): (usize, &Step)| matches!(step, Step::Jump { to } if *to == index + 1);
+    let idle: Vec<bool> = draft.steps.iter().enumerate().map(is_idle).collect();
+    let mut moved_to = vec![0];
+    for &is_idle in &idle {
+        moved_to.push(moved_to[moved_to.len() - 1] + usize::from(!is_idle));
+    }
+    let mut for_steps = idle.iter();
+    let mut for_origins = idle.iter();
+    draft.steps.retain(|_| for_steps.next() == Some(&false));
+    draft.origins.retain(|_| for_origins.next() == Some(&false));
+    draft.steps.iter_mut().flat_map(Step::targets_mut).for_each(|to| *to = moved_to[*to]);
+}
+
+/// Sets of buffers that share their memory, as a union-find forest. Only roots' entries count.
+struct Classes {
+    parents: Vec<usize>,
+    ranges: Vec<Ranges>,
+    results: Vec<Option<usize>>,
+}
+
+impl Classes {
+    fn new(draft: &mut Draft) -> Self {
+        Self {
+            parents: (0..draft.buffers.len()).collect(),
+            ranges: liveness::analyse(draft),
+            results: draft.buffers.iter().map(|buffer| buffer.result).collect(),
+        }
+    }
+
+    fn find(&mut self, mut buffer: usize) -> usize {
+        while self.parents[buffer] != buffer {
+            self.parents[buffer] = self.parents[self.parents[buffer]];
+            buffer = self.parents[buffer];
+        }
+        buffer
+    }
+
+    /// Makes one class of two buffers' classes if it can, and says whether they are now one.
+    fn join(&mut self, a: usize, b: usize) -> bool {
+        let a = self.find(a);
+        let b = self.find(b);
+        if a == b {
+            return true;
+        }
+        let (small, large) =
+            if self.ranges[a].len() < self.ranges[b].len() { (a, b) } else { (b, a) };
+        let both_results = self.results[a].is_some() && self.results[b].is_some();
+        if both_results || self.ranges[large].overlaps(&self.ranges[small]) {
+            return false;
+        }
+        let ranges = std::mem::take(&mut self.ranges[small]);
+        self.ranges[large].absorb(ranges);
+        self.results[large] = self.results[a].or(self.results[b]);
+        self.parents[small] = large;
+        true
+    }
+}

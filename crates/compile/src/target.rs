@@ -1,0 +1,14 @@
+//! All that the compiler knows of a back end.
+
+use hlostream_ir::Attention;
+
+pub struct Target {
+    /// Whether its attention kernel is the best way to do this attention.
+    pub fuses_attention: fn(&Attention) -> bool,
+    /// Whether a large product of integers is faster as one of floats, where that is exact.
+    pub multiplies_integers_as_floats: bool,
+    /// Whether a product or convolution of 16-bit floats can store its result in their type.
+    pub stores_narrow_products: bool,
+    /// Its convolution kernel suits a depthwise one that has a multiple of this many features.
+    pub depthwise_features: Option<usize>,
+}

@@ -1,0 +1,197 @@
+//! Attention, a tile of queries at a time.
+//!
+//! The queries of a tile share their keys and values, and go through the positions that matter to
+//! any of them in stretches. Each stretch's weights are taken relative to the greatest score so
+//! far, and what earlier stretches gave is scaled down when that grows.
+
+mod softmax;
+mod tile;
+
+use std::ops::Range;
+
+use hlostream_compile::kernel::Attending;
+use hlostream_compile::view::{Layout, View};
+use hlostream_ir::Attention;
+use hlostream_ir::error::Result;
+use softmax::Masks;
+use tile::QueryTile;
+
+use super::address::Address;
+use super::context::{KernelContext, Routine, Scratch, pieces, share};
+use super::copy::Grid;
+use super::isa::Level;
+use super::matrix::MatrixView;
+
+/// Each tile packs the keys again, which then takes about a tenth of its time.
+const MOST_TILE_ROWS: usize = 96;
+const MOST_CUT_ROWS: usize = 12;
+/// The fewest positions that are worth a thread of their own.
+const LEAST_PART: usize = 64;
+
+pub(super) struct Attender {
+    level: Level,
+    scale: f32,
+    views: [View; 8],
+    /// For each view, the positions of its rows.
+    rows: [Layout; 8],
+    batches: usize,
+    /// In each batch.
+    queries: usize,
+    positions: usize,
+    depth: usize,
+    width: usize,
+}
+
+impl Attender {
+    pub(super) fn new(attending: &Attending, level: Level) -> Self {
+        let Attending { scale, batch_rank, ref views } = *attending;
+        let dims = views[Attention::FIRST].layout.dims();
+        let rows_of = |View { layout, .. }: &View| {
+            Layout { start: layout.start, axes: layout.axes[..dims.len()].into() }.merged()
+        };
+        let [_, positions, depth, width] = attending.sizes();
+        Self {
+            level,
+            scale,
+            rows: views.each_ref().map(rows_of),
+            views: views.clone(),
+            batches: dims[..batch_rank].iter().product(),
+            queries: dims[batch_rank..].iter().product(),
+            positions,
+            depth,
+            width,
+        }
+    }
+
+    fn tile_rows(&self) -> usize {
+        let most = (MOST_TILE_ROWS * 256 / (self.depth + self.width)).clamp(1, MOST_TILE_ROWS);
+        let even = self.queries.div_ceil(self.queries.div_ceil(most));
+        even.next_multiple_of(6).min(most).min(self.queries)
+    }
+}
+
+impl Routine for Attender {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
+        let operands = Operands {
+            of: self,
+            origins: self.views.each_ref().map(|view| context.address(view.place)),
+        };
+        let height = self.tile_rows();
+        let tiles = self.queries.div_ceil(height);
+        let count = self.batches * tiles;
+        let row_count = self.batches * self.queries;
+
+        // SAFETY: the verifier has kept each view's rows within the frame.
+        let typical = unsafe { operands.range(row_count / 2) }.len();
+        let row_ns = 20 + typical * (self.depth + self.width + 40) / 40;
+        let cost_ns = (self.batches * self.queries.max(6)).saturating_mul(row_ns);
+        let pieces = pieces(context.pool, cost_ns);
+
+        let rows_of = |tile: usize| {
+            let batch = tile / tiles * self.queries;
+            let first = batch + tile % tiles * height;
+            first..(first + height).min(batch + self.queries)
+        };
+        let tile_bytes = QueryTile::size_bytes(self, height);
+        let failure = parking_lot::Mutex::new(Ok(()));
+        let record = |outcome: Result<()>| {
+            if outcome.is_err() {
+                *failure.lock() = outcome;
+            }
+        };
+
+        // A few tiles of a few queries each, as in decoding, are cut along their positions too.
+        let is_few = pieces > 1 && height <= MOST_CUT_ROWS && count < 2 * context.pool.threads();
+        let parts = (2 * context.pool.threads()).div_ceil(count).min(typical / LEAST_PART);
+        if is_few && parts > 1 {
+            let mut scratch = Scratch::try_new(count * parts * tile_bytes)?;
+            let memory = scratch.address();
+            let tile = |piece: usize| {
+                QueryTile::new(self, memory.at(piece as isize, tile_bytes), rows_of(piece / parts))
+            };
+            // SAFETY: the views are valid, each piece has its own memory, and all end before merging.
+            unsafe {
+                let attend =
+                    |piece: usize| record(tile(piece).attend(&operands, piece % parts, parts));
+                context.pool.for_each(count * parts, &attend);
+                for first in (0..count * parts).step_by(parts) {
+                    (first + 1..first + parts).for_each(|piece| tile(first).absorb(&tile(piece)));
+                    tile(first).finish(&operands);
+                }
+            }
+            return failure.into_inner();
+        }
+
+        let pieces = pieces.min(count);
+        let attend = |piece: usize| {
+            let mut scratch = Scratch::try_new(tile_bytes)?;
+            for index in share(count, pieces, piece) {
+                let tile = QueryTile::new(self, scratch.address(), rows_of(index));
+                // SAFETY: the views are valid, and each tile has its own rows of the result.
+                unsafe {
+                    tile.attend(&operands, 0, 1)?;
+                    tile.finish(&operands);
+                }
+            }
+            Ok(())
+        };
+        context.pool.for_each(pieces, &|piece| record(attend(piece)));
+        failure.into_inner()
+    }
+}
+
+/// The views, in one execution's memory.
+struct Operands<'a> {
+    of: &'a Attender,
+    origins: [Address; 8],
+}
+
+impl Operands<'_> {
+    fn address(&self, view: usize, row: usize) -> Address {
+        let size = self.of.views[view].element.size_bytes();
+        self.origins[view].at(self.of.rows[view].position(row), size)
+    }
+
+    /// The stride of a view's last axis, or of one that is so many before it.
+    fn stride(&self, view: usize, before_last: usize) -> isize {
+        let axes = &self.of.views[view].layout.axes;
+        axes[axes.len() - 1 - before_last].stride
+    }
+
+    /// One row of the queries or of the result.
+    fn vector(&self, view: usize, row: usize, length: usize) -> MatrixView {
+        let grid = Grid { address: self.address(view, row), strides: [0, self.stride(view, 0)] };
+        MatrixView { grid, element: self.of.views[view].element, dims: [1, length] }
+    }
+
+    /// The keys or the values of a row's batch.
+    fn table(&self, view: usize, row: usize, length: usize) -> MatrixView {
+        let mut table = self.vector(view, row, length);
+        table.grid.strides[0] = self.stride(view, 1);
+        table.dims[0] = self.of.positions;
+        table
+    }
+
+    /// The positions that matter to a row.
+    ///
+    /// # Safety
+    /// The views must be valid, and have this row.
+    unsafe fn range(&self, row: usize) -> Range<usize> {
+        let [first, end] = [Attention::FIRST, Attention::END].map(|view| {
+            // SAFETY: the verifier has checked that both views are of `i32`.
+            let bound = unsafe { self.address(view, row).get::<i32>().read() };
+            (bound.max(0) as usize).min(self.of.positions)
+        });
+        first.min(end)..end
+    }
+
+    /// A row's masks, from a position on.
+    fn masks(&self, row: usize, position: usize) -> Masks {
+        let strides = [Attention::BIAS, Attention::KEEP].map(|view| self.stride(view, 0));
+        Masks {
+            bias: self.address(Attention::BIAS, row).at(position as isize * strides[0], 4).get(),
+            keep: self.address(Attention::KEEP, row).at(position as isize * strides[1], 1).get(),
+            strides,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Some queries of one batch, and their working memory.
+
+use std::ops::Range;
+
+use hlostream_ir::Attention;
+use hlostream_ir::error::Result;
+use hlostream_pool as pool;
+
+use super::softmax::RunningSoftmax;
+use super::{Attender, Operands};
+use crate::address::Address;
+use crate::context::{chunks, share};
+use crate::isa::{LINE_BYTES, prefetch, with_isa};
+use crate::matrix::MatrixView;
+use crate::product::multiply;
+
+/// A tile's scores for one stretch stay in the second-level cache.
+const STRETCH: usize = 256;
+/// Rows of scores are padded to whole vectors.
+const WIDEST_VECTOR: usize = 16;
+/// An odd number of cache lines apart, the rows of scores do not compete for the same sets.
+const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
+
+pub(super) struct QueryTile {
+    rows: Range<usize>,
+    scores: MatrixView,
+    queries: MatrixView,
+    /// What this stretch adds to the result, and what the earlier ones gave.
+    part: MatrixView,
+    total: MatrixView,
+    running: Address,
+}
+
+/// The start of a row of a tile's own matrix.
+///
+/// # Safety
+/// The row must have that many floats, which nothing else borrows meanwhile.
+unsafe fn floats<'a>(matrix: MatrixView, row: usize, length: usize) -> &'a mut [f32] {
+    // SAFETY: a tile's memory is aligned and has been written.
+    unsafe { std::slice::from_raw_parts_mut(matrix.grid.at(row, 0, 4).address.get(), length) }
+}
+
+/// Asks for a matrix's rows one after another.
+fn fetch_in_order(matrix: MatrixView) {
+    let size = matrix.element.size_bytes();
+    if matrix.grid.strides[1] != 1 {
+        return;
+    }
+    for row in 0..matrix.dims[0] {
+        for column in (0..matrix.dims[1]).step_by(LINE_BYTES / size) {
+            prefetch(matrix.grid.at(row, column, size).address.get::<u8>());
+        }
+    }
+}
+
+impl QueryTile {
+    pub(super) fn size_bytes(of: &Attender, height: usize) -> usize {
+        let floats = SCORES_STRIDE + of.depth + 2 * of.width;
+        (height * (floats * size_of::<f32>() + size_of::<RunningSoftmax>()))
+            .next_multiple_of(LINE_BYTES)
+    }
+
+    pub(super) fn new(of: &Attender, mut memory: Address, rows: Range<usize>) -> Self {
+        let [scores, queries, part, total] =
+            [SCORES_STRIDE, of.depth, of.width, of.width].map(|length| {
+                let matrix = MatrixView::rows(memory, [rows.len(), length], length);
+                memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
+                matrix
+            });
+        Self { rows, scores, queries, part, total, running: memory }
+    }
+
+    fn running(&self, row: usize) -> *mut RunningSoftmax {
+        self.running.get::<RunningSoftmax>().wrapping_add(row)
+    }
+
+    /// Weighs the values at one of `parts` parts of the positions that matter to any of the rows.
+    ///
+    /// # Safety
+    /// The views must be valid and have the rows, and the tile's memory must be its own.
+    pub(super) unsafe fn attend(
+        &self,
+        operands: &Operands,
+        part: usize,
+        parts: usize,
+    ) -> Result<()> {
+        let &Attender { level, positions, depth, width, .. } = operands.of;
+        // Each row is a short run of its own, which the processor would not fetch ahead.
+        for row in self.rows.clone() {
+            fetch_in_order(operands.vector(Attention::QUERY, row, depth));
+            fetch_in_order(operands.vector(Attention::RESULT, row, width));
+        }
+
+        let mut first = positions;
+        let mut end = 0;
+        for (at, row) in self.rows.clone().enumerate() {
+            // SAFETY: the row is one of the views' and one of the tile's.
+            unsafe {
+                let own = operands.range(row);
+                first = first.min(own.start);
+                end = end.max(own.end);
+                let query = operands.vector(Attention::QUERY, row, depth);
+                query.copy_to(level, self.queries.part(at..at + 1, 0..depth));
+                floats(self.total, at, width).fill(0.0);
+                self.running(at).write(RunningSoftmax::START);
+            }
+        }
+
+        // Whole vectors of positions are faster, and more of them change nothing.
+        let skipped = first / WIDEST_VECTOR;
+        let vectors = share(end.div_ceil(WIDEST_VECTOR).saturating_sub(skipped), parts, part);
+        let [first, end] = [vectors.start, vectors.end].map(|at| (skipped + at) * WIDEST_VECTOR);
+        for stretch in chunks(first..end.min(positions), STRETCH) {
+            if stretch.start > first {
+                pool::checkpoint()?;
+            }
+            // SAFETY: the stretch is within the positions.
+            unsafe { self.add_stretch(operands, stretch) };
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::attend`], with at most [`STRETCH`] of the views' positions.
+    unsafe fn add_stretch(&self, operands: &Operands, stretch: Range<usize>) {
+        let &Attender { level, scale, depth, width, .. } = operands.of;
+        let keys = operands.table(Attention::KEY, self.rows.start, depth);
+        let values = operands.table(Attention::VALUE, self.rows.start, width);
+        let count = stretch.len();
+        let scores = self.scores.part(0..self.rows.len(), 0..count);
+        // SAFETY: a row of scores has room for a stretch that is padded to whole vectors.
+        unsafe {
+            let keys = keys.part(stretch.clone(), 0..depth);
+            // They are about to be read across the grain.
+            fetch_in_order(keys);
+            multiply(level, None, [self.queries, keys.transposed(), scores]);
+            for (at, row) in self.rows.clone().enumerate() {
+                let padded = floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
+                let masks = operands.masks(row, stretch.start);
+                with_isa!(level, I => (*self.running(at)).weigh::<I>(padded, count, scale, masks));
+            }
+            multiply(level, None, [scores, values.part(stretch, 0..width), self.part]);
+            for at in 0..self.rows.len() {
+                self.add_row(at, self.part, [(*self.running(at)).shrinking, 1.0]);
+            }
+        }
+    }
+
+    /// Sets a row of the total to a weighted sum of itself and that of `other`.
+    ///
+    /// # Safety
+    /// `other` must be another tile's total or this one's part, and have the row.
+    unsafe fn add_row(&self, at: usize, other: MatrixView, [own_weight, weight]: [f32; 2]) {
+        // SAFETY: the two are different matrices of one width.
+        let [total, other] =
+            [self.total, other].map(|each| unsafe { floats(each, at, each.dims[1]) });
+        for (total, other) in total.iter_mut().zip(other) {
+            *total = *total * own_weight + *other * weight;
+        }
+    }
+
+    /// Takes in what the same rows got from other positions.
+    ///
+    /// # Safety
+    /// Both tiles must have their own memory, which no other thread is using.
+    pub(super) unsafe fn absorb(&self, other: &Self) {
+        for at in 0..self.rows.len() {
+            // SAFETY: both have this row.
+            unsafe {
+                let weights = (*self.running(at)).absorb(other.running(at).read());
+                self.add_row(at, other.total, weights);
+            }
+        }
+    }
+
+    /// Writes the rows of the result.
+    ///
+    /// # Safety
+    /// As for [`Self::attend`], and no other thread may be writing those rows.
+    pub(super) unsafe fn finish(&self, operands: &Operands) {
+        let &Attender { level, width, .. } = operands.of;
+        for (at, row) in self.rows.clone().enumerate() {
+            // SAFETY: the row is one of the views' and one of the tile's.
+            unsafe {
+                let sum = (*self.running(at)).sum;
+                floats(self.total, at, width).iter_mut().for_each(|total| *total /= sum);
+                let result = operands.vector(Attention::RESULT, row, width);
+                self.total.part(at..at + 1, 0..width).copy_to(level, result);
+            }
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! A plan's kernels prepared for this processor, and one execution of them.
+
+use std::sync::{Arc, OnceLock};
+use std::task::{self, Poll};
+
+use hlostream_backend::{Code, Frame, Run};
+use hlostream_compile::plan::{Place, Plan, Step};
+use hlostream_ir::error::{Result, ensure, err};
+use hlostream_pool::{self as pool, Pool, Task};
+use smallvec::SmallVec;
+
+use super::batch::{BatchTicket, Batcher, GroupKey, GroupMember};
+use super::choice::routine_for;
+use super::context::{KernelContext, Routine};
+use super::generate::Bases;
+use super::generated::{Generated, Pace, StepCode};
+use super::isa::Level;
+use super::machine::CodeTarget;
+use super::matrix::MatrixView;
+use super::product::{Shareable, WithEpilogue};
+use super::scratch::Workspace;
+use crate::config::CpuConfig;
+
+/// Small kernels and jumps run back to back for about this long before the scheduler gets a say.
+const STRETCH_NS: i64 = 50_000;
+
+pub(crate) struct CpuCode {
+    plan: Arc<Plan>,
+    target: CodeTarget,
+    pool: Pool,
+    /// For each step, its routine if it has one.
+    routines: Vec<Option<Prepared>>,
+    /// The other kernels, and the jumps.
+    generated: Generated,
+    /// The same kernels one by one, made when an execution first asks for that.
+    generated_singly: OnceLock<Generated>,
+    /// Present if the program has products that executions can share.
+    batcher: Option<Batcher<Share>>,
+    /// The most that any routine asks for.
+    routine_bytes: usize,
+}
+
+/// One execution's part in a shared product.
+struct Share {
+    step: usize,
+    /// Its rows, the weights, and its result.
+    matrices: [MatrixView; 3],
+    /// Keeps the matrices valid even if the execution is dropped while its group runs.
+    _frame: Arc<Frame>,
+}
+
+struct Prepared {
+    routine: Box<dyn Routine>,
+    cost_ns: i64,
+    shareable: Option<Shareable>,
+    /// Does the next step too.
+    with_epilogue: Option<Box<WithEpilogue>>,
+}
+
+impl CpuCode {
+    pub(crate) fn new(
+        plan: &Arc<Plan>,
+        level: Level,
+        config: &CpuConfig,
+        pool: &Pool,
+    ) -> Result<Self> {
+        let target = CodeTarget::new(level, config.machine_code);
+        let prepare = |(at, step): (usize, &Step)| {
+            let Step::Kernel(kernel) = step else { return Ok(None) };
+            let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
+            let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
+            let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
+            let with_epilogue = WithEpilogue::new(plan, at, target)?.map(Box::new);
+            Ok(Some(Prepared { routine, cost_ns, shareable, with_epilogue }))
+        };
+        let routines = plan.steps.iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
+        let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
+        let prepared = routines.iter().flatten();
+        let shareable = prepared.clone().filter(|each| each.shareable.is_some()).count();
+        let most_bytes = prepared.map(|each| each.routine.scratch_bytes(pool.threads())).max();
+        Ok(Self {
+            plan: Arc::clone(plan),
+            target,
+            pool: pool.clone(),
+            routines,
+            generated,
+            generated_singly: OnceLock::new(),
+            batcher: (shareable > 0).then(|| Batcher::new(shareable)),
+            routine_bytes: Workspace::size_bytes(most_bytes.unwrap_or(0)),
+        })
+    }
+
+    fn generated_singly(&self) -> Result<&Generated> {
+        if let Some(generated) = self.generated_singly.get() {
+            return Ok(generated);
+        }
+        let has_routine = |at: usize| self.routines[at].is_some();
+        let generated = Generated::new(&self.plan, self.target, Pace::Singly, has_routine)?;
+        ensure!(
+            generated.arena_bytes == self.generated.arena_bytes,
+            Internal,
+            "the kernels need other memory when they run one by one"
+        );
+        Ok(self.generated_singly.get_or_init(|| generated))
+    }
+
+    /// Runs the kernel at `step` alone, unless it is a small one among others.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`]; the arena must have the scratch space too, and `bases` be the
+    /// frame's table.
+    unsafe fn run_one(
+        &self,
+        generated: &Generated,
+        step: usize,
+        bases: &[usize],
+        context: &KernelContext,
+    ) -> Result<()> {
+        // SAFETY: the routine and the nests were made for this step of the plan that the frame
+        // fits.
+        unsafe {
+            match (&self.routines[step], generated.part(step)) {
+                (Some(prepared), _) => prepared.routine.run(context),
+                (_, Some(StepCode::Large(nests))) => {
+                    nests.iter().for_each(|nest| generated.run_large(nest, bases, context));
+                    Ok(())
+                }
+                _ => Err(err!(Internal, "step {step} has no code of its own")),
+            }
+        }
+    }
+
+    /// Runs the kernel at `first`, and whatever small steps follow; gives the step to go on with.
+    ///
+    /// # Safety
+    /// As for [`Self::run_one`].
+    unsafe fn run_from(
+        &self,
+        first: usize,
+        bases: &[usize],
+        context: &KernelContext,
+    ) -> Result<usize> {
+        let generated = &self.generated;
+        let mut locals = None;
+        let mut budget_ns = STRETCH_NS;
+        let mut step = first;
+        let mut is_first = true;
+
+        while let Some(part) = generated.part(step).filter(|_| budget_ns >= 0) {
+            let cost_ns = match (&self.routines[step], part) {
+                (_, &StepCode::Small(entry)) => {
+                    let locals = locals.get_or_insert_with(|| generated.locals());
+                    // SAFETY: the entry and the locals are `generated`'s own, and `bases` is the
+                    // frame's table.
+                    step = unsafe { generated.run_small(entry, bases, locals, &mut budget_ns) };
+                    is_first = false;
+                    continue;
+                }
+                (Some(prepared), _) => prepared.cost_ns,
+                (_, StepCode::Large(nests)) => {
+                    let cost_ns =
+                        nests.iter().map(|nest| nest.cost_ns).fold(0, usize::saturating_add);
+                    cost_ns.min(STRETCH_NS as usize + 1) as i64
+                }
+                (_, StepCode::Absent) => i64::MAX,
+            };
+            if !is_first && cost_ns > budget_ns {
+                break;
+            }
+            if let Some(Prepared { with_epilogue: Some(both), .. }) = &self.routines[step] {
+                // SAFETY: both steps are of the frame's plan, and nothing runs between them.
+                unsafe { both.run(bases, context) };
+                step += 2;
+            } else {
+                // SAFETY: the step is one of the frame's plan, and the one before it has ended.
+                unsafe { self.run_one(generated, step, bases, context)? };
+                step += 1;
+            }
+            budget_ns -= cost_ns;
+            is_first = false;
+        }
+        Ok(step)
+    }
+
+    fn shareable(&self, step: usize) -> Option<&Shareable> {
+        self.routines[step].as_ref()?.shareable.as_ref()
+    }
+}
+
+impl Code for CpuCode {
+    fn size_bytes(&self) -> usize {
+        let routines = self.routines.iter().flatten().map(|each| {
+            let epilogue_bytes = each.with_epilogue.as_deref().map_or(0, WithEpilogue::size_bytes);
+            size_of_val(&*each.routine) + epilogue_bytes
+        });
+        routines.sum::<usize>() + self.generated.size_bytes() + size_of_val(&self.plan.steps[..])
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let partial_bytes = self.generated.arena_bytes - self.plan.arena_bytes;
+        partial_bytes.saturating_add(self.routine_bytes)
+    }
+
+    fn start(self: Arc<Self>, _ordinal: usize, frame: Frame) -> Result<Box<dyn Run>> {
+        let arena_bytes = self.generated.arena_bytes;
+        let fits = frame.fits(&self.plan) && frame.arena.size_bytes() >= arena_bytes;
+        ensure!(fits, Internal, "an execution's memory does not fit its plan");
+        let ticket = self.batcher.as_ref().map(Batcher::enter);
+        Ok(Box::new(CpuRun {
+            workspace: Workspace::new(&frame.arena, arena_bytes),
+            bases: Bases::of(&self.plan).table(&frame).collect(),
+            code: self,
+            frame: Arc::new(frame),
+            ticket,
+            singly: false,
+            batched: 0,
+        }))
+    }
+}
+
+struct CpuRun {
+    code: Arc<CpuCode>,
+    frame: Arc<Frame>,
+    /// The frame's addresses, as generated code takes them.
+    bases: SmallVec<[usize; 8]>,
+    workspace: Arc<Workspace>,
+    ticket: Option<BatchTicket<Share>>,
+    singly: bool,
+    batched: u64,
+}
+
+impl CpuRun {
+    fn context(&self) -> KernelContext<'_> {
+        KernelContext { frame: &self.frame, pool: &self.code.pool }
+    }
+
+    fn check(&self, place: Place, bytes: usize) -> Result<()> {
+        let fits = place.offset_bytes + bytes <= self.frame.allocation(place.base).size_bytes();
+        ensure!(fits, Internal, "{bytes} bytes at {place} are out of bounds");
+        Ok(())
+    }
+}
+
+impl Run for CpuRun {
+    fn poll_kernel(&mut self, cx: &mut task::Context<'_>, step: usize) -> Poll<Result<usize>> {
+        let code = &*self.code;
+        let frame = &self.frame;
+        let bases = &self.bases[..];
+        let context = KernelContext { frame, pool: &code.pool };
+        // SAFETY: `start` checked the frame against the plan, and `self` is borrowed mutably. While
+        // another thread does this execution's product, the execution does nothing else.
+        pool::with_workspace(&self.workspace, || unsafe {
+            if self.singly {
+                let outcome = code.run_one(code.generated_singly()?, step, bases, &context);
+                return Poll::Ready(outcome.map(|()| step + 1));
+            }
+            let Some(ticket) = self.ticket.as_mut().and_then(BatchTicket::in_company) else {
+                return Poll::Ready(code.run_from(step, bases, &context));
+            };
+            let Some(product) = code.shareable(step) else {
+                return Poll::Ready(ticket.travel(|| code.run_from(step, bases, &context)));
+            };
+            let multiply = |task: &Arc<dyn Task>, members: &[GroupMember<Share>]| {
+                self.batched += if members.len() > 1 { members.len() as u64 } else { 0 };
+                // The group that is due may be at another step than this execution.
+                let due = members.first().and_then(|member| code.shareable(member.work.step));
+                let due = due.ok_or_else(|| err!(Internal, "a group has no product to share"))?;
+                let matrices = members.iter().map(|member| member.work.matrices);
+                pool::on_behalf_of(task, || due.multiply_together(&code.pool, matrices))
+            };
+            let matrices = product.matrices(&context);
+            let key =
+                GroupKey { step, weights_address: matrices[1].grid.address.get::<u8>().addr() };
+            let share = || Share { step, matrices, _frame: frame.clone() };
+            ticket.poll_product(cx.waker(), key, share, multiply).map_ok(|()| step + 1)
+        })
+    }
+
+    fn poll_idle(&mut self, _: &mut task::Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn park(&mut self) {
+        self.ticket.iter_mut().for_each(BatchTicket::park);
+    }
+
+    fn batched_products(&self) -> u64 {
+        self.batched
+    }
+
+    fn step_singly(&mut self) {
+        // Made now, so that it is not timed as a step. A failure comes up again at the first one.
+        _ = self.code.generated_singly();
+        self.singly = true;
+        self.ticket = None;
+    }
+
+    fn frame(&self) -> &Frame {
+        &self.frame
+    }
+
+    fn read(&mut self, place: Place, into: &mut [u8]) -> Result<()> {
+        self.check(place, into.len())?;
+        let start = self.context().address(place).get();
+        // SAFETY: the bytes are within the allocation, which no kernel is writing.
+        super::device::copy_bytes(unsafe { std::slice::from_raw_parts(start, into.len()) }, into)
+    }
+
+    fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {
+        self.check(place, from.len())?;
+        // SAFETY: the bytes are within the allocation, which no kernel is using.
+        unsafe { self.context().store(place, from) }
+    }
+}

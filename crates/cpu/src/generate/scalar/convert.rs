@@ -1,0 +1,214 @@
+//! Conversions between element types, and between numbers and the bits that memory holds.
+
+use hlostream_ir::tensor::ElementType::{self, Bf16, Bool, F8E4M3Fn, F8E5M2, F16, F64};
+
+use super::{Number, kind_of};
+use crate::machine::{LaneKind, Lanes, Rounding};
+
+const TWO_TO_32: f64 = (1u64 << 32) as f64;
+
+/// The bits of a float's mantissa, and the bias of its exponent.
+pub(super) fn format_of(kind: LaneKind) -> (u32, i64) {
+    if kind.is_wide() { (52, 1023) } else { (23, 127) }
+}
+
+/// The layout of an 8-bit float. A code is the seven bits below the sign.
+struct Float8Codes {
+    mantissa_bits: u32,
+    /// The exponent of the smallest normal number.
+    least_exponent: i32,
+    /// The first code that is not finite, and the code of NaN. They are equal without infinities.
+    overflow: i64,
+    nan: i64,
+}
+
+impl Float8Codes {
+    fn of(element: ElementType) -> Self {
+        match element {
+            F8E5M2 => Self { mantissa_bits: 2, least_exponent: -14, overflow: 0x7c, nan: 0x7e },
+            _ => Self { mantissa_bits: 3, least_exponent: -6, overflow: 0x7f, nan: 0x7f },
+        }
+    }
+
+    /// The difference of the exponents' biases, in place in a wider float.
+    fn rebias(&self, kind: LaneKind) -> i64 {
+        let (mantissa_bits, bias) = format_of(kind);
+        (bias + i64::from(self.least_exponent) - 1) << mantissa_bits
+    }
+
+    fn decode<'a>(&self, bits: Lanes<'a>) -> Lanes<'a> {
+        let code = bits & 0x7f;
+        let normal = ((code << (23 - self.mantissa_bits)) + self.rebias(LaneKind::F32)).as_float();
+        let step = 2f64.powi(self.least_exponent - self.mantissa_bits as i32);
+        let subnormal = code.to_float(LaneKind::F32) * step;
+        let finite = code.lt(1 << self.mantissa_bits).select(subnormal, normal);
+        let first = if self.overflow == self.nan { f64::NAN } else { f64::INFINITY };
+        let beyond = code.eq(self.overflow).select(finite.with(first), f64::NAN);
+        code.lt(self.overflow).select(finite, beyond) | ((bits & 0x80) << 24)
+    }
+
+    /// Rounds to even.
+    fn encode<'a>(&self, x: Lanes<'a>) -> Lanes<'a> {
+        let dropped = format_of(x.kind).0 - self.mantissa_bits;
+        let size = x.abs();
+        // The last place of this number is that of a subnormal, so the addition does the rounding.
+        let aligner = size.with(2f64.powi(self.least_exponent + dropped as i32));
+        let subnormal = (size + aligner).to_bits() - aligner;
+        let normal = round_bits(size.to_bits() - self.rebias(x.kind), dropped) >> dropped;
+        let is_subnormal = size.lt(2f64.powi(self.least_exponent));
+        let finite = is_subnormal.select(subnormal, normal.int_min(self.overflow, true));
+        let sign = (x.to_bits() >> (x.kind.bits() - 8)) & 0x80;
+        (x.is_nan().select(finite.with(self.nan), finite) | sign).narrow()
+    }
+}
+
+/// Adds what makes cutting off the last `dropped` bits round to even.
+pub(super) fn round_bits(bits: Lanes<'_>, dropped: u32) -> Lanes<'_> {
+    bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)
+}
+
+/// A real element from its bits in memory, which are extended as an integer's sign says.
+pub(in crate::generate) fn decode(bits: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    match element {
+        Bool => bits.gt(0),
+        F16 => bits.half_to_float(),
+        Bf16 => (bits << 16).as_float(),
+        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).decode(bits),
+        _ => bits.cast(kind_of(element)),
+    }
+}
+
+pub(in crate::generate) fn encode(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    match element {
+        Bool => x.mask_for(LaneKind::I32) & 1,
+        F16 => x.float_to_half(),
+        Bf16 => x.to_bits() >> 16,
+        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).encode(x),
+        _ => x.to_bits(),
+    }
+}
+
+/// The nearest value of a real floating-point type.
+pub(super) fn round(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    match element {
+        F64 => x.widen(true),
+        F8E4M3Fn | F8E5M2 => decode(encode(x, element), element),
+        F16 => x.narrow().float_to_half().half_to_float(),
+        Bf16 => {
+            let x = x.narrow();
+            let bits = x.is_nan().select(x.to_bits() | 1 << 22, round_bits(x.to_bits(), 16));
+            (bits & 0xffff_0000).as_float()
+        }
+        _ => x.narrow(),
+    }
+}
+
+pub(super) fn bitcast(x: Number<'_>, from: ElementType, to: ElementType) -> Number<'_> {
+    if from == to {
+        return x;
+    }
+    let bits = match x.imaginary {
+        Some(imaginary) => x.real.to_bits().widen(false) | (imaginary.to_bits().widen(false) << 32),
+        None => encode(x.real, from),
+    };
+    match to.bits() {
+        _ if to.is_complex() => {
+            Number::complex(bits.narrow().as_float(), (bits >> 32).narrow().as_float())
+        }
+        _ if to.is_integer() => wrap(bits, to).into(),
+        width @ ..32 => decode(bits & ((1 << width) - 1), to).into(),
+        _ => decode(bits, to).into(),
+    }
+}
+
+pub(super) fn convert(x: Number<'_>, from: ElementType, to: ElementType) -> Number<'_> {
+    let part = |part| convert_real(part, from.real(), to.real());
+    let real = part(x.real);
+    let imaginary = to.is_complex().then(|| x.imaginary.map_or(real.with(0.0), part));
+    Number { real, imaginary }
+}
+
+fn convert_real(x: Lanes<'_>, from: ElementType, to: ElementType) -> Lanes<'_> {
+    let kind = kind_of(to);
+    match (from, to) {
+        _ if from == to => x,
+        (Bool, _) if to.is_float() => x.select(x.builder.float(kind, 1.0), 0),
+        (Bool, _) => x.mask_for(kind) & 1,
+        (_, Bool) => x.ne(0),
+        _ if from.is_float() && to.is_float() => round(x, to),
+        _ if from.is_float() => saturate(x, to),
+        _ if to.is_float() => round(to_float(x, from, kind), to),
+        _ if kind.is_wide() => x.widen(from.is_signed()),
+        _ => wrap(x.narrow(), to),
+    }
+}
+
+/// An integer as the nearest float of a kind.
+pub(super) fn to_float(x: Lanes<'_>, from: ElementType, kind: LaneKind) -> Lanes<'_> {
+    match (from, kind) {
+        (ElementType::U32, LaneKind::F32) => {
+            (x >> 16).to_float(kind) * 65536.0 + (x & 0xffff).to_float(kind)
+        }
+        (ElementType::U32, _) => x.biased().to_float(kind) + TWO_TO_32 / 2.0,
+        _ if !x.kind.is_wide() => x.to_float(kind),
+        (_, LaneKind::F32) => {
+            // Bits that an `f64` would round away are gathered into one, so that only the
+            // narrowing rounds.
+            let is_exact = match from.is_signed() {
+                true => ((x + (1 << 53)) >> 54).eq(0),
+                false => (x >> 53).eq(0),
+            };
+            let gathered = (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff;
+            to_float(is_exact.select(x, gathered), from, LaneKind::F64).narrow()
+        }
+        _ => {
+            // Each half becomes the low bits of a float, from which the rest is then taken away.
+            let low_base = 2f64.powi(52);
+            let high_base = 2f64.powi(84);
+            let (unsigned, bias) =
+                if from.is_signed() { (x.biased(), 2f64.powi(63)) } else { (x, 0.0) };
+            let low = ((x & 0xffff_ffff) | low_base).as_float();
+            let high = ((unsigned >> 32) | high_base).as_float();
+            (high - (high_base + bias + low_base)) + low
+        }
+    }
+}
+
+/// A whole `f64` of a magnitude under `2^51`, as an integer.
+pub(super) fn small_to_int(x: Lanes<'_>) -> Lanes<'_> {
+    const ALIGNER: f64 = (3u64 << 51) as f64;
+    (x + ALIGNER).to_bits() - ALIGNER
+}
+
+/// A float cut to an integer type, or its nearest end. NaN gives zero.
+fn saturate(x: Lanes<'_>, to: ElementType) -> Lanes<'_> {
+    let magnitude_bits = to.bits() as u32 - u32::from(to.is_signed());
+    let limit = 2f64.powi(magnitude_bits as i32);
+    let least = if to.is_signed() { -limit } else { 0.0 };
+    let raised = x.is_nan().select(x.with(0.0), x).at_least(least);
+    let inside = match to {
+        ElementType::U32 => small_to_int(raised.widen(true).round(Rounding::TowardZero)).narrow(),
+        ElementType::I64 | ElementType::U64 => {
+            let whole = raised.widen(true).round(Rounding::TowardZero);
+            let high = (whole * TWO_TO_32.recip()).round(Rounding::Down);
+            (small_to_int(high) << 32) + small_to_int(whole - high * TWO_TO_32)
+        }
+        _ => raised.to_int(),
+    };
+    let greatest = (u64::MAX >> (64 - magnitude_bits)) as i64;
+    x.ge(limit).select(inside.with(greatest), inside)
+}
+
+/// The low bits of a lane, extended as their type's sign says.
+pub(super) fn wrap(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    match x.kind.bits() - element.bits() as u32 {
+        0 => x,
+        spare if element.is_signed() => (x << spare).shift_signed_by(spare),
+        _ => own_bits(x, element),
+    }
+}
+
+/// The bits of an integer alone, without the extension of its sign.
+pub(super) fn own_bits(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+    x & (u64::MAX >> (64 - element.bits())) as i64
+}

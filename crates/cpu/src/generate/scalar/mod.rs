@@ -1,0 +1,149 @@
+//! What each elementwise op does to vectors of each element type.
+//!
+//! A boolean is a mask of either width. Integers of under 32 bits are extended to 32, and floats
+//! of under 32 bits are `f32`s that their type can hold; each op wraps or rounds its result so.
+
+mod complex;
+mod convert;
+mod float;
+mod functions;
+mod integer;
+mod special;
+
+pub(super) use convert::{decode, encode};
+use hlostream_ir::eval::Scalar;
+use hlostream_ir::tensor::{ElementType, Literal};
+use hlostream_ir::{BinaryOp, Op, UnaryOp};
+
+use crate::machine::{FunctionBuilder, LaneKind, Lanes};
+
+/// An element in each lane.
+#[derive(Clone, Copy)]
+pub(super) struct Number<'a> {
+    pub real: Lanes<'a>,
+    pub imaginary: Option<Lanes<'a>>,
+}
+
+impl<'a> From<Lanes<'a>> for Number<'a> {
+    fn from(real: Lanes<'a>) -> Self {
+        Self { real, imaginary: None }
+    }
+}
+
+impl<'a> Number<'a> {
+    fn complex(real: Lanes<'a>, imaginary: Lanes<'a>) -> Self {
+        Self { real, imaginary: Some(imaginary) }
+    }
+
+    pub(super) fn map(self, mut function: impl FnMut(Lanes<'a>) -> Lanes<'a>) -> Self {
+        Self { real: function(self.real), imaginary: self.imaginary.map(function) }
+    }
+
+    pub(super) fn zip(
+        self,
+        other: Self,
+        function: impl Fn(Lanes<'a>, Lanes<'a>) -> Lanes<'a>,
+    ) -> Self {
+        let imaginary = self.imaginary.zip(other.imaginary).map(|(a, b)| function(a, b));
+        Self { real: function(self.real, other.real), imaginary }
+    }
+}
+
+/// The lanes that hold an element, or each of its parts.
+pub(super) fn kind_of(element: ElementType) -> LaneKind {
+    match element.real() {
+        ElementType::F64 => LaneKind::F64,
+        ElementType::I64 | ElementType::U64 => LaneKind::I64,
+        real if real.is_float() => LaneKind::F32,
+        _ => LaneKind::I32,
+    }
+}
+
+pub(super) fn constant<'a>(builder: &'a FunctionBuilder, scalar: &Literal) -> Number<'a> {
+    let element = scalar.shape().element_type();
+    let kind = kind_of(element);
+    let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    match Scalar::load(element, scalar.as_bytes(), 0) {
+        Scalar::Int(holds) if element == ElementType::Bool => {
+            builder.constant(kind, -holds as u64).into()
+        }
+        Scalar::Int(number) => builder.constant(kind, number as u64).into(),
+        Scalar::Float(x) if element.bits() < 32 => builder.float(kind, x).into(),
+        Scalar::Float(_) => builder.constant(kind, bits(scalar.as_bytes())).into(),
+        Scalar::Complex(z) => Number::complex(builder.float(kind, z.re), builder.float(kind, z.im)),
+    }
+}
+
+/// `yes` in the lanes of a mask, and `no` in the others.
+pub(super) fn select<'a>(mask: Lanes<'a>, yes: Number<'a>, no: Number<'a>) -> Number<'a> {
+    // Only booleans can differ in width.
+    yes.zip(no, |yes, no| mask.select(yes, no.mask_for(yes.kind)))
+}
+
+/// `element` is the type of the last operand.
+pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) -> Number<'a> {
+    let first = operands[0];
+    let last = operands[operands.len() - 1];
+    let a = first.real;
+    let b = last.real;
+    match *op {
+        Op::Select => select(a, operands[1], last),
+        Op::Convert(to) => convert::convert(first, element, to),
+        Op::Bitcast(to) => convert::bitcast(first, element, to),
+        Op::Binary(BinaryOp::Complex) => Number::complex(a, b),
+        _ if element.is_complex() => complex::apply(op, element, operands),
+        _ if element == ElementType::Bool => integer::boolean(op, a, b).into(),
+        _ if element.is_integer() => integer::apply(op, element, a, b).into(),
+        Op::Compare { direction, total_order } => {
+            float::compare(direction, total_order, a, b).into()
+        }
+        Op::Unary(UnaryOp::IsFinite) => a.abs().lt(f64::INFINITY).into(),
+        // These give one of their operands, or as good as, so there is nothing to round.
+        Op::Unary(UnaryOp::Abs | UnaryOp::Negate | UnaryOp::Real | UnaryOp::Sign)
+        | Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum) => {
+            float::apply(op, element, a, b).into()
+        }
+        _ => convert::round(float::apply(op, element, a, b), element).into(),
+    }
+}
+
+/// `sum + a * b`, for a type that sums are taken in.
+pub(super) fn add_product<'a>(
+    sum: Number<'a>,
+    [a, b]: [Number<'a>; 2],
+    element: ElementType,
+) -> Number<'a> {
+    match (sum.imaginary, a.imaginary, b.imaginary) {
+        (Some(sum_im), Some(a_im), Some(b_im)) => Number::complex(
+            (-a_im).madd(b_im, a.real.madd(b.real, sum.real)),
+            a_im.madd(b.real, a.real.madd(b_im, sum_im)),
+        ),
+        _ if element.is_float() => a.real.madd(b.real, sum.real).into(),
+        _ => convert::wrap(a.real * b.real + sum.real, element).into(),
+    }
+}
+
+/// Roughly how many instructions an op takes, or how many could run in its time.
+pub(super) fn weight(op: &Op, element: ElementType) -> usize {
+    use BinaryOp::{Atan2, Divide, Maximum, Minimum, Multiply, Power, Remainder};
+    use UnaryOp::{Abs, Cbrt, Cos, Erf, Erfc, Exp, Expm1, Log, Log1p, Logistic, Sin, Tan, Tanh};
+    let is_float = element.real().is_float();
+    let of_real = match op {
+        Op::Special(_) => 300,
+        Op::Binary(Power) | Op::Unary(Cbrt) => 150,
+        Op::Binary(Atan2) | Op::Unary(Tan | Erfc | Log1p) => 45,
+        Op::Unary(Exp | Expm1 | Log | Logistic | Sin | Cos | Tanh | Erf) => 25,
+        Op::Binary(Remainder) => 20,
+        Op::Binary(Divide) if !is_float => 20,
+        Op::Binary(Divide) | Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) => 8,
+        Op::Binary(Multiply) | Op::Unary(Abs) if element.is_complex() => 6,
+        Op::Binary(Maximum | Minimum) if is_float => 4,
+        Op::Convert(_) | Op::ReducePrecision { .. } => 3,
+        _ => 1,
+    };
+    match element.bits() {
+        _ if element.is_complex() => 4 * of_real,
+        ..32 if is_float => of_real + 5,
+        _ => of_real,
+    }
+}

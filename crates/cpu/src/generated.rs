@@ -1,0 +1,144 @@
+//! A plan's loop nests and jumps as one piece of generated code.
+//!
+//! Small nests and the jumps between them form one function. Each large nest is a function of its
+//! own, whose blocks the threads share.
+
+use hlostream_compile::nest::Nest;
+use hlostream_compile::plan::{Base, Place, Plan, Step};
+use hlostream_compile::verify::verify_nest;
+use hlostream_ir::error::Result;
+use hlostream_pool as pool;
+
+use super::context::{KernelContext, split};
+use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
+use super::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, Locals, RunParameter};
+
+/// A kernel that takes less than this is not worth sharing among threads.
+const MOST_SMALL_NS: usize = 6000;
+
+/// How far one call of the code may go.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pace {
+    /// Through jumps and from kernel to kernel.
+    Freely,
+    Singly,
+}
+
+pub(crate) struct Generated {
+    executable: LinkedCode,
+    /// One for each step.
+    parts: Vec<StepCode>,
+    /// The plan's arena, and after it the partial totals of long reductions.
+    pub arena_bytes: usize,
+}
+
+pub(crate) enum StepCode {
+    /// A step that has no code, or that is only reached from the code of another.
+    Absent,
+    /// From here the code goes on to further steps by itself.
+    Small(EntryPoint),
+    Large(Vec<Large>),
+}
+
+pub(crate) struct Large {
+    entry: EntryPoint,
+    blocks: usize,
+    pub cost_ns: usize,
+}
+
+impl Generated {
+    /// Generates the kernels that are not `done_elsewhere`, by the number of their step.
+    pub(crate) fn new(
+        plan: &Plan,
+        target: CodeTarget,
+        pace: Pace,
+        done_elsewhere: impl Fn(usize) -> bool,
+    ) -> Result<Self> {
+        let bases = Bases::of(plan);
+        let partials =
+            Place { base: Base::Arena, offset_bytes: plan.arena_bytes.next_multiple_of(64) };
+        let mut linker = Linker::new(target);
+        let mut arena_bytes = plan.arena_bytes;
+        let mut parts: Vec<StepCode> = plan.steps.iter().map(|_| StepCode::Absent).collect();
+        let mut small: Vec<Option<Scheduled>> = plan.steps.iter().map(|_| None).collect();
+
+        for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
+            pool::check()?;
+            let Step::Kernel(kernel) = step else { continue };
+            let Some(nest) = Nest::of(kernel) else { continue };
+            let whole = Scheduled::new(nest, target);
+            let is_small = whole.cost_ns() <= MOST_SMALL_NS;
+            if is_small && pace == Pace::Freely {
+                verify_nest(plan, plan.arena_bytes, &whole.nest)?;
+                small[at] = Some(whole);
+                continue;
+            }
+            let (nests, partial_bytes) =
+                if is_small { (vec![whole], 0) } else { in_parts(whole, partials, target) };
+            if partial_bytes > 0 {
+                arena_bytes = arena_bytes.max(partials.offset_bytes + partial_bytes);
+            }
+            let add = |scheduled: &Scheduled| {
+                verify_nest(plan, arena_bytes, &scheduled.nest)?;
+                let blocks = scheduled.block_count();
+                let entry = function_of(&mut linker, bases, scheduled);
+                Ok(Large { entry, blocks, cost_ns: scheduled.cost_ns() })
+            };
+            parts[at] = StepCode::Large(nests.iter().map(add).collect::<Result<_>>()?);
+        }
+
+        if pace == Pace::Freely {
+            for (at, entry) in function_of_steps(&mut linker, bases, plan, &small)? {
+                parts[at] = StepCode::Small(entry);
+            }
+        }
+        Ok(Self { executable: linker.finish()?, parts, arena_bytes })
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.executable.size_bytes() + size_of_val(&self.parts[..])
+    }
+
+    /// `None` past the last step.
+    pub(crate) fn part(&self, step: usize) -> Option<&StepCode> {
+        self.parts.get(step)
+    }
+
+    pub(crate) fn locals(&self) -> Locals {
+        self.executable.locals()
+    }
+
+    /// Runs small steps until `budget_ns` is spent or another kind of step comes, and gives that
+    /// step.
+    ///
+    /// # Safety
+    /// The entry and the locals must be this code's, and `bases` the table of a frame for which
+    /// [`super::context::Routine::run`] would be safe, with an arena of `arena_bytes`.
+    #[inline]
+    pub(crate) unsafe fn run_small(
+        &self,
+        entry: EntryPoint,
+        bases: &[usize],
+        locals: &mut Locals,
+        budget_ns: &mut i64,
+    ) -> usize {
+        locals.set(RunParameter::Budget, *budget_ns);
+        // SAFETY: the verifier has kept every access within such a frame.
+        let next = unsafe { self.executable.run(entry, bases, locals) };
+        *budget_ns = locals.get(RunParameter::Budget);
+        next
+    }
+
+    /// # Safety
+    /// As for [`Self::run_small`].
+    pub(crate) unsafe fn run_large(&self, large: &Large, bases: &[usize], context: &KernelContext) {
+        let run = |blocks: std::ops::Range<usize>| {
+            let mut locals = self.locals();
+            locals.set(RunParameter::Start, blocks.start as i64);
+            locals.set(RunParameter::End, blocks.end as i64);
+            // SAFETY: as in `run_small`; blocks that run at once write different memory.
+            unsafe { self.executable.run(large.entry, bases, &mut locals) };
+        };
+        split(context.pool, large.blocks, large.cost_ns, run);
+    }
+}

@@ -1,0 +1,29 @@
+//! The CPU back end.
+
+mod address;
+mod attention;
+mod batch;
+mod choice;
+mod code;
+mod config;
+mod context;
+mod convolution;
+mod copy;
+mod device;
+mod fft;
+mod generate;
+mod generated;
+mod isa;
+mod linalg;
+mod machine;
+mod matrix;
+mod product;
+mod quantised;
+mod reference;
+mod scratch;
+mod sort;
+mod target;
+
+pub use config::{CpuConfig, Simd};
+pub use device::CpuBackend;
+pub use target::TARGET;

@@ -1,0 +1,255 @@
+//! Products that are bound by arithmetic.
+//!
+//! A block of `b` is packed into panels, each a tile wide, and stays in the second-level cache.
+//! Six rows of `a` at a time stay in the first level, and meet every panel. Rows of `a` are read
+//! where they are, since a tile takes their elements one by one anyway.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use hlostream_ir::tensor::ElementType;
+use hlostream_pool::Pool;
+
+use super::tile::{self, Ahead, TILE_ROWS, Tile};
+use super::{MOST_BLOCK_NS, cost_ns, for_each};
+use crate::address::Address;
+use crate::context::{Scratch, chunks, share, threads_for};
+use crate::isa::{Isa, Level, with_isa};
+use crate::matrix::MatrixView;
+
+/// Six rows this deep take 18 KiB.
+const MOST_DEPTH: usize = 768;
+/// The elements in a packed block: 384 KiB, which leaves room in a 512 KiB cache.
+const BLOCK_ELEMENTS: usize = 96 << 10;
+/// Rows of `a` that are converted or transposed at once, when they have to be.
+const STAGED_ROWS: usize = 8 * TILE_ROWS;
+/// The widest tile of any instruction set.
+const MOST_TILE_COLUMNS: usize = 64;
+
+/// The depth of the equal blocks into which a product's depth is cut.
+pub(crate) fn depth_block(depth: usize) -> usize {
+    depth.div_ceil(depth.div_ceil(MOST_DEPTH))
+}
+
+/// A matrix as panels of columns. Every row of the last panel is readable to a whole vector.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels {
+    address: Address,
+    /// Elements from one row to the next, and from one panel to the next.
+    strides: [isize; 2],
+    dims: [usize; 2],
+}
+
+impl Panels {
+    /// The columns in a panel.
+    pub(crate) fn width(level: Level) -> usize {
+        with_isa!(level, I => I::TILE_VECTORS * I::LANES)
+    }
+
+    pub(crate) fn size_bytes(level: Level, [rows, columns]: [usize; 2]) -> usize {
+        rows * columns.next_multiple_of(Self::width(level)) * 4
+    }
+
+    /// The packed panels at `address`.
+    pub(crate) fn at(level: Level, address: Address, dims: [usize; 2]) -> Self {
+        let width = Self::width(level) as isize;
+        Self { address, strides: [width, width * dims[0] as isize], dims }
+    }
+
+    /// Some of the rows, and the panels that hold some of the columns from the start of a panel.
+    pub(crate) fn part(self, level: Level, rows: Range<usize>, columns: Range<usize>) -> Self {
+        let panel = columns.start / Self::width(level);
+        let position = rows.start as isize * self.strides[0] + panel as isize * self.strides[1];
+        Self { address: self.address.at(position, 4), dims: [rows.len(), columns.len()], ..self }
+    }
+
+    /// Sets these panels to a matrix of their dimensions.
+    ///
+    /// # Safety
+    /// The matrix must be valid, and the panels packed ones in writable memory.
+    pub(crate) unsafe fn fill(self, level: Level, from: MatrixView) {
+        let width = Self::width(level);
+        let [depth, count] = from.dims;
+        // A few rows across all panels at a time reads contiguous rows in order.
+        let height = if from.grid.strides[1] == 1 { 8 } else { depth };
+        for rows in chunks(0..depth, height) {
+            for columns in chunks(0..count, width) {
+                let to = self.part(level, rows.clone(), columns.clone());
+                // SAFETY: these rows of this panel are within the panels, each a whole `width`
+                // long.
+                unsafe {
+                    if columns.len() < width {
+                        to.address.get::<f32>().write_bytes(0, rows.len() * width);
+                    }
+                    from.part(rows.clone(), columns)
+                        .copy_to(level, MatrixView::rows(to.address, to.dims, width));
+                }
+            }
+        }
+    }
+
+    /// A matrix as it lies, if it is a fair substitute for a packed copy.
+    fn in_place(level: Level, b: MatrixView, rows_of_a: usize) -> Option<Self> {
+        let MatrixView { grid, dims: [depth, columns], .. } = b;
+        let whole_vectors = columns.is_multiple_of(with_isa!(level, I => I::LANES));
+        let compact = depth * grid.strides[0].unsigned_abs() <= 16 << 10 || rows_of_a <= TILE_ROWS;
+        (b.element == ElementType::F32 && grid.strides[1] == 1 && whole_vectors && compact)
+            .then_some(Self {
+                address: grid.address,
+                strides: [grid.strides[0], Self::width(level) as isize],
+                dims: b.dims,
+            })
+    }
+}
+
+/// Is given the rows and the columns of each part of a result, as soon as that is complete.
+type Epilogue<'a> = &'a (dyn Fn(Range<usize>, Range<usize>) + Sync);
+
+/// # Safety
+/// As for [`super::multiply`], with a result of `f32`.
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, matrices: [MatrixView; 3]) {
+    // SAFETY: without an epilogue, nothing but the matrices is touched.
+    unsafe { multiply_then(level, pool, matrices, None) }
+}
+
+/// # Safety
+/// As for [`multiply`].
+pub(super) unsafe fn multiply_then(
+    level: Level,
+    pool: Option<&Pool>,
+    [a, b, c]: [MatrixView; 3],
+    epilogue: Option<Epilogue>,
+) {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let width = Panels::width(level);
+    let depth = depth_block(k);
+    let panels = n.div_ceil(width);
+    let slivers = m.div_ceil(TILE_ROWS);
+    let wanted = pool.map_or(1, |pool| threads_for(pool, cost_ns(m, k, n)));
+
+    // Cutting across columns costs no extra packing, so it comes first if it shares the work evenly.
+    let fewest = panels.div_ceil((BLOCK_ELEMENTS / depth / width).max(1));
+    let evenly = fewest.next_multiple_of(wanted).min(panels);
+    let is_fair = panels.div_ceil(evenly) * evenly.div_ceil(wanted) * wanted * width * 8 <= n * 9;
+    let (across, down) = if is_fair || m < 16 * TILE_ROWS && panels >= wanted {
+        (evenly, 1)
+    } else {
+        (fewest, wanted.min(slivers))
+    };
+
+    // A piece that would take too long gets fewer rows, or the depth is done in several rounds.
+    let block_ns = cost_ns(m, depth, n.div_ceil(across));
+    let down = block_ns.div_ceil(MOST_BLOCK_NS).next_multiple_of(down).min(slivers);
+    let round_depth = depth * (MOST_BLOCK_NS * down / block_ns).max(1);
+
+    let do_piece = |round: Range<usize>, piece: usize| {
+        let some_panels = share(panels, across, piece % across);
+        let some_slivers = share(slivers, down, piece / across);
+        let columns = some_panels.start * width..n.min(some_panels.end * width);
+        let rows = some_slivers.start * TILE_ROWS..m.min(some_slivers.end * TILE_ROWS);
+        let mut scratch = Scratch::new(Panels::size_bytes(level, [depth, columns.len()]));
+        for inner in chunks(round, depth) {
+            let block = b.part(inner.clone(), columns.clone());
+            // SAFETY: the parts lie within the caller's matrices, and pieces write disjoint parts.
+            unsafe {
+                let panels = Panels::in_place(level, block, rows.len()).unwrap_or_else(|| {
+                    let packed = Panels::at(level, scratch.address(), block.dims);
+                    packed.fill(level, block);
+                    packed
+                });
+                let epilogue = epilogue.filter(|_| inner.end == k);
+                let height = if epilogue.is_some() { STAGED_ROWS } else { rows.len() };
+                for rows in chunks(rows.clone(), height) {
+                    let factors = a.part(rows.clone(), inner.clone());
+                    let results = c.part(rows.clone(), columns.clone());
+                    multiply_rows(level, factors, panels, results, inner.start > 0);
+                    if let Some(epilogue) = epilogue {
+                        epilogue(rows, columns.clone());
+                    }
+                }
+            }
+        }
+    };
+
+    for round in chunks(0..k, round_depth) {
+        for_each(pool, across * down, &|piece| do_piece(round.clone(), piece));
+    }
+}
+
+/// Sets `c` to `a × b`, or adds that to it, for a `b` that fits in the cache.
+///
+/// # Safety
+/// All three must be valid, and `c` must overlap neither of the others.
+pub(crate) unsafe fn multiply_rows(
+    level: Level,
+    a: MatrixView,
+    b: Panels,
+    c: MatrixView,
+    accumulate: bool,
+) {
+    let [m, k] = a.dims;
+    // SAFETY: the tiles get `a` itself if it is of `f32`, or else a copy for which the scratch
+    // space has room. `level` proves the instructions.
+    unsafe {
+        // Columns of `a` that are far apart would each take a cache line, and evict one another.
+        if a.element == ElementType::F32
+            && (a.grid.strides[1] == 1 || k * a.grid.strides[1].unsigned_abs() <= 16 << 10)
+        {
+            return with_isa!(level, I => tiles::<I>(a, b, c, accumulate));
+        }
+        let mut scratch = Scratch::new(STAGED_ROWS * k * 4);
+        for rows in chunks(0..m, STAGED_ROWS) {
+            let staged = MatrixView::rows(scratch.address(), [rows.len(), k], k);
+            a.part(rows.clone(), 0..k).copy_to(level, staged);
+            with_isa!(level, I => tiles::<I>(staged, b, c.part(rows, 0..c.dims[1]), accumulate));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`multiply_rows`], with an `a` of `f32`. The processor must have the instructions.
+unsafe fn tiles<I: Isa>(a: MatrixView, b: Panels, c: MatrixView, accumulate: bool) {
+    let width = I::TILE_VECTORS * I::LANES;
+    for rows in chunks(0..a.dims[0], TILE_ROWS) {
+        for (panel, columns) in chunks(0..b.dims[1], width).enumerate() {
+            let kernel = tile::cached::<I>(rows.len(), columns.len().div_ceil(I::LANES));
+            let target = c.part(rows.clone(), columns.clone());
+            let tile = Tile {
+                a: a.grid.at(rows.start, 0, 4).address.get(),
+                a_strides: a.grid.strides,
+                b: b.address.at(panel as isize * b.strides[1], 4).get(),
+                b_stride: b.strides[0],
+                c: target.grid.address.get(),
+                c_strides: target.grid.strides,
+                depth: a.dims[1],
+                accumulate,
+                ahead: Ahead::NONE,
+                copy: std::ptr::null_mut(),
+            };
+            // SAFETY: the tile lies within `a` and the panels, whose rows are whole vectors. A tile
+            // that is not whole vectors of `c` goes by a buffer.
+            unsafe {
+                if target.grid.strides[1] == 1 && columns.len().is_multiple_of(I::LANES) {
+                    kernel(&tile);
+                    continue;
+                }
+                let mut buffer = MaybeUninit::<[f32; TILE_ROWS * MOST_TILE_COLUMNS]>::uninit();
+                let sums = buffer.as_mut_ptr().cast::<f32>();
+                kernel(&Tile {
+                    c: sums,
+                    c_strides: [width as isize, 1],
+                    accumulate: false,
+                    ..tile
+                });
+                for row in 0..rows.len() {
+                    for column in 0..columns.len() {
+                        let cell = target.grid.at(row, column, 4).address.get::<f32>();
+                        let sum = sums.add(row * width + column).read();
+                        cell.write(if accumulate { cell.read() + sum } else { sum });
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A large product and the elementwise fusion after it, such as a bias and an activation, as one
+//! kernel. The fusion does each block of the result while that is still in the cache.
+
+use std::ops::Range;
+
+use hlostream_compile::kernel::Kernel;
+use hlostream_compile::nest::Nest;
+use hlostream_compile::plan::{Plan, Step};
+use hlostream_compile::verify::{may_interleave, verify_nest};
+use hlostream_ir::error::Result;
+use hlostream_ir::tensor::ElementType;
+
+use super::blocked::{self, Panels};
+use super::{Products, narrow};
+use crate::context::KernelContext;
+use crate::generate::{Bases, Scheduled, function_of_rows};
+use crate::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, RunParameter};
+
+/// A smaller result is still in the inner caches when its product ends.
+const LEAST_ELEMENTS: usize = 16 << 10;
+
+pub(crate) struct WithEpilogue {
+    products: Products,
+    executable: LinkedCode,
+    entry: EntryPoint,
+}
+
+impl WithEpilogue {
+    /// For the step `at` and the next, if they are such a pair.
+    pub(crate) fn new(plan: &Plan, at: usize, target: CodeTarget) -> Result<Option<Self>> {
+        let [Step::Kernel(Kernel::Product(product)), Step::Kernel(next), ..] = &plan.steps[at..]
+        else {
+            return Ok(None);
+        };
+        let Kernel::Fusion(fusion) = next else { return Ok(None) };
+        let [count, m, _, n] = product.sizes();
+        let is_blocked = count == 1
+            && product.result.element == ElementType::F32
+            && m.min(n) > narrow::MOST_ROWS
+            && m * n >= LEAST_ELEMENTS;
+        let is_elementwise = fusion.columns.is_none() && fusion.fold.is_none();
+        if !is_blocked || !is_elementwise || !may_interleave(plan, product, fusion) {
+            return Ok(None);
+        }
+        let by_rows = |nest| Scheduled::by_rows(nest, Panels::width(target.level), target);
+        let Some(scheduled) = Nest::of(next).and_then(|nest| nest.in_rows(n)).and_then(by_rows)
+        else {
+            return Ok(None);
+        };
+        verify_nest(plan, plan.arena_bytes, &scheduled.nest)?;
+        let mut linker = Linker::new(target);
+        let entry = function_of_rows(&mut linker, Bases::of(plan), &scheduled);
+        let products = Products::new(product, target.level);
+        Ok(Some(Self { products, executable: linker.finish()?, entry }))
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        size_of::<Self>() + self.executable.size_bytes()
+    }
+
+    /// # Safety
+    /// As for [`crate::context::Routine::run`], and `bases` must be the frame's table.
+    pub(crate) unsafe fn run(&self, bases: &[usize], context: &KernelContext) {
+        let finish = |rows: Range<usize>, columns: Range<usize>| {
+            let mut locals = self.executable.locals();
+            locals.set(RunParameter::Start, rows.start as i64);
+            locals.set(RunParameter::End, rows.end as i64);
+            locals.set(RunParameter::FirstColumn, columns.start as i64);
+            locals.set(RunParameter::EndColumn, columns.end as i64);
+            // SAFETY: the nest was verified, blocks are disjoint and start on a panel, and
+            // `may_interleave` keeps the fusion from what the product still uses.
+            unsafe { self.executable.run(self.entry, bases, &mut locals) };
+        };
+        // SAFETY: the frame is this plan's, and the product is a single one of `f32`.
+        unsafe {
+            let matrices = self.products.member(self.products.origins(context), 0);
+            blocked::multiply_then(
+                self.products.level,
+                Some(context.pool),
+                matrices,
+                Some(&finish),
+            );
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Matrix products.
+//!
+//! Products in `f32` have kernels of their own, which read weights in their stored layout and type.
+//! So have those of short integers. The `faer` crate does the wider and the complex types.
+
+mod blocked;
+mod deep;
+mod epilogue;
+mod integer;
+mod narrow;
+mod shared;
+mod tile;
+mod wide;
+
+pub(super) use blocked::{Panels, depth_block, multiply_rows};
+pub(super) use epilogue::WithEpilogue;
+use hlostream_compile::kernel::Product;
+use hlostream_compile::view::{Layout, View};
+use hlostream_ir::error::Result;
+use hlostream_ir::tensor::ElementType;
+use hlostream_pool::Pool;
+pub(super) use shared::Shareable;
+
+use super::context::{KernelContext, MOST_PIECE_NS, Routine, split};
+use super::copy::Grid;
+use super::isa::Level;
+use super::matrix::MatrixView;
+
+/// Each piece of a product packs its own operands, so it may be longer than other kernels' pieces.
+/// At this length, packing takes under 2% of the time.
+const MOST_BLOCK_NS: usize = 4 * MOST_PIECE_NS;
+
+pub(super) struct Products {
+    level: Level,
+    /// The two operands and the result.
+    views: [View; 3],
+    batches: [Layout; 3],
+}
+
+impl Products {
+    pub(super) fn new(product: &Product, level: Level) -> Self {
+        let views = [product.lhs.clone(), product.rhs.clone(), product.result.clone()];
+        let batch = |View { layout, .. }: &View| Layout {
+            start: layout.start,
+            axes: layout.axes[..layout.axes.len() - 2].into(),
+        };
+        Self { level, batches: views.each_ref().map(batch), views }
+    }
+
+    /// The three matrices, before their positions in the batch are added.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`].
+    unsafe fn origins(&self, context: &KernelContext) -> [MatrixView; 3] {
+        self.views.each_ref().map(|view| {
+            let axes = &view.layout.axes[view.layout.axes.len() - 2..];
+            // SAFETY: the view is from the plan that the frame fits, so its shifts can be read.
+            let address = unsafe { context.origin(view) };
+            let grid = Grid { address, strides: [axes[0].stride, axes[1].stride] };
+            MatrixView { grid, element: view.element, dims: [axes[0].size, axes[1].size] }
+        })
+    }
+
+    fn member(&self, origins: [MatrixView; 3], index: usize) -> [MatrixView; 3] {
+        [0, 1, 2].map(|at| origins[at].moved(self.batches[at].position(index)))
+    }
+}
+
+impl Routine for Products {
+    unsafe fn run(&self, context: &KernelContext) -> Result<()> {
+        // SAFETY: the verifier keeps each member within the frame and the result apart from the
+        // operands, and the members of a batch have disjoint results.
+        unsafe {
+            let origins = self.origins(context);
+            let count = self.batches[0].count();
+            let one = |index, pool| multiply(self.level, pool, self.member(origins, index));
+            let [m, k] = origins[0].dims;
+            let n = origins[1].dims[1];
+            let cost_ns = cost_ns(m, k, n).saturating_mul(slowness(origins[2].element));
+            // A few large products keep the threads busy more evenly one after another.
+            let is_few = count < 4 * context.pool.threads() && cost_ns > 50_000;
+            if count == 1 {
+                one(0, Some(context.pool));
+            } else if is_few || cost_ns > MOST_PIECE_NS {
+                for index in 0..count {
+                    context.check()?;
+                    one(index, Some(context.pool));
+                }
+            } else {
+                split(context.pool, count, count.saturating_mul(cost_ns), |part| {
+                    part.for_each(|index| one(index, None))
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Roughly the time on one core. A narrow product is bound by reading its large operand.
+pub(super) fn cost_ns(m: usize, k: usize, n: usize) -> usize {
+    50 + m.min(n).max(6).saturating_mul(k * m.max(n)) / 50
+}
+
+/// Roughly how many times longer than in `f32` a product with this type of result takes.
+fn slowness(element: ElementType) -> usize {
+    match element {
+        ElementType::F32 | ElementType::I32 => 1,
+        ElementType::F64 => 2,
+        ElementType::C64 => 4,
+        _ => 8,
+    }
+}
+
+/// Sets `c` to `a × b`, on the pool's threads if it is given.
+///
+/// # Safety
+/// The matrices must be valid and have types that a [`Product`] allows, of which integer operands
+/// must be short ones. `c` must overlap neither of the others.
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
+    let given = [a, b, c];
+    let flipped = [b, a, c].map(MatrixView::transposed);
+    let [m, n] = c.dims;
+    let narrow_first = if m <= n { given } else { flipped };
+    // SAFETY: each kernel gets the same matrices or their transposes, with the type that it is for
+    // and in a layout that it suits.
+    unsafe {
+        if c.element == ElementType::I32 {
+            integer::multiply(level, pool, if n >= m / 8 { given } else { flipped });
+        } else if c.element != ElementType::F32 {
+            wide::multiply(pool, if m >= n { given } else { flipped });
+        } else if deep::suits(given) {
+            deep::multiply(level, pool, given);
+        } else if narrow::suits(level, narrow_first) {
+            narrow::multiply(level, pool, narrow_first);
+        } else {
+            let by_rows = c.grid.strides[1] == 1 || c.grid.strides[0] != 1 && n >= m;
+            blocked::multiply(level, pool, if by_rows { given } else { flipped });
+        }
+    }
+}
+
+/// Calls `work` for each of `count` pieces, on the pool's threads if it is given.
+fn for_each(pool: Option<&Pool>, count: usize, work: &(dyn Fn(usize) + Sync)) {
+    match pool {
+        Some(pool) => pool.for_each(count, work),
+        None => (0..count).for_each(work),
+    }
+}

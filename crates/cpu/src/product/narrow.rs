@@ -1,0 +1,292 @@
+//! Products of a few rows with a large matrix, which are bound by reading that matrix.
+//!
+//! It is read exactly once, in the order and the type in which it is stored, and never packed. When
+//! the rows fill several tiles, each makes a pass over a block that is in the cache, and meanwhile
+//! prefetches its share of the next block, so that neither memory nor arithmetic stands idle.
+
+use std::ops::Range;
+
+use hlostream_pool::{self as pool, Pool};
+
+use super::blocked::{self, Panels};
+use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
+use super::{cost_ns, for_each};
+use crate::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share};
+use crate::isa::{Isa, LINE_BYTES, Level, with_isa};
+use crate::matrix::{MatrixView, Stored, with_stored};
+
+/// With more rows, packing the matrix is cheap beside the arithmetic.
+pub(super) const MOST_ROWS: usize = 32;
+/// The most rows of the matrix that are read side by side.
+const STREAMS: usize = 16;
+/// How many elements ahead of each stream to prefetch.
+const LEAD: usize = 128;
+/// For several passes: the most tiles across a block of contiguous rows, and the elements in each
+/// stretch of a block of contiguous columns. Two blocks fit in the second-level cache.
+const BLOCK_TILES: usize = 16;
+const BLOCK_STRETCH: usize = 8 << 10;
+/// Bounds the scratch space for the rows and for their sums, in elements.
+const MOST_STAGED: usize = 256 << 10;
+
+pub(super) fn suits(level: Level, [a, b, _]: [MatrixView; 3]) -> bool {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let is_large = k * n >= 64 << 10;
+    let worthwhile = match b.grid.strides {
+        [_, 1] if n >= Panels::width(level) => is_large,
+        [1, _] => k >= 16 && m <= 2 || k >= 256 && (is_large || m <= TILE_ROWS),
+        _ => false,
+    };
+    worthwhile && m <= MOST_ROWS && m * k <= MOST_STAGED
+}
+
+/// # Safety
+/// As for [`super::multiply`], with a result of `f32` and matrices that [`suits`] accepts.
+pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3]) {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    // An odd number of cache lines apart, the rows do not compete for the same sets.
+    let stride = k.next_multiple_of(32) + 16;
+    let mut scratch = Scratch::new(m * stride * 4);
+    let staged = MatrixView::rows(scratch.address(), a.dims, stride);
+    let wanted = pool.map_or(1, |pool| pieces(pool, cost_ns(m, k, n)));
+
+    // SAFETY: the scratch space has room for `a`, each piece has its own columns of `c`, and
+    // `level` proves the instructions.
+    unsafe {
+        a.copy_to(level, staged);
+        if b.grid.strides[1] != 1 || n < Panels::width(level) {
+            let groups = n.div_ceil(16);
+            let count = wanted.min(groups);
+            return for_each(pool, count, &|piece| {
+                let some = share(groups, count, piece);
+                let columns = some.start * 16..n.min(some.end * 16);
+                with_isa!(level, I => with_stored!(b.element, T => by_columns::<I, T>([staged, b, c], columns)));
+            });
+        }
+        let width = Panels::width(level);
+        let parts = pool.map_or(1, |pool| wanted.min(pool.threads()));
+        let whole = n / width * width;
+        for columns in chunks(0..whole, (MOST_STAGED / m / width * width).min(16 << 10)) {
+            by_rows(
+                level,
+                pool,
+                parts,
+                [staged, b.part(0..k, columns.clone()), c.part(0..m, columns)],
+            );
+        }
+        if whole < n {
+            blocked::multiply(
+                level,
+                pool.filter(|_| cost_ns(m, k, n - whole) > MOST_PIECE_NS),
+                [staged, b.part(0..k, whole..n), c.part(0..m, whole..n)],
+            );
+        }
+    }
+}
+
+/// For a `b` whose columns are contiguous: each element of `c` is a dot product.
+///
+/// A tile takes one column from each of a few stretches of `b`, so that memory is read as that many
+/// long streams. Neighbouring columns side by side reach barely half the bandwidth.
+///
+/// # Safety
+/// The matrices must be valid, with contiguous rows of `f32` in `a` and a `b` of type `T`. No other
+/// thread may write these columns of `c`, and the processor must have the instructions.
+unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [MatrixView; 3], columns: Range<usize>) {
+    let [m, k] = a.dims;
+    let width = I::TILE_VECTORS;
+    let size = size_of::<T>();
+    let stretch = columns.len() / width;
+    let passes = m.div_ceil(TILE_ROWS) as isize;
+    let column_bytes = b.grid.strides[1] * size as isize;
+
+    let (across, lead) = match passes {
+        1 => (1, (2 * LEAD * size) as isize),
+        _ => {
+            let across = BLOCK_STRETCH.div_ceil(k);
+            (across, across as isize * column_bytes)
+        }
+    };
+    let in_stretches =
+        chunks(columns.start..columns.start + stretch, across).map(|block| (block, stretch));
+
+    // Each column that is left over fills a tile by itself.
+    for (block, apart) in in_stretches.chain([(columns.start + stretch * width..columns.end, 0)]) {
+        let mut ahead = Ahead {
+            first: b.grid.at(0, block.start, size).address.get::<u8>().wrapping_offset(lead),
+            steps: [(I::LANES * size) as isize / passes, apart as isize * column_bytes],
+        };
+        for rows in even_chunks(m) {
+            let kernel = tile::dotting::<I, T>(rows.len());
+            for first in block.clone() {
+                let tile = Tile {
+                    a: a.grid.at(rows.start, 0, 4).address.get(),
+                    a_strides: a.grid.strides,
+                    b: b.grid.at(0, first, size).address.get(),
+                    b_stride: apart as isize * b.grid.strides[1],
+                    c: c.grid.at(rows.start, first, 4).address.get(),
+                    c_strides: [c.grid.strides[0], apart as isize * c.grid.strides[1]],
+                    depth: k,
+                    accumulate: false,
+                    ahead,
+                    copy: std::ptr::null_mut(),
+                };
+                // SAFETY: the tile lies within the caller's matrices.
+                unsafe { kernel(&tile) };
+                ahead.first = ahead.first.wrapping_offset(column_bytes / passes);
+            }
+        }
+    }
+}
+
+/// For a `b` whose rows are contiguous and whole tiles long. Each of `parts` threads sums the
+/// products with its own rows of `b`, so that it reads one stretch of memory.
+///
+/// # Safety
+/// As for [`multiply`], with an `a` of `f32` and such a `b`.
+unsafe fn by_rows(level: Level, pool: Option<&Pool>, parts: usize, [a, b, c]: [MatrixView; 3]) {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let groups = k.div_ceil(STREAMS);
+    let stride = n + 16;
+    let parts = parts.min(groups);
+
+    let mut scratch = Scratch::new(parts * m * stride * 4);
+    let all = MatrixView::rows(scratch.address(), [parts * m, n], stride);
+    let sums = |part: usize| all.part(part * m..(part + 1) * m, 0..n);
+
+    // SAFETY: the parts lie within the caller's matrices, and each thread has its own sums.
+    unsafe {
+        for_each(pool, parts, &|part| {
+            let some = share(groups, parts, part);
+            let inner = some.start * STREAMS..k.min(some.end * STREAMS);
+            let stream = with_isa!(level, I => with_stored!(b.element, T => if m <= TILE_ROWS { in_one_pass::<I, T> } else { in_blocks::<I, T> }));
+            stream([a.part(0..m, inner.clone()), b.part(inner, 0..n), sums(part)]);
+        });
+        for part in 1..parts {
+            for row in 0..m {
+                let [total, more] =
+                    [0, part].map(|part| sums(part).grid.at(row, 0, 4).address.get::<f32>());
+                let more = std::slice::from_raw_parts(more, n);
+                std::slice::from_raw_parts_mut(total, n)
+                    .iter_mut()
+                    .zip(more)
+                    .for_each(|(total, more)| *total += more);
+            }
+        }
+        sums(0).copy_to(level, c);
+    }
+}
+
+/// # Safety
+/// As for [`by_rows`], with at most [`TILE_ROWS`] rows, a `b` of type `T` and contiguous rows in
+/// `c`. The processor must have the instructions.
+unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let size = size_of::<T>();
+    // More streams spare loads and stores of the sums, but only more rows have enough of those.
+    let streams = if m <= 2 { STREAMS / 2 } else { STREAMS };
+    let steps = [b.grid.strides[0] * size as isize, LINE_BYTES as isize];
+    for inner in while_wanted(chunks(0..k, streams), [m, k, n]) {
+        for column in (0..n).step_by(I::TILE_VECTORS * I::LANES) {
+            let next = match column + LEAD {
+                within if within < n => b.grid.at(inner.start, within, size),
+                beyond => b.grid.at(inner.end, beyond - n, size),
+            };
+            let ahead = Ahead { first: next.address.get(), steps };
+            let tile = Tile { ahead, ..terms::<T>(matrices, 0, &inner, column) };
+            // SAFETY: the tile lies within the caller's matrices.
+            unsafe { tile::streaming::<I, T, STREAMED>(m)(&tile) };
+        }
+    }
+}
+
+/// A block has as many rows as it takes tiles to compute, so each tile prefetches one row. Rows
+/// that are pages apart evict one another, so the first pass copies them for the others.
+///
+/// # Safety
+/// As for [`in_one_pass`], with up to [`MOST_ROWS`] rows.
+unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) {
+    let [m, k] = a.dims;
+    let n = b.dims[1];
+    let size = size_of::<T>();
+    let width = I::TILE_VECTORS * I::LANES;
+    let passes = m.div_ceil(TILE_ROWS);
+    let across = (n / width).div_ceil((n / width).div_ceil(BLOCK_TILES));
+    let steps = [width * size, LINE_BYTES].map(|bytes| bytes.div_ceil(passes) as isize);
+
+    let mut scratch = Scratch::new(across * passes * width * 4);
+    let copy = scratch.address().get::<f32>();
+    for inner in while_wanted(chunks(0..k, across * passes), [m, k, n]) {
+        for columns in chunks(0..n, across * width) {
+            let [mut row, first] =
+                if columns.end < n { [inner.start, columns.end] } else { [inner.end, 0] };
+            for column in columns.step_by(width) {
+                for rows in even_chunks(m) {
+                    let ahead = Ahead { first: b.grid.at(row, first, size).address.get(), steps };
+                    let tile =
+                        Tile { ahead, copy, ..terms::<T>(matrices, rows.start, &inner, column) };
+                    // SAFETY: the tile lies within the caller's matrices, and `copy` has room for it.
+                    unsafe {
+                        if rows.start == 0 {
+                            tile::streaming::<I, T, KEPT>(rows.len())(&tile)
+                        } else {
+                            let tile = Tile { b: copy.cast(), b_stride: width as isize, ..tile };
+                            tile::streaming::<I, f32, STREAMED>(rows.len())(&tile)
+                        }
+                    }
+                    row += 1;
+                }
+            }
+        }
+    }
+}
+
+/// The `steps` of a product of these sizes, with a checkpoint before each if it is a long one.
+#[inline(always)]
+fn while_wanted<T>(
+    steps: impl Iterator<Item = T>,
+    [m, k, n]: [usize; 3],
+) -> impl Iterator<Item = T> {
+    let is_long = cost_ns(m, k, n) > MOST_PIECE_NS;
+    steps.take_while(move |_| !is_long || pool::checkpoint().is_ok())
+}
+
+/// Some terms of the tile of `c` that starts at `row` and `column`. The first replace what it held.
+#[inline(always)]
+fn terms<T: Stored>(
+    [a, b, c]: [MatrixView; 3],
+    row: usize,
+    inner: &Range<usize>,
+    column: usize,
+) -> Tile {
+    Tile {
+        a: a.grid.at(row, inner.start, 4).address.get(),
+        a_strides: a.grid.strides,
+        b: b.grid.at(inner.start, column, size_of::<T>()).address.get(),
+        b_stride: b.grid.strides[0],
+        c: c.grid.at(row, column, 4).address.get(),
+        c_strides: c.grid.strides,
+        depth: inner.len(),
+        accumulate: inner.start > 0,
+        ahead: Ahead::NONE,
+        copy: std::ptr::null_mut(),
+    }
+}
+
+/// The rows in as few tiles as possible, of nearly equal heights.
+#[inline]
+fn even_chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    const HEIGHTS: [usize; MOST_ROWS + 1] = {
+        let mut heights = [1; MOST_ROWS + 1];
+        let mut rows = 1usize;
+        while rows <= MOST_ROWS {
+            heights[rows] = rows.div_ceil(rows.div_ceil(TILE_ROWS));
+            rows += 1;
+        }
+        heights
+    };
+    chunks(0..rows, HEIGHTS[rows])
+}

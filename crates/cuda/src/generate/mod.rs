@@ -1,0 +1,237 @@
+//! From a plan to CUDA C++, and to the launches and library calls that make up each step.
+//!
+//! A step becomes [phases](KernelPhase), most of them from [loop nests](nest), and [`source`] joins
+//! phases into kernels. Sizes and strides are compiled in, and addresses are not, so steps that
+//! differ only in where their tensors lie share their code. Nothing here needs a driver.
+
+mod attention;
+mod convolution;
+mod loops;
+mod nest;
+mod product;
+mod quantised;
+mod scalar;
+mod sort;
+mod source;
+mod tile;
+mod top_k;
+mod transpose;
+mod writer;
+
+use hlostream_compile::kernel::Kernel;
+use hlostream_compile::nest::Nest;
+use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
+use hlostream_compile::view::{Layout, View};
+use hlostream_ir::Op;
+use hlostream_ir::tensor::ElementType;
+pub(super) use loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
+pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
+pub(super) use source::INSTALLED_AT_ONCE;
+use source::{KernelPhase, ModuleSource};
+use writer::PhaseWriter;
+
+/// The threads in every block.
+pub(super) const BLOCK: usize = 256;
+const WARP: usize = 32;
+/// What the driver aligns allocations to, and cuBLASLt likes best.
+pub(super) const ALIGNMENT: usize = 256;
+/// The most that one instruction loads or stores.
+const VECTOR_BYTES: usize = 16;
+
+/// The most tensors that one kernel is given. Its arguments may take 32 KiB.
+const MOST_SLOTS: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum KernelArgument {
+    Place(Place),
+    Number(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct KernelLaunch {
+    /// The kernel `k{kernel}` of the source.
+    pub kernel: usize,
+    pub blocks: usize,
+    pub arguments: Vec<KernelArgument>,
+}
+
+#[derive(Debug)]
+pub(super) enum DeviceCommand {
+    Launch(KernelLaunch),
+    /// The product with this index, on the places of its three matrices.
+    Gemm(usize, [Place; 3]),
+}
+
+/// What the device does for a plan.
+pub(super) struct DeviceCommands {
+    /// If there are any, the last is the one that sets the module's table of allocations.
+    pub kernel_count: usize,
+    pub gemms: Vec<Gemm>,
+    /// For each step. `None` unless it is a kernel that runs on the device. A command may do the
+    /// work of the steps that follow it in a straight line too.
+    pub steps: Vec<Option<Vec<DeviceCommand>>>,
+    /// For each step on the device, the end of the straight run of such steps that it begins.
+    pub ends: Vec<usize>,
+    /// In order, and disjoint.
+    pub loops: Vec<DeviceLoop>,
+    /// The plan's arena, and the kernels' working memory after it.
+    pub arena_bytes: usize,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct GenerateOptions {
+    /// The products for which cuBLASLt has no algorithm.
+    pub refused: Vec<ProductKind>,
+    pub device_loops: bool,
+}
+
+/// The source of all the plan's kernels, and how to use them.
+pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, DeviceCommands) {
+    let mut generator = KernelGenerator {
+        refused: options.refused.clone(),
+        scratch_end: plan.arena_bytes,
+        ..KernelGenerator::default()
+    };
+    let mut is_target = vec![false; plan.steps.len() + 1];
+    plan.steps.iter().flat_map(Step::targets).for_each(|&target| is_target[target] = true);
+    let work = generator.steps(plan, &is_target);
+    let ends = straight_ends(&work, &is_target);
+    let steps = generator.source.commands(work, &ends);
+
+    // One loop runs at a time, so all have the same log, which lasts across their steps.
+    let log = generator.scratch_end.next_multiple_of(ALIGNMENT);
+    let loop_ends = (0..steps.len()).filter(|_| options.device_loops);
+    let loops = loop_ends.filter_map(|end| generator.device_loop(plan, &steps, end, log)).collect();
+
+    let (source, kernel_count) = generator.source.finish(frame_length(plan));
+    let gemms = generator.gemms;
+    let arena_bytes = generator.scratch_end;
+    (source, DeviceCommands { kernel_count, gemms, steps, ends, loops, arena_bytes })
+}
+
+/// The allocations of an execution, in the order of a module's table of them.
+pub(super) fn frame_bases(plan: &Plan) -> impl Iterator<Item = Base> {
+    let results = (0..plan.results.len()).map(Base::Result);
+    let arguments = (0..plan.arguments.len()).map(Base::Argument);
+    let constants = (0..plan.constants.len()).map(Base::Constant);
+    std::iter::once(Base::Arena).chain(results).chain(arguments).chain(constants)
+}
+
+fn frame_length(plan: &Plan) -> usize {
+    frame_bases(plan).count()
+}
+
+/// The word by which a kernel finds a place through that table, unless the place is too far out.
+/// `prelude/frame.cuh` reads it.
+pub(super) fn relative_word(plan: &Plan, place: Place) -> Option<u64> {
+    const OFFSET_BITS: u32 = 40;
+    let entry = match place.base {
+        Base::Arena => 0,
+        Base::Result(index) => 1 + index,
+        Base::Argument(index) => 1 + plan.results.len() + index,
+        Base::Constant(index) => 1 + plan.results.len() + plan.arguments.len() + index,
+        Base::Draft(_) => return None,
+    } as u64;
+    let offset = place.offset_bytes as u64;
+    let fits = entry >> (63 - OFFSET_BITS) == 0 && offset >> OFFSET_BITS == 0;
+    fits.then_some(1 << 63 | entry << OFFSET_BITS | offset)
+}
+
+fn straight_ends(work: &[Option<Vec<Work>>], is_target: &[bool]) -> Vec<usize> {
+    let mut ends: Vec<usize> = (1..=work.len()).collect();
+    for next in (1..work.len()).rev() {
+        if work[next - 1].is_some() && work[next].is_some() && !is_target[next] {
+            ends[next - 1] = ends[next];
+        }
+    }
+    ends
+}
+
+/// A part of a step, before phases are joined into kernels.
+enum Work {
+    Phase(KernelPhase),
+    Gemm(usize, [Place; 3]),
+}
+
+#[derive(Default)]
+struct KernelGenerator {
+    refused: Vec<ProductKind>,
+    source: ModuleSource,
+    gemms: Vec<Gemm>,
+    /// That of the step in hand.
+    work: Vec<Work>,
+    /// Offsets in the arena. Each step uses the scratch memory afresh.
+    scratch_next: usize,
+    scratch_end: usize,
+}
+
+impl KernelGenerator {
+    /// The work of each step that the device does.
+    fn steps(&mut self, plan: &Plan, is_target: &[bool]) -> Vec<Option<Vec<Work>>> {
+        let mut steps = Vec::with_capacity(plan.steps.len());
+        while let Some(step) = plan.steps.get(steps.len()) {
+            let at = steps.len();
+            self.scratch_next = plan.arena_bytes.next_multiple_of(ALIGNMENT);
+            if !is_target[at + 1] && self.product_with_epilogue(plan, at) {
+                steps.push(Some(std::mem::take(&mut self.work)));
+                steps.push(Some(Vec::new()));
+            } else {
+                let is_on_device = matches!(step, Step::Kernel(kernel) if self.kernel(kernel));
+                steps.push(Some(std::mem::take(&mut self.work)).filter(|_| is_on_device));
+            }
+        }
+        steps
+    }
+
+    /// Adds the work of a kernel, unless the host must do it, and says whether it did.
+    fn kernel(&mut self, kernel: &Kernel) -> bool {
+        match kernel {
+            Kernel::Copy { from, to } => self.copy(from, to),
+            Kernel::Product(product) => self.product(product),
+            Kernel::Convolution(convolution) => self.convolution(convolution),
+            Kernel::Attention(attending) => self.attention(attending),
+            Kernel::Quantised(quantised) => self.quantised(quantised),
+            Kernel::Op { op, operands, results } => return self.op(op, operands, results),
+            Kernel::Fusion(_) | Kernel::Looped(_) => {
+                self.nest(Nest::of(kernel).expect("these kernels are nests"));
+            }
+        }
+        true
+    }
+
+    fn op(&mut self, op: &Op, operands: &[PlanSlot], results: &[PlanSlot]) -> bool {
+        // Orders are lists of 32-bit indices.
+        let is_countable = |axis: usize| operands[0].shape.dims()[axis] < u32::MAX as usize;
+        match op {
+            Op::Sort { axis, less }
+                if is_countable(*axis)
+                    && 2 * operands.len() <= MOST_SLOTS
+                    && Nest::can_inline(less) =>
+            {
+                self.sort(*axis, less, operands, results);
+            }
+            Op::TopK { .. } if is_countable(operands[0].shape.rank() - 1) => {
+                self.top_k(&operands[0], results);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// A dense tensor in memory that lasts for the step in hand.
+    fn scratch(&mut self, element: ElementType, dims: &[usize]) -> View {
+        // No device has this much, so a run of such a program fails for lack of memory.
+        const MOST_BYTES: usize = 1 << 56;
+        let place = Place { base: Base::Arena, offset_bytes: self.scratch_next };
+        let bytes = dims.iter().copied().fold(element.size_bytes(), usize::saturating_mul);
+        self.scratch_next += bytes.min(MOST_BYTES).next_multiple_of(ALIGNMENT);
+        self.scratch_end = self.scratch_end.max(self.scratch_next);
+        View { place, element, layout: Layout::dense(dims), shifts: Vec::new() }
+    }
+
+    /// Adds a phase to the step in hand.
+    fn add(&mut self, writer: PhaseWriter) {
+        let phase = self.source.phase(writer);
+        self.work.push(Work::Phase(phase));
+    }
+}

@@ -1,0 +1,221 @@
+//! Elementwise ops and comparators as C++ expressions.
+//!
+//! Only numbers and the names of our own enums are written: nothing of a program's text.
+
+use ElementType::{
+    Bf16, Bool, C64, C128, F8E4M3Fn, F8E5M2, F16, F32, F64, I4, I8, I16, I32, I64, U4, U8, U16,
+    U32, U64,
+};
+use hlostream_compile::nest::{Nest, TermKind};
+use hlostream_compile::plan::Base;
+use hlostream_ir::tensor::{ElementType, Literal};
+use hlostream_ir::{BinaryOp, Direction, Graph, Op, UnaryOp};
+
+/// The type that holds an element, in memory and in registers.
+pub(super) fn storage(element: ElementType) -> &'static str {
+    match element {
+        Bool | U4 | U8 | F8E4M3Fn | F8E5M2 => "u8",
+        I4 | I8 => "i8",
+        I16 => "i16",
+        I32 => "i32",
+        I64 => "i64",
+        U16 | F16 | Bf16 => "u16",
+        U32 => "u32",
+        U64 => "u64",
+        F32 => "float",
+        F64 => "double",
+        C64 => "c64",
+        C128 => "c128",
+        _ => unreachable!("{element} has no type in the prelude"),
+    }
+}
+
+/// The unsigned integer that is as wide as an element of up to 8 bytes.
+pub(super) fn word(element: ElementType) -> String {
+    format!("u{}", element.size_bytes() * 8)
+}
+
+/// `x` in the type that ops on it compute in.
+pub(super) fn widen(element: ElementType, x: &str) -> String {
+    match element {
+        Bool | U4 | U8 | U16 => format!("(u32){x}"),
+        I4 | I8 | I16 => format!("(i32){x}"),
+        F8E4M3Fn => format!("E4M3::decode({x})"),
+        F8E5M2 => format!("E5M2::decode({x})"),
+        F16 => format!("from_f16({x})"),
+        Bf16 => format!("from_bf16({x})"),
+        C64 => format!("to_wide({x})"),
+        _ => x.to_owned(),
+    }
+}
+
+/// Rounds or wraps `x` to an element.
+fn narrow(element: ElementType, x: &str) -> String {
+    match element {
+        Bool => format!("(u8)(({x}) != 0)"),
+        I4 => format!("(i8)((i8)((u32)({x}) << 4) >> 4)"),
+        U4 => format!("(u8)(({x}) & 15)"),
+        F8E4M3Fn => format!("E4M3::encode({x})"),
+        F8E5M2 => format!("E5M2::encode({x})"),
+        F16 => format!("to_f16({x})"),
+        Bf16 => format!("to_bf16({x})"),
+        C64 => format!("to_c64({x})"),
+        C128 => format!("to_wide({x})"),
+        _ => format!("({})({x})", storage(element)),
+    }
+}
+
+/// An index of any integer type as an `i64`, saturated.
+pub(super) fn index(element: ElementType, x: &str) -> String {
+    match element {
+        U64 => format!("(i64)int_minimum<64>({x}, ~0ull >> 1)"),
+        _ => format!("(i64){x}"),
+    }
+}
+
+pub(super) fn constant(literal: &Literal) -> String {
+    fn real(element: ElementType, bytes: &[u8]) -> String {
+        let bits = bytes.iter().rfold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+        format!("bits_as<{}>(({}){bits:#x}ull)", storage(element), word(element))
+    }
+    let element = literal.shape().element_type();
+    let bytes = literal.as_bytes();
+    if !element.is_complex() {
+        return real(element, bytes);
+    }
+    let (re, im) = bytes.split_at(bytes.len() / 2);
+    format!("{}{{{}, {}}}", storage(element), real(element.real(), re), real(element.real(), im))
+}
+
+/// An elementwise op on `operands`, which need no brackets, and of which the last is an `element`.
+pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> String {
+    let wide: Vec<_> = operands.iter().map(|x| widen(element, x)).collect();
+    let call = |name: &str| {
+        let function = match element {
+            _ if element.is_float() => format!("float_{name}"),
+            _ if element.is_complex() => format!("complex_{name}"),
+            _ => format!("int_{name}<{}>", element.bits()),
+        };
+        narrow(op.result_element(element), &format!("{function}({})", wide.join(", ")))
+    };
+    match *op {
+        Op::Unary(UnaryOp::Negate) if element.is_float() => format!("flip_sign({})", operands[0]),
+        Op::Unary(UnaryOp::Abs) if element.is_float() => format!("clear_sign({})", operands[0]),
+        Op::Special(op) => narrow(element, &format!("special_{}({})", op.name(), wide.join(", "))),
+        Op::Unary(op) => call(op.name()),
+        Op::Binary(op) => call(op.name()),
+        Op::Compare { direction, total_order } => {
+            let [a, b] = [0, 1].map(|side| match total_order {
+                true => order_key(element, &operands[side]),
+                false => wide[side].clone(),
+            });
+            format!("(u8)({a} {} {b})", operator(direction))
+        }
+        Op::Select => format!("({} ? {} : {})", operands[0], operands[1], operands[2]),
+        Op::Convert(to) => convert(element, to, &wide[0]),
+        Op::Bitcast(to) if to.bits() < 8 => narrow(to, &operands[0]),
+        Op::Bitcast(to) => format!("bits_as<{}>({})", storage(to), operands[0]),
+        Op::ReducePrecision { exponent_bits, mantissa_bits } => {
+            reduce_precision(element, &operands[0], exponent_bits, mantissa_bits)
+        }
+        _ => unreachable!("{} is not elementwise", op.name()),
+    }
+}
+
+/// What orders as an element does. For a float that is an integer, in the total order.
+pub(super) fn order_key(element: ElementType, x: &str) -> String {
+    match element {
+        // The hardware's conversion loses the sign of a NaN.
+        F16 => format!("total_key(from_bf16({x}))"),
+        _ if element.is_float() => format!("total_key({})", widen(element, x)),
+        _ => widen(element, x),
+    }
+}
+
+pub(super) fn binary(op: BinaryOp, element: ElementType, a: &str, b: &str) -> String {
+    apply(&Op::Binary(op), element, &[a.to_owned(), b.to_owned()])
+}
+
+/// `a * b + sum`, where the product need not be rounded.
+pub(super) fn multiply_add(element: ElementType, a: &str, b: &str, sum: &str) -> String {
+    match element {
+        F32 | F64 => format!("multiply_add({a}, {b}, {sum})"),
+        _ => binary(BinaryOp::Add, element, &binary(BinaryOp::Multiply, element, a, b), sum),
+    }
+}
+
+/// A function object for a binary op.
+pub(super) fn combiner(op: BinaryOp, element: ElementType) -> String {
+    let storage = storage(element);
+    format!("[]({storage} x, {storage} y) {{ return {}; }}", binary(op, element, "x", "y"))
+}
+
+fn operator(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Eq => "==",
+        Direction::Ne => "!=",
+        Direction::Lt => "<",
+        Direction::Le => "<=",
+        Direction::Gt => ">",
+        Direction::Ge => ">=",
+    }
+}
+
+fn convert(from: ElementType, to: ElementType, wide: &str) -> String {
+    let is_whole = from == Bool || from.is_integer();
+    let x = match from {
+        C64 | C128 if !to.is_complex() => format!("{wide}.re"),
+        _ if is_whole && to.real() == F64 => format!("(double){wide}"),
+        _ if is_whole && to.real().is_float() => format!("(float){wide}"),
+        _ => wide.to_owned(),
+    };
+    match to.is_integer() && !is_whole {
+        true => format!("saturate<{}, {}>({x})", to.bits(), storage(to)),
+        false => narrow(to, &x),
+    }
+}
+
+fn reduce_precision(element: ElementType, x: &str, exponent: u32, mantissa: u32) -> String {
+    let own = storage(element);
+    let word = word(element);
+    let wide = widen(element, x);
+    let sign = 1u64 << (element.bits() - 1);
+    let mut bits = format!("({word})(bits_as<{word}>({x}) & {:#x}ull)", sign - 1);
+    if let Some(dropped @ 1..) = element.mantissa_bits().checked_sub(mantissa) {
+        bits = format!("drop_bits({bits}, {dropped})");
+    }
+    let mut code = format!("auto m = {};", widen(element, &format!("bits_as<{own}>({bits})")));
+    if exponent < element.bits() as u32 - 1 - element.mantissa_bits() {
+        let bias = (1i32 << (exponent - 1)) - 1;
+        let above = bias + 1;
+        let below = 1 - bias;
+        code += &format!(" if (m >= 0x1p{above}) m = infinity(); else if (m < 0x1p{below}) m = 0;");
+    }
+    let nan = if mantissa == 0 { narrow(element, "infinity()") } else { x.to_owned() };
+    let rounded = narrow(element, &format!("total_key({wide}) < 0 ? -m : m"));
+    format!("[&] {{ {code} return {wide} != {wide} ? {nan} : {rounded}; }}()")
+}
+
+/// A function object that takes a comparator's parameters. [`Nest::can_inline`] must hold.
+pub(super) fn comparator(less: &Graph) -> String {
+    let parameter = |(at, &value)| format!("{} x{at}", storage(less.shape(value).element_type()));
+    let parameters: Vec<_> = less.main().parameters.iter().enumerate().map(parameter).collect();
+    let mut code = format!("[]({}) {{\n", parameters.join(", "));
+
+    let nest = Nest::of_body(less);
+    for (at, term) in nest.terms.iter().enumerate() {
+        let value = match &term.kind {
+            TermKind::Load(access) if let Base::Argument(index) = access.place.base => {
+                format!("x{index}")
+            }
+            TermKind::Constant(literal) => constant(literal),
+            TermKind::Apply(op, operands) => {
+                let names: Vec<_> = operands.iter().map(|operand| format!("t{operand}")).collect();
+                apply(op, nest.terms[operands[operands.len() - 1]].element, &names)
+            }
+            _ => unreachable!("a body has no axes"),
+        };
+        code += &format!("const {} t{at} = {value};\n", storage(term.element));
+    }
+    code + &format!("return t{} != 0; }}", nest.stores[0].term)
+}

@@ -1,0 +1,132 @@
+//! Streams, and futures for the work queued on them.
+//!
+//! A thread of ours waits on events, in order. The driver's host functions would not do: they never
+//! run after a fault.
+
+use std::sync::{Arc, mpsc};
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{self, CUevent_flags, CUresult};
+use futures::FutureExt;
+use hlostream_ir::error::{Result, err};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::driver::{Context, Owned, cu};
+
+pub(crate) type Stream = Owned<sys::CUstream_st>;
+type Event = Owned<sys::CUevent_st>;
+
+impl Stream {
+    /// A stream that does not wait for the legacy default stream.
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the driver writes a new stream, which `cuStreamDestroy_v2` is the way to end.
+        unsafe {
+            context.own(|to| cu!(context, cuStreamCreate(to, flags)), sys::cuStreamDestroy_v2)
+        }
+    }
+
+    /// Blocks until everything queued has finished.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let _bound = self.context.bind()?;
+        // SAFETY: the stream is alive.
+        unsafe { cu!(self.context, cuStreamSynchronize(self.raw())) }
+    }
+
+    /// Makes what is queued from now on wait for what another stream of the device has now.
+    pub(crate) fn wait_for(&self, other: &Self) -> Result<()> {
+        let context = &self.context;
+        let _bound = context.bind()?;
+        let event = Event::new(context)?;
+        // SAFETY: all three are alive and of this context. A wait outlives its event.
+        unsafe {
+            cu!(context, cuEventRecord(event.raw(), other.raw()))?;
+            cu!(context, cuStreamWaitEvent(self.raw(), event.raw(), 0))
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        let _bound = self.context.bind()?;
+        // SAFETY: the stream is alive.
+        is_done(&self.context, "cuStreamQuery", unsafe { sys::cuStreamQuery(self.raw()) })
+    }
+}
+
+impl Event {
+    /// An event that a thread can wait for without spinning.
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        const FLAGS: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
+            | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the driver writes a new event, which `cuEventDestroy_v2` is the way to end.
+        unsafe { context.own(|to| cu!(context, cuEventCreate(to, FLAGS)), sys::cuEventDestroy_v2) }
+    }
+}
+
+fn is_done(context: &Context, call: &str, status: CUresult) -> Result<bool> {
+    match status {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        status => context.check(call, status).map(|()| true),
+    }
+}
+
+/// Resolves when a stream has passed a point, or has failed.
+pub(crate) struct Mark(oneshot::Receiver<Result<()>>);
+
+impl Mark {
+    pub(crate) fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<()>> {
+        self.0.poll_unpin(cx).map(|sent| sent.map_err(|_| err!(Internal, "an event was lost"))?)
+    }
+}
+
+/// The thread that resolves one stream's marks. It ends when this is dropped.
+pub(crate) struct Waiter {
+    queue: mpsc::Sender<(Event, oneshot::Sender<Result<()>>)>,
+    spare: Arc<Mutex<Vec<Event>>>,
+}
+
+impl Waiter {
+    pub(crate) fn new() -> Result<Self> {
+        let (queue, marks) = mpsc::channel();
+        let waiter = Self { queue, spare: Arc::default() };
+        let spare = waiter.spare.clone();
+        let serve = move || {
+            for (event, sender) in marks {
+                let outcome = event.context.bind().and_then(|_bound| {
+                    // SAFETY: the event is alive.
+                    unsafe { cu!(event.context, cuEventSynchronize(event.raw())) }
+                });
+                spare.lock().push(event);
+                let _ = sender.send(outcome);
+            }
+        };
+        let thread = std::thread::Builder::new().name("hlostream-gpu".into()).spawn(serve);
+        thread.map_err(|error| err!(Io, "cannot start a thread: {error}"))?;
+        Ok(waiter)
+    }
+
+    /// Marks the end of what is queued now. It first watches for `patience` on this thread, which
+    /// saves short work two changes of thread.
+    pub(crate) fn mark(&self, stream: &Stream, patience: Duration) -> Result<Mark> {
+        let context = &stream.context;
+        let _bound = context.bind()?;
+        let spare = self.spare.lock().pop();
+        let event = spare.map_or_else(|| Event::new(context), Ok)?;
+        // SAFETY: both are alive and of this context, and nothing waits on a spare event.
+        unsafe { cu!(context, cuEventRecord(event.raw(), stream.raw()))? };
+        let (sender, receiver) = oneshot::channel();
+        let began = Instant::now();
+        while began.elapsed() < patience {
+            // SAFETY: the event is alive.
+            if is_done(context, "cuEventQuery", unsafe { sys::cuEventQuery(event.raw()) })? {
+                self.spare.lock().push(event);
+                let _ = sender.send(Ok(()));
+                return Ok(Mark(receiver));
+            }
+        }
+        // If the thread is gone, so is the sender, and the mark fails.
+        let _ = self.queue.send((event, sender));
+        Ok(Mark(receiver))
+    }
+}

@@ -1,0 +1,22 @@
+//! What the compiler is told of this back end.
+
+use hlostream_compile::Target;
+use hlostream_ir::Attention;
+
+pub(crate) static TARGET: Target = Target {
+    fuses_attention: suits_a_gpu,
+    multiplies_integers_as_floats: true,
+    stores_narrow_products: true,
+    depthwise_features: None,
+};
+
+/// A GPU's kernel reads the keys and values again for each query, and holds a query in the
+/// registers of one warp. Beyond these sizes the library's products do better.
+fn suits_a_gpu(attention: &Attention) -> bool {
+    const MOST_QUERIES: usize = 64;
+    const MOST_FEATURES: usize = 512;
+    let is_narrow = |view: usize| attention.views[view].dims.last() <= Some(&MOST_FEATURES);
+    attention.queries_for_each_key() <= MOST_QUERIES
+        && is_narrow(Attention::KEY)
+        && is_narrow(Attention::VALUE)
+}

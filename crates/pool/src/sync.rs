@@ -1,0 +1,11 @@
+//! The primitives of the hand-written protocols. Unit tests get stand-ins that a model checker can
+//! interleave.
+
+#[cfg(test)]
+pub(crate) use hlostream_model::{AtomicBool, AtomicUsize, Condvar, Mutex, spin_loop};
+#[cfg(not(test))]
+pub(crate) use {
+    parking_lot::{Condvar, Mutex},
+    std::hint::spin_loop,
+    std::sync::atomic::{AtomicBool, AtomicUsize},
+};
