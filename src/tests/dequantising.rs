@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{EXACT, check, clients, module, small_integers};
 use crate::ir::{BinaryOp, DotAxes, GraphBuilder, Module, Op};
-use crate::{Config, ElementType, Shape};
+use crate::{ElementType, Shape};
 
 const GROUP: usize = 16;
 

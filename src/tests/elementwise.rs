@@ -1,10 +1,11 @@
 //! Every elementwise op on every type, over ordinary and awkward values.
 
 use fastrand::Rng;
+use num_complex::Complex64;
 
 use super::{check, clients, literal, module, run};
 use crate::ir::eval::Scalar;
-use crate::ir::{BinaryOp, Direction, GraphBuilder, Op, UnaryOp, ValueId};
+use crate::ir::{BinaryOp, Direction, GraphBuilder, Op, Special, UnaryOp, ValueId};
 use crate::{ElementType, Literal, Shape};
 
 fn ops() -> Vec<Op> {
@@ -135,6 +136,47 @@ fn complex_loops_agree_with_the_evaluator() {
     }
 }
 
+/// The formulas are checked on awkward values where they are written. This is of their way through
+/// each back end.
+#[test]
+fn functions_that_are_formulas_agree_with_the_evaluator() {
+    use ElementType::{Bf16, C64, C128, F8E4M3Fn, F32, F64};
+    let clients = clients();
+    let mut random = Rng::with_seed(5);
+    let mut ops = Vec::from_iter(Special::ALL.iter().copied().map(Op::Special));
+    ops.push(Op::ReducePrecision { exponent_bits: 3, mantissa_bits: 2 });
+    let of_complex = self::ops().into_iter().filter(|op| !matches!(op, Op::Convert(_)));
+    let of_complex = Vec::from_iter(of_complex.chain(ops.clone()));
+
+    let tolerances =
+        [(F8E4M3Fn, 0.13), (Bf16, 8e-3), (F32, 2e-6), (F64, 1e-12), (C64, 2e-6), (C128, 1e-12)];
+    for (element, tolerance) in tolerances {
+        let mut real = || random.f64() * 6.0 - 2.0;
+        let anywhere =
+            literal(Shape::new(element, [37]), || Scalar::Complex(Complex64::new(real(), real())));
+        let whole = literal(Shape::new(element, [37]), || Scalar::Float(random.u8(0..5).into()));
+        let arguments = [anywhere, whole];
+        let mut builder = GraphBuilder::new();
+        let [x, n] =
+            arguments.each_ref().map(|argument| builder.parameter(argument.shape().clone()));
+        let mut result = |op: &Op| match op {
+            Op::Special(Special::Polygamma | Special::Zeta) => {
+                builder.value(op.clone(), &[n, x]).ok()
+            }
+            _ => apply(&mut builder, op, [x, n]),
+        };
+        let ops = if element.is_complex() { &of_complex } else { &ops };
+        let results = ops.iter().filter_map(&mut result).collect();
+        check(
+            &clients,
+            element.name(),
+            &module(builder.finish(results)),
+            &arguments,
+            (tolerance, 1.0),
+        );
+    }
+}
+
 #[test]
 fn complex_powers_at_zero_and_infinity_agree_with_the_evaluator() {
     let parts = [0.0, 1.0, -1.0, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
@@ -146,7 +188,7 @@ fn complex_powers_at_zero_and_infinity_agree_with_the_evaluator() {
             literal(Shape::new(element, [count.pow(4)]), || {
                 let index = indices.next().unwrap();
                 let [re, im] = [index % count, index / count % count].map(|at| parts[at]);
-                Scalar::Complex(num_complex::Complex64::new(re, im))
+                Scalar::Complex(Complex64::new(re, im))
             })
         });
         let mut builder = GraphBuilder::new();

@@ -1,5 +1,5 @@
 //! The whole optimised path against the reference evaluator, on seeded random programs, at every
-//! SIMD level that this machine has.
+//! SIMD level that this machine has. On the CPU, memory has guard pages and starts out poisoned.
 
 mod accuracy;
 mod attention;
@@ -16,6 +16,9 @@ mod programs;
 mod totals;
 
 use std::sync::Arc;
+
+#[cfg(unix)]
+use hlostream_guarded::{GuardedAllocator, POISON, guarded};
 
 use crate::compile::plan::Plan;
 use crate::compile::{optimise, plan};
@@ -47,7 +50,10 @@ fn cpu_client(simd: Simd, threads: usize, machine_code: bool) -> Option<Client> 
     let mut config = Config { threads: Some(threads), ..Config::default() };
     config.cpu.simd = simd;
     config.cpu.machine_code = machine_code;
-    Client::new(config).ok()
+    let builder = Client::builder(config);
+    #[cfg(unix)]
+    let builder = builder.allocator(|_| Arc::new(GuardedAllocator::new(POISON)));
+    builder.build().ok()
 }
 
 /// How many random programs a test tries.
@@ -73,11 +79,16 @@ fn cpu_plan(module: &Module) -> Plan {
     plan(&optimise(module, &limits).unwrap(), &hlostream_cpu::TARGET, &limits, &[]).unwrap()
 }
 
+#[cfg(not(unix))]
+fn guarded(tensor: &Literal) -> Literal {
+    tensor.clone()
+}
+
 fn run(client: &Client, module: &Module, arguments: &[Literal]) -> Vec<Literal> {
     let outcome = client.block_on(async {
         let executable =
             client.compile(Program::module(Arc::new(module.clone()), HostParts::default())).await?;
-        let results = executable.call().args(arguments.iter().cloned()).await?;
+        let results = executable.call().args(arguments.iter().map(guarded)).await?;
         futures::future::try_join_all(results.iter().map(|result| result.download())).await
     });
     outcome.unwrap_or_else(|error| panic!("{error}\n{module}"))

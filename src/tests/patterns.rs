@@ -119,7 +119,7 @@ fn a_scatter_of_rows_shared_among_threads_skips_what_falls_outside() {
 }
 
 #[test]
-fn scattered_windows_keep_what_falls_inside_and_the_later_one_counts() {
+fn scattered_windows_that_overhang_are_dropped_and_the_later_one_counts() {
     let clients = clients();
     let mut random = Rng::with_seed(5);
     let mut builder = GraphBuilder::new();

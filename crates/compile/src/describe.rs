@@ -4,7 +4,7 @@ use std::fmt;
 
 use hlostream_ir::tensor::{Blocks, Orientation};
 
-use super::kernel::{ExprKind, Fusion, Kernel, QuantisedWork};
+use super::kernel::{Kernel, QuantisedWork};
 use super::plan::{Base, Place, Plan, PlanSlot, Step};
 
 impl fmt::Display for Plan {
@@ -51,7 +51,10 @@ impl fmt::Display for Step {
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fusion(fusion) => fusion.fmt(f),
+            Self::Nest(kernel) => {
+                write!(f, "{} ->", kernel.label)?;
+                kernel.nest.stores.iter().try_for_each(|store| write!(f, " {}", store.access.place))
+            }
             Self::Copy { from, to } => {
                 let dims = from.layout.dims();
                 let element = from.element;
@@ -68,11 +71,6 @@ impl fmt::Display for Kernel {
                 let input = &convolution.input.shape;
                 let weights = convolution.weights.layout.dims();
                 write!(f, "convolution {input} with {weights:?} -> {}", convolution.result.shape)
-            }
-            Self::Looped(looped) => {
-                let operands = looped.operands.iter().map(|operand| operand.shape.to_string());
-                let operands = operands.collect::<Vec<_>>().join(", ");
-                write!(f, "{} ({operands}) -> ({})", looped.op.name(), shapes(&looped.results))
             }
             Self::Attention(attending) => {
                 let [rows, positions, depth, _] = attending.sizes();
@@ -92,34 +90,6 @@ impl fmt::Display for Kernel {
                 write!(f, "{} ({}) -> ({})", op.name(), shapes(operands), shapes(results))
             }
         }
-    }
-}
-
-impl fmt::Display for Fusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_SHOWN: usize = 12;
-        match (self.columns, &self.fold) {
-            (Some(columns), _) => write!(f, "fusion {} x {columns}:", self.count / columns)?,
-            (_, Some(fold)) => {
-                write!(f, "fold {} x {} x {}:", fold.outer, fold.reduced, fold.inner)?;
-            }
-            _ => write!(f, "fusion {}:", self.count)?,
-        }
-        let mut names = self.exprs.iter().filter_map(|expr| match &expr.kind {
-            ExprKind::Apply(op, _) => Some(op.name()),
-            ExprKind::Reduce(..) => Some("reduce"),
-            ExprKind::Position(_) => Some("iota"),
-            ExprKind::Lookup { .. } => Some("gather"),
-            ExprKind::Load(_) | ExprKind::Constant(_) | ExprKind::Spread(_) => None,
-        });
-        names.by_ref().take(MOST_SHOWN).try_for_each(|name| write!(f, " {name}"))?;
-        match names.count() {
-            0 => {}
-            more => write!(f, " and {more} more")?,
-        }
-        let stored = self.stores.iter().map(|store| store.view.place);
-        f.write_str(" ->")?;
-        stored.chain(self.fold.iter().map(|fold| fold.result)).try_for_each(|at| write!(f, " {at}"))
     }
 }
 

@@ -1,16 +1,18 @@
 //! What the steps of a plan compute. No kernel is empty, and unless its comment says otherwise none
 //! writes memory that it reads.
 
-use hlostream_ir::tensor::{Blocks, ElementType, Literal, Shape};
-use hlostream_ir::{Attention, BinaryOp, ConvolutionSpec, Graph, Op, Window};
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use super::place::{Place, PlanSlot};
-use super::view::{Layout, View};
+use hlostream_ir::tensor::{Blocks, ElementType};
+use hlostream_ir::{Attention, ConvolutionSpec, Graph, Op};
+
+use super::nest::Nest;
+use super::place::PlanSlot;
+use super::view::View;
 
 #[derive(Debug)]
 pub enum Kernel {
-    Fusion(Fusion),
+    Nest(Box<NestKernel>),
     /// The views have the same dimensions and element size.
     Copy {
         from: View,
@@ -18,7 +20,6 @@ pub enum Kernel {
     },
     Product(Box<Product>),
     Convolution(Box<Convolution>),
-    Looped(Box<Looped>),
     Attention(Box<Attending>),
     Quantised(Box<Quantised>),
     /// Any other op, on dense tensors, of which some may be empty: sorts, transforms and
@@ -32,11 +33,15 @@ pub enum Kernel {
 }
 
 impl Kernel {
+    pub(crate) fn nest(nest: Nest, label: String, work: usize) -> Self {
+        Self::Nest(Box::new(NestKernel { nest: Arc::new(nest), label, work }))
+    }
+
     /// A generous guess at the time on one core, which decides what may run on the caller's thread.
     pub fn cost_ns(&self) -> u64 {
         const START_NS: usize = 30;
         let work = match self {
-            Self::Fusion(fusion) => (fusion.count + 8).saturating_mul(fusion.exprs.len()),
+            Self::Nest(kernel) => kernel.work,
             Self::Copy { from, .. } => from.layout.count(),
             Self::Product(product) => {
                 let [count, m, k, n] = product.sizes();
@@ -45,7 +50,6 @@ impl Kernel {
             Self::Convolution(convolution) => {
                 convolution.result.shape.element_count().saturating_mul(convolution.depth())
             }
-            Self::Looped(looped) => looped.work(),
             Self::Attention(attending) => {
                 let [rows, positions, depth, width] = attending.sizes();
                 rows.saturating_mul(positions).saturating_mul(depth + width) / 2
@@ -76,141 +80,15 @@ fn has_loop(body: &Graph) -> bool {
         .any(|node| node.op == Op::While || node.op.computations().into_iter().any(has_loop))
 }
 
-/// A reduction, window, gather, scatter, convolution or special function, as a loop nest.
-///
-/// The results of a scatter start out as its inputs, which are not among the operands. That of a
-/// select-and-scatter starts out as its initial value.
+/// Elementwise work, a reduction, a window, a gather, a scatter or a small convolution. A store may
+/// overwrite what is loaded from the same address at the same point.
 #[derive(Debug)]
-pub struct Looped {
-    pub op: Op,
-    pub operands: Vec<KernelOperand>,
-    pub results: Vec<PlanSlot>,
-}
-
-impl Looped {
-    fn work(&self) -> usize {
-        let count = |at: usize| self.operands[at].shape.element_count();
-        let results = self.results[0].shape.element_count();
-        let taps = |window: &[Window]| window.iter().map(|w| w.size).fold(1, usize::saturating_mul);
-        let points = match &self.op {
-            Op::Reduce { .. } => count(0),
-            Op::ReduceWindow { window, .. } => {
-                match Window::cumulative(window, self.operands[0].shape.dims()) {
-                    Some(_) => results,
-                    None => results.saturating_mul(taps(window)),
-                }
-            }
-            Op::SelectAndScatter { window, .. } => count(1).saturating_mul(taps(window)),
-            Op::Scatter { .. } => count(1),
-            Op::Convolution(_) => results.saturating_mul(count(1)),
-            Op::Special(_) => results.saturating_mul(100),
-            _ => results,
-        };
-        let bodies: usize = self.op.computations().iter().map(|body| body.node_count()).sum();
-        points.saturating_mul(4 + bodies)
-    }
-}
-
-/// A tensor that need not be dense, nor in memory at all.
-#[derive(Debug)]
-pub struct KernelOperand {
-    /// The values are converted to its element type.
-    pub shape: Shape,
-    pub values: Values,
-}
-
-#[derive(Debug)]
-pub enum Values {
-    Memory(View),
-    /// The same everywhere.
-    Scalar(Literal),
-    /// The layout's positions themselves.
-    Positions(Layout),
-}
-
-/// Elementwise ops and reductions that share one pass over the indices `0..count`.
-///
-/// Each view is walked in its own row-major order, so views need not agree on dimensions. A store
-/// may overwrite memory that is loaded at the same index, and no other that is read.
-#[derive(Debug)]
-pub struct Fusion {
-    pub count: usize,
-    /// With reductions among `exprs`, the length of the runs of consecutive indices that they
-    /// reduce: at most [`Fusion::MOST_COLUMNS`].
-    pub columns: Option<usize>,
-    /// Each refers to earlier ones by their positions.
-    pub exprs: Vec<Expr>,
-    pub stores: Vec<Store>,
-    /// Never together with `columns`.
-    pub fold: Option<Fold>,
-}
-
-impl Fusion {
-    /// A few rows of this length stay in a CPU's inner caches, or in one GPU thread block.
-    pub const MOST_COLUMNS: usize = 8192;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Expr {
-    pub element: ElementType,
-    /// Whether it has one value for each row, rather than for each index.
-    pub per_row: bool,
-    pub kind: ExprKind,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum ExprKind {
-    Load(View),
-    /// A scalar.
-    Constant(Literal),
-    /// The layout's position itself, as an `i32` or `i64`.
-    Position(Layout),
-    /// An elementwise op.
-    Apply(Op, SmallVec<[usize; 3]>),
-    /// Combines each row of an expression, in any order, starting from the op's identity.
-    Reduce(BinaryOp, usize),
-    /// Repeats a per-row expression along its row.
-    Spread(usize),
-    /// The element of a dense table at an `i32` expression, clamped to `0..=last`.
-    Lookup {
-        table: Place,
-        last: i32,
-        index: usize,
-    },
-}
-
-impl ExprKind {
-    pub(crate) fn operands_mut(&mut self) -> &mut [usize] {
-        match self {
-            Self::Apply(_, operands) => operands,
-            Self::Reduce(_, operand)
-            | Self::Spread(operand)
-            | Self::Lookup { index: operand, .. } => std::slice::from_mut(operand),
-            Self::Load(_) | Self::Constant(_) | Self::Position(_) => &mut [],
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Store {
-    pub expr: usize,
-    pub view: View,
-}
-
-/// A reduction that ends a fusion. The indices form an `outer × reduced × inner` array, whose
-/// middle axis is combined in any order, starting from the op's identity.
-///
-/// Here and in [`ExprKind::Reduce`] the op is add, multiply, maximum, minimum, and, or or xor, and
-/// the element is `f32`, `f64`, an integer of 32 or 64 bits, or (with and, or, xor) a boolean.
-#[derive(Debug)]
-pub struct Fold {
-    pub op: BinaryOp,
-    pub expr: usize,
-    pub outer: usize,
-    pub reduced: usize,
-    pub inner: usize,
-    /// Dense, `outer × inner`.
-    pub result: Place,
+pub struct NestKernel {
+    pub nest: Arc<Nest>,
+    /// The ops that it came from.
+    pub(crate) label: String,
+    /// Roughly its time on one core, in nanoseconds.
+    pub(crate) work: usize,
 }
 
 /// Matrix products. Each view has the same batch axes first; then `lhs` is `m × k`, `rhs` is

@@ -1,10 +1,11 @@
 //! From a verified module to a plan that any back end can run.
 //!
 //! [`optimise`] rewrites the graph. [`plan`] then fuses its ops into kernels over draft buffers,
-//! removes the copies that in-place updates make needless, gives each buffer its memory, and
+//! legalises their nests, removes the copies that in-place updates make needless, gives each buffer its memory, and
 //! verifies the outcome.
 
 mod buffers;
+pub mod comparators;
 mod copier;
 mod dequantise;
 mod describe;
@@ -65,6 +66,8 @@ pub fn plan(
     let rewritten = for_kernels(module, target, limits, blocks)?;
     let module = rewritten.as_ref().unwrap_or(module);
     let mut draft = lower::lower(module, target, blocks)?;
+    let is_aliased = |result| module.aliases.iter().any(|alias| alias.1 == result);
+    buffers::check_written(&mut draft, is_aliased)?;
     let arena_bytes = buffers::assign(&mut draft)?;
     let graph = &module.graph;
     let main = module.graph.main();
@@ -84,6 +87,6 @@ pub fn plan(
         constants: draft.constants,
         arena_bytes,
     };
-    verify::verify(&plan)?;
+    verify::verify(&plan, target)?;
     Ok(plan)
 }

@@ -1,6 +1,6 @@
 //! All that the compiler knows of a back end.
 
-use hlostream_ir::Attention;
+use hlostream_ir::{Attention, Special};
 
 pub struct Target {
     /// Whether its attention kernel is the best way to do this attention.
@@ -11,4 +11,18 @@ pub struct Target {
     pub stores_narrow_products: bool,
     /// Its convolution kernel suits a depthwise one that has a multiple of this many features.
     pub depthwise_features: Option<usize>,
+    /// The special functions of `f32` and `f64` that it has besides `lgamma`.
+    pub special_functions: &'static [Special],
+}
+
+#[cfg(test)]
+impl Target {
+    /// One that has nothing of its own.
+    pub(crate) const BARE: Self = Self {
+        fuses_attention: |_| false,
+        multiplies_integers_as_floats: false,
+        stores_narrow_products: false,
+        depthwise_features: None,
+        special_functions: &[],
+    };
 }

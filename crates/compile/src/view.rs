@@ -68,6 +68,28 @@ impl Layout {
         strides.next().is_some_and(|stride| stride.abs() > 1) && strides.any(|stride| stride == 1)
     }
 
+    /// Whether each axis steps over all those with smaller strides.
+    pub(crate) fn has_distinct_positions(&self) -> bool {
+        let mut reach = 0;
+        self.by_stride().axes.iter().rev().all(|axis| {
+            let clears = axis.stride.unsigned_abs() > reach;
+            reach += axis.stride.unsigned_abs() * (axis.size - 1);
+            clears
+        })
+    }
+
+    /// The same positions, ascending along every axis, with the longest strides first.
+    pub(crate) fn by_stride(&self) -> Self {
+        let mut layout = self.clone();
+        layout.axes.retain(|axis| axis.size > 1);
+        for axis in layout.axes.iter_mut().filter(|axis| axis.stride < 0) {
+            layout.start += axis.stride * (axis.size as isize - 1);
+            axis.stride = -axis.stride;
+        }
+        layout.axes.sort_unstable_by_key(|axis| -axis.stride);
+        layout
+    }
+
     /// The position of the element that is `index`th in row-major order.
     pub fn position(&self, mut index: usize) -> isize {
         let mut position = self.start;

@@ -3,15 +3,19 @@
 //! Small nests and the jumps between them form one function. Each large nest is a function of its
 //! own, whose blocks the threads share.
 
+use std::sync::Arc;
+
+use hlostream_compile::kernel::Kernel;
 use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::{Base, Place, Plan, Step};
-use hlostream_compile::verify::verify_nest;
+use hlostream_compile::verify::{Extents, verify_nest};
 use hlostream_ir::error::Result;
 use hlostream_pool as pool;
 
 use super::context::{KernelContext, split};
 use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
 use super::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, Locals, RunParameter};
+use crate::target::TARGET;
 
 /// A kernel that takes less than this is not worth sharing among threads.
 const MOST_SMALL_NS: usize = 6000;
@@ -46,6 +50,19 @@ pub(crate) struct Large {
     pub cost_ns: usize,
 }
 
+/// The verified nest that does a kernel's work, unless only a routine can.
+fn nest_of(plan: &Plan, kernel: &Kernel) -> Result<Option<Arc<Nest>>> {
+    let nest = match kernel {
+        Kernel::Nest(kernel) => return Ok(Some(kernel.nest.clone())),
+        Kernel::Copy { from, to } => Nest::of_copy(from, to),
+        Kernel::Product(product) => Nest::of_product(product),
+        _ => return Ok(None),
+    };
+    let nest = nest.legalised(&TARGET)?;
+    verify_nest(&nest, Extents::of(plan), &TARGET)?;
+    Ok(Some(Arc::new(nest)))
+}
+
 impl Generated {
     /// Generates the kernels that are not `done_elsewhere`, by the number of their step.
     pub(crate) fn new(
@@ -65,11 +82,10 @@ impl Generated {
         for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
             pool::check()?;
             let Step::Kernel(kernel) = step else { continue };
-            let Some(nest) = Nest::of(kernel) else { continue };
+            let Some(nest) = nest_of(plan, kernel)? else { continue };
             let whole = Scheduled::new(nest, target);
             let is_small = whole.cost_ns() <= MOST_SMALL_NS;
             if is_small && pace == Pace::Freely {
-                verify_nest(plan, plan.arena_bytes, &whole.nest)?;
                 small[at] = Some(whole);
                 continue;
             }
@@ -79,7 +95,7 @@ impl Generated {
                 arena_bytes = arena_bytes.max(partials.offset_bytes + partial_bytes);
             }
             let add = |scheduled: &Scheduled| {
-                verify_nest(plan, arena_bytes, &scheduled.nest)?;
+                verify_nest(&scheduled.nest, Extents::Plan { plan, arena_bytes }, &TARGET)?;
                 let blocks = scheduled.block_count();
                 let entry = function_of(&mut linker, bases, scheduled);
                 Ok(Large { entry, blocks, cost_ns: scheduled.cost_ns() })

@@ -52,7 +52,7 @@ fn generate_for(
     let CudaBackend { config, gpus, driver_major, .. } = backend;
     let mut options = GenerateOptions { refused: Vec::new(), device_loops: config.device_loops };
     loop {
-        let (source, commands) = generate(plan, &options);
+        let (source, commands) = generate(plan, &options)?;
         let known_refusals = options.refused.len();
         let mut matmuls: Vec<_> = gpus.iter().map(|_| Vec::new()).collect();
         for gemm in &commands.gemms {

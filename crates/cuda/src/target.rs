@@ -8,6 +8,7 @@ pub(crate) static TARGET: Target = Target {
     multiplies_integers_as_floats: true,
     stores_narrow_products: true,
     depthwise_features: None,
+    special_functions: &[],
 };
 
 /// A GPU's kernel reads the keys and values again for each query, and holds a query in the

@@ -98,6 +98,12 @@ impl Graph {
         &self.main
     }
 
+    /// The same ops, with other values of the main block as their results.
+    pub fn with_results(mut self, results: Vec<ValueId>) -> Self {
+        self.main.results = results;
+        self
+    }
+
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.index()]
     }

@@ -30,5 +30,6 @@ pub use failure::{REQUIRE_TARGET, failure};
 pub use function::*;
 pub use graph::{Block, Graph, Module, Node, NodeId, Origin, ValueId, ValueIds};
 pub use graph_builder::GraphBuilder;
+pub use infer::result_shapes;
 pub use limits::Limits;
 pub use op::*;

@@ -1,12 +1,17 @@
 //! What memory a step touches.
 
-use crate::kernel::{ExprKind, Kernel, Values};
-use crate::plan::{Place, PlanSlot, Step};
-use crate::view::View;
+use std::sync::Arc;
 
-#[derive(Clone, Copy)]
+use crate::kernel::Kernel;
+use crate::nest::{Access, Destination, Nest, Role, TermKind};
+use crate::plan::{Place, PlanSlot, Step};
+use crate::view::{Layout, View};
+
+#[derive(Clone)]
 pub(super) struct BufferAccess {
     pub writes: bool,
+    /// Of a write: the elements that it is sure to set, and the size of each.
+    pub sets: Option<(Layout, usize)>,
     /// The bytes touched, if they are all of a run from the start of the buffer.
     pub span: Option<usize>,
     /// Whether the step goes through the elements in step with its other such accesses, reading
@@ -22,8 +27,13 @@ pub(super) fn span(view: &View) -> Option<usize> {
         .then(|| view.layout.count() * view.element.size_bytes())
 }
 
-const READ: BufferAccess = BufferAccess { writes: false, span: None, in_step: false };
-const WRITE: BufferAccess = BufferAccess { writes: true, ..READ };
+const READ: BufferAccess = BufferAccess { writes: false, sets: None, span: None, in_step: false };
+const WRITE: BufferAccess = BufferAccess { writes: true, sets: None, span: None, in_step: false };
+
+/// A write of consecutive bytes.
+fn setting(bytes: usize) -> BufferAccess {
+    BufferAccess { sets: Some((Layout::dense(&[]), bytes)), ..WRITE }
+}
 
 type Visitor<'a> = dyn FnMut(&mut Place, BufferAccess) + 'a;
 
@@ -40,33 +50,18 @@ pub(super) fn visit(step: &mut Step, visitor: &mut Visitor) {
         }
         Step::Infeed { tensors } => visit_slots(&mut [], tensors, visitor),
         Step::HostCall { operands, results, .. } => visit_slots(operands, results, visitor),
-        Step::Seed { result } | Step::DeviceIndex { result } => visitor(result, WRITE),
+        Step::Seed { result } => visitor(result, setting(size_of::<u64>())),
+        Step::DeviceIndex { result } => visitor(result, setting(size_of::<u32>())),
         Step::Exchange(exchange) => {
             visitor(&mut exchange.source.place, READ);
-            visitor(&mut exchange.target.place, WRITE);
+            visitor(&mut exchange.target.place, setting(exchange.target.shape.size_bytes()));
         }
     }
 }
 
 fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
     match kernel {
-        Kernel::Fusion(fusion) => {
-            let per_row: Vec<bool> =
-                fusion.stores.iter().map(|store| fusion.exprs[store.expr].per_row).collect();
-            for expr in &mut fusion.exprs {
-                match &mut expr.kind {
-                    ExprKind::Load(view) => {
-                        visit_view(view, BufferAccess { in_step: !expr.per_row, ..READ }, visitor)
-                    }
-                    ExprKind::Lookup { table, .. } => visitor(table, READ),
-                    _ => {}
-                }
-            }
-            for (store, per_row) in fusion.stores.iter_mut().zip(per_row) {
-                visit_view(&mut store.view, BufferAccess { in_step: !per_row, ..WRITE }, visitor);
-            }
-            fusion.fold.iter_mut().for_each(|fold| visitor(&mut fold.result, WRITE));
-        }
+        Kernel::Nest(kernel) => visit_nest(Arc::make_mut(&mut kernel.nest), visitor),
         Kernel::Copy { from, to } => {
             let in_step = span(from).is_some() && span(to).is_some();
             visit_view(from, BufferAccess { in_step, ..READ }, visitor);
@@ -80,15 +75,7 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
         Kernel::Convolution(convolution) => {
             visitor(&mut convolution.input.place, READ);
             visit_view(&mut convolution.weights, READ, visitor);
-            visitor(&mut convolution.result.place, WRITE);
-        }
-        Kernel::Looped(looped) => {
-            for operand in &mut looped.operands {
-                if let Values::Memory(view) = &mut operand.values {
-                    visit_view(view, READ, visitor);
-                }
-            }
-            visit_slots(&mut [], &mut looped.results, visitor);
+            visitor(&mut convolution.result.place, setting(convolution.result.shape.size_bytes()));
         }
         Kernel::Attention(attending) => {
             let [operands @ .., result] = &mut attending.views;
@@ -97,7 +84,7 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
         }
         Kernel::Quantised(quantised) => {
             visitor(&mut quantised.operand.place, READ);
-            visitor(&mut quantised.result.place, WRITE);
+            visitor(&mut quantised.result.place, setting(quantised.result.shape.size_bytes()));
         }
         Kernel::Op { operands, results, .. } => visit_slots(operands, results, visitor),
     }
@@ -106,10 +93,71 @@ fn visit_kernel(kernel: &mut Kernel, visitor: &mut Visitor) {
 fn visit_view(view: &mut View, access: BufferAccess, visitor: &mut Visitor) {
     view.shifts.iter_mut().for_each(|shift| visitor(&mut shift.index, READ));
     let span = span(view);
-    visitor(&mut view.place, BufferAccess { span, ..access });
+    let is_sure = access.writes && view.shifts.is_empty();
+    let sets = is_sure.then(|| (view.layout.clone(), view.element.size_bytes()));
+    visitor(&mut view.place, BufferAccess { span, sets, ..access });
 }
 
 fn visit_slots(read: &mut [PlanSlot], written: &mut [PlanSlot], visitor: &mut Visitor) {
     read.iter_mut().for_each(|slot| visitor(&mut slot.place, READ));
-    written.iter_mut().for_each(|slot| visitor(&mut slot.place, WRITE));
+    written.iter_mut().for_each(|slot| visitor(&mut slot.place, setting(slot.shape.size_bytes())));
+}
+
+/// See [`BufferAccess::span`].
+fn span_in_nest(nest: &Nest, access: &Access) -> Option<usize> {
+    let layout = nest.layout(access).by_stride();
+    let is_fixed = access.shifts.is_empty() && access.offset.is_none();
+    let is_run =
+        is_fixed && access.place.offset_bytes == 0 && layout.start == 0 && layout.is_contiguous();
+    is_run.then(|| layout.count() * access.element.size_bytes())
+}
+
+/// How a nest uses the memory of each of its [accesses](Nest::accesses).
+pub(super) fn of_nest(nest: &Nest) -> Vec<BufferAccess> {
+    let has_all_points = |access: &Access| {
+        span_in_nest(nest, access)
+            == Some(nest.point_count().saturating_mul(access.element.size_bytes()))
+    };
+    // The accesses that are in step have the strides of one store. Those in row-major order are
+    // the likeliest to be shared.
+    let is_free = nest.count(&[Role::Ordered, Role::Window]) == 1 && !nest.carries();
+    let stored = nest.stores.iter().map(|store| &store.access);
+    let candidates = stored.filter(|access| is_free && has_all_points(access));
+    let pace = candidates.max_by_key(|access| nest.layout(access).is_contiguous());
+    let read = |access: &Access| {
+        let is_paced = pace.is_some_and(|pace| pace.position.strides == access.position.strides);
+        let in_step = is_paced && has_all_points(access);
+        BufferAccess { span: span_in_nest(nest, access), in_step, ..READ }
+    };
+
+    let stores = nest.stores.iter().map(|store| {
+        let access = &store.access;
+        let layout = match &store.destination {
+            _ if store.guard.is_some() || !access.shifts.is_empty() => return WRITE,
+            Destination::Divided(layout) => layout.clone(),
+            _ if access.offset.is_none() => nest.layout(access),
+            _ => return WRITE,
+        };
+        let BufferAccess { span, in_step, .. } = read(access);
+        BufferAccess {
+            writes: true,
+            sets: Some((layout, access.element.size_bytes())),
+            span,
+            in_step,
+        }
+    });
+    nest.loads().map(read).chain(stores).collect()
+}
+
+fn visit_nest(nest: &mut Nest, visitor: &mut Visitor) {
+    let uses = of_nest(nest);
+    let loads = nest.terms.iter_mut().filter_map(|term| match &mut term.kind {
+        TermKind::Load(access) => Some(access),
+        _ => None,
+    });
+    let stores = nest.stores.iter_mut().map(|store| &mut store.access);
+    for (access, used) in loads.chain(stores).zip(uses) {
+        access.shifts.iter_mut().for_each(|shift| visitor(&mut shift.index, READ));
+        visitor(&mut access.place, used);
+    }
 }

@@ -2,19 +2,21 @@
 //!
 //! Two buffers that a copy joins become one when they are never live together, which removes the
 //! copy. That single rule yields in-place updates, loop state that stays put, and results written
-//! where they belong. A fusion's result takes over an operand's buffer by the same test. The
+//! where they belong. A nest's result takes over an operand's buffer by the same test. The
 //! remaining buffers then share the arena.
 
 mod access;
 mod arena;
 mod liveness;
+mod written;
 
 use std::cmp::Reverse;
 
 use hlostream_ir::error::Result;
 use liveness::Ranges;
+pub(crate) use written::check_written;
 
-use super::kernel::{ExprKind, Kernel};
+use super::kernel::Kernel;
 use super::lower::Draft;
 use super::plan::{Base, Place, Step};
 use super::view::View;
@@ -76,27 +78,26 @@ fn whole_copies(draft: &Draft) -> Vec<(usize, usize, usize)> {
     copies.into_iter().map(|(_, copy)| copy).collect()
 }
 
-/// The pairs of a large buffer that a fusion reads and one of the same size that it writes. Writing
+/// The pairs of a large buffer that a nest reads and one of the same size that it writes. Writing
 /// over what was just read saves fetching other memory.
 fn overwritable(draft: &Draft) -> Vec<(usize, usize)> {
     const LEAST_BYTES: usize = 4096;
     /// Trying every pair would be quadratic.
     const MOST_TRIED: usize = 8;
-    let large = |view: &View| {
-        let buffer = whole_buffer(draft, view)?;
-        let bytes = draft.buffers[buffer].bytes;
-        (bytes >= LEAST_BYTES).then_some((buffer, (bytes, view.element.size_bytes())))
-    };
     let mut pairs = Vec::new();
     for step in &draft.steps {
-        let Step::Kernel(Kernel::Fusion(fusion)) = step else { continue };
-        let loads = fusion.exprs.iter().filter_map(|expr| match &expr.kind {
-            ExprKind::Load(view) => large(view),
-            _ => None,
-        });
-        let loads: Vec<_> = loads.take(MOST_TRIED).collect();
-        for (to, sizes) in fusion.stores.iter().filter_map(|store| large(&store.view)) {
-            pairs.extend(loads.iter().filter(|load| load.1 == sizes).map(|load| (load.0, to)));
+        let Step::Kernel(Kernel::Nest(kernel)) = step else { continue };
+        let (mut loads, mut stores) = (Vec::new(), Vec::new());
+        for (access, used) in kernel.nest.accesses().zip(access::of_nest(&kernel.nest)) {
+            let Base::Draft(buffer) = access.place.base else { continue };
+            let bytes = draft.buffers[buffer].bytes;
+            if used.in_step && used.span == Some(bytes) && bytes >= LEAST_BYTES {
+                if used.writes { &mut stores } else { &mut loads }.push((buffer, bytes));
+            }
+        }
+        loads.truncate(MOST_TRIED);
+        for (to, bytes) in stores {
+            pairs.extend(loads.iter().filter(|load| load.1 == bytes).map(|load| (load.0, to)));
         }
     }
     pairs

@@ -1,10 +1,14 @@
 //! A plan whose buffers have sizes but no memory yet.
 
+use std::sync::Arc;
+
 use hlostream_ir::Origin;
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::{Literal, Shape};
 
 use crate::kernel::Kernel;
 use crate::plan::{Base, Place, PlanSlot, Step};
+use crate::target::Target;
 
 #[derive(Default)]
 pub(crate) struct Draft {
@@ -30,7 +34,7 @@ impl Draft {
         PlanSlot { place: Place { base, offset_bytes: 0 }, shape }
     }
 
-    pub(super) fn result(&mut self, index: usize, shape: Shape) -> PlanSlot {
+    pub(crate) fn result(&mut self, index: usize, shape: Shape) -> PlanSlot {
         let at = self.buffers.len();
         let slot = self.buffer(shape);
         self.buffers[at].result = Some(index);
@@ -53,6 +57,16 @@ impl Draft {
 
     pub(super) fn kernel(&mut self, kernel: Kernel) {
         self.push(Step::Kernel(kernel));
+    }
+
+    pub(super) fn legalise(&mut self, target: &Target) -> Result<()> {
+        for step in &mut self.steps {
+            if let Step::Kernel(Kernel::Nest(kernel)) = step {
+                let nest = Arc::make_mut(&mut kernel.nest);
+                *nest = std::mem::take(nest).legalised(target)?;
+            }
+        }
+        Ok(())
     }
 
     /// Appends a step that does nothing, to be replaced once its contents are known.

@@ -6,13 +6,15 @@
 //! can still be told to store more of its expressions, so nothing is stored that is never read, and
 //! nothing is computed twice.
 
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::{ElementType, Shape};
 use hlostream_ir::{BinaryOp, Op, Origin};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Draft, Lowerer, Source, Tensor};
-use crate::kernel::{Expr, ExprKind, Fold, Fusion, Kernel, Store};
+use crate::kernel::Kernel;
+use crate::nest::{Expr, ExprKind, Fold, Fusion, Nest, Store};
 use crate::plan::{Base, Place, PlanSlot, Step};
 use crate::view::{Axis, Layout, View};
 
@@ -275,7 +277,7 @@ impl Lowerer<'_> {
         readers.into_iter().for_each(|id| self.fusions.close(id, &mut self.draft));
     }
 
-    pub(super) fn finish(mut self) -> Draft {
+    pub(super) fn finish(mut self) -> Result<Draft> {
         let mut positions = vec![0; self.fusions.exprs.len()];
         for mut group in std::mem::take(&mut self.fusions.groups) {
             if let Some(step) =
@@ -283,10 +285,12 @@ impl Lowerer<'_> {
             {
                 self.draft.origins[step] = std::mem::take(&mut group.origin);
                 let fusion = self.fusions.finish(group, &mut positions);
-                self.draft.steps[step] = Step::Kernel(Kernel::Fusion(fusion));
+                let work = (fusion.count + 8).saturating_mul(fusion.exprs.len());
+                let kernel = Kernel::nest(Nest::of_fusion(&fusion)?, fusion.to_string(), work);
+                self.draft.steps[step] = Step::Kernel(kernel);
             }
         }
-        self.draft
+        Ok(self.draft)
     }
 
     /// A site at which each of these tensors, which have one size, is at hand or in memory.

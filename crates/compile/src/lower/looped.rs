@@ -4,8 +4,8 @@ use hlostream_ir::tensor::{Literal, Shape};
 use hlostream_ir::{BinaryOp, Node, Op, Padding, Window};
 
 use super::{Lowerer, Source, Tensor};
-use crate::kernel::{Kernel, KernelOperand, Looped, Values};
-use crate::nest::Nest;
+use crate::kernel::Kernel;
+use crate::nest::{KernelOperand, Nest, Values};
 use crate::passes::inverse;
 use crate::patterns::{combiner, identity, scalar};
 use crate::plan::PlanSlot;
@@ -15,6 +15,9 @@ const MOST_PADDED_GROWTH: f64 = 16.0;
 
 /// A GPU's kernel takes the addresses of this many tensors, and of as many results.
 const MOST_OPERANDS: usize = 1000;
+
+/// A generous guess at the time of a special function.
+const SPECIAL_NS: usize = 400;
 
 impl Lowerer<'_> {
     pub(super) fn operand(&mut self, tensor: Tensor) -> KernelOperand {
@@ -28,8 +31,14 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn push_looped(&mut self, op: Op, operands: Vec<Tensor>, results: Vec<PlanSlot>) {
-        let operands = operands.into_iter().map(|tensor| self.operand(tensor)).collect();
-        self.draft.kernel(Kernel::Looped(Box::new(Looped { op, operands, results })));
+        let operands: Vec<_> = operands.into_iter().map(|tensor| self.operand(tensor)).collect();
+        let shapes = Vec::from_iter(operands.iter().map(|operand| operand.shape.to_string()));
+        let label = format!("{} ({})", op.name(), shapes.join(", "));
+        let nest = Nest::of_op(&op, &operands, &results);
+        let bodies: usize = op.computations().iter().map(|body| body.node_count()).sum();
+        let each = if matches!(op, Op::Special(_)) { SPECIAL_NS } else { 4 + bodies };
+        let work = nest.point_count().saturating_mul(each);
+        self.draft.kernel(Kernel::nest(nest, label, work));
     }
 
     /// Whether a nest can do the op, if it is of a kind that nests do.

@@ -53,7 +53,9 @@ pub(super) fn lower(module: &Module, target: &Target, blocks: &[Option<Blocks>])
         })
         .collect();
     lowerer.block_into(main, &arguments, &results)?;
-    Ok(lowerer.finish())
+    let mut draft = lowerer.finish()?;
+    draft.legalise(target)?;
+    Ok(draft)
 }
 
 /// How a value is used.

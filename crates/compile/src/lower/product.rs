@@ -100,7 +100,7 @@ impl Lowerer<'_> {
 
     /// The 16-bit type of two operands and their result, if the kernel can store that itself.
     fn narrow_throughout(&self, elements: [ElementType; 3]) -> Option<ElementType> {
-        let is_narrow = matches!(elements[0], ElementType::F16 | ElementType::Bf16);
+        let is_narrow = elements[0].is_half();
         let applies =
             self.target.stores_narrow_products && is_narrow && elements == [elements[0]; 3];
         applies.then_some(elements[0])

@@ -94,7 +94,7 @@ impl Tensor {
 
     /// Half-precision memory as `f32`, without a converted copy: products read it as it is stored.
     pub(super) fn widened(self) -> Option<Self> {
-        let is_half = matches!(self.element, ElementType::F16 | ElementType::Bf16);
+        let is_half = self.element.is_half();
         (is_half && matches!(self.source, Source::Memory { .. }))
             .then_some(Self { element: ElementType::F32, ..self })
     }

@@ -24,7 +24,7 @@ impl Nest {
 
     /// A nest of one point that loads a body's parameters from the arguments with their numbers,
     /// and stores its results likewise. [`Self::can_inline`] must hold.
-    pub fn of_body(body: &Graph) -> Self {
+    pub(crate) fn of_body(body: &Graph) -> Self {
         let access = |base, element| Access {
             place: Place { base, offset_bytes: 0 },
             element,

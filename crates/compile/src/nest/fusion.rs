@@ -6,12 +6,13 @@
 use std::cmp::Reverse;
 
 use hlostream_ir::BinaryOp;
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 
+use super::flat::{ExprKind, Fusion};
 use super::operand::TensorIndex;
-use super::{Access, Affine, Nest, Offset, Role, TermId, TermKind};
-use crate::kernel::{ExprKind, Fusion, Product};
-use crate::plan::Place;
+use super::{Access, Affine, Destination, Nest, Offset, Output, Role, Term, TermId, TermKind};
+use crate::kernel::Product;
 use crate::view::{Axis, Layout, View};
 
 /// The numbers of flat indices at which one axis ends and the next begins, ascending. Each divides
@@ -45,25 +46,22 @@ fn cuts_of(layout: &Layout, unit: usize) -> impl Iterator<Item = usize> + Clone 
     })
 }
 
-/// The flat indices from one value of an expression to the next.
-fn unit_of(fusion: &Fusion, expr: usize) -> usize {
-    fusion.columns.filter(|_| fusion.exprs[expr].per_row).unwrap_or(1)
-}
-
 impl Nest {
-    pub(super) fn fusion(&mut self, fusion: &Fusion) {
-        let cuts = self.axes_of(fusion, Cuts(vec![1]));
-        self.expressions(fusion, &cuts, None);
+    pub(crate) fn of_fusion(fusion: &Fusion) -> Result<Self> {
+        fusion.check()?;
+        let mut nest = Self::default();
+        let cuts = nest.axes_of(fusion);
+        nest.expressions(fusion, &cuts);
+        Ok(nest.simplified())
     }
 
-    /// A product and the elementwise fusion after it, for which `may_interleave` holds. The fusion
-    /// takes each sum as it is found, and not from memory.
-    pub fn of_product_then(product: &Product, fusion: &Fusion) -> Self {
+    /// A product and the nest after it, for which `may_interleave` holds. The nest takes each sum
+    /// as it is found, and not from memory.
+    pub fn of_product_then(product: &Product, after: &Self) -> Self {
         let Product { lhs, rhs, result } = product;
-        let mut nest = Self::default();
-        let mut cuts = Cuts(vec![1]);
-        cuts.add(cuts_of(&result.layout, 1));
-        let cuts = nest.axes_of(fusion, cuts);
+        let mut after = after.clone();
+        let cuts = after.cut_like(&result.layout);
+        let mut nest = Self { axes: after.axes, ..Self::default() };
 
         let column = result.layout.axes.len() - 1;
         let step = nest.axis(lhs.layout.axes[column].size, Role::Reduced);
@@ -76,16 +74,42 @@ impl Nest {
         });
         let sum = nest.sum_of_products(factors, result.element);
 
-        if !fusion.stores.iter().any(|store| store.view.first_place() == result.first_place()) {
+        let is_result = |access: &Access| access.first_place() == result.first_place();
+        if !after.stores.iter().any(|store| is_result(&store.access)) {
             let to = nest.flat_access(&cuts, result, 1);
             nest.store(sum, to, false);
         }
-        nest.expressions(fusion, &cuts, Some((result.first_place(), sum)));
+        let mut moved_to: Vec<TermId> = Vec::with_capacity(after.terms.len());
+        for Term { element, mut kind } in after.terms {
+            kind.rename(|term| moved_to[term]);
+            moved_to.push(match &kind {
+                TermKind::Load(access) if is_result(access) => sum,
+                _ => nest.term(element, kind),
+            });
+        }
+        after.stores.iter_mut().for_each(|store| store.rename(|term| moved_to[term]));
+        nest.stores.append(&mut after.stores);
         nest.simplified()
     }
 
-    /// Adds the axes for a fusion, with at least the given cuts.
-    fn axes_of(&mut self, fusion: &Fusion, mut cuts: Cuts) -> Cuts {
+    /// Splits the axes where those of a layout of as many elements end, if they all fit.
+    fn cut_like(&mut self, layout: &Layout) -> Cuts {
+        let dims = Vec::from_iter(self.axes.iter().map(|axis| axis.size));
+        let mut cuts = Cuts(vec![1]);
+        cuts.add(cuts_of(&Layout::dense(&dims), 1));
+        cuts.add(cuts_of(layout, 1));
+        for (axis, pair) in cuts.0.windows(2).rev().enumerate() {
+            let inner = self.axes[axis].size / (pair[1] / pair[0]);
+            if inner > 1 {
+                self.split_axis(axis, inner);
+            }
+        }
+        cuts
+    }
+
+    /// Adds the axes for a fusion.
+    fn axes_of(&mut self, fusion: &Fusion) -> Cuts {
+        let mut cuts = Cuts(vec![1]);
         let reduced = match (fusion.columns, &fusion.fold) {
             (Some(columns), _) => 1..columns,
             (_, Some(fold)) => fold.inner..fold.inner * fold.reduced,
@@ -93,11 +117,11 @@ impl Nest {
         };
         cuts.add([reduced.start, reduced.end, fusion.count].into_iter());
         for store in &fusion.stores {
-            cuts.add(cuts_of(&store.view.layout.merged(), unit_of(fusion, store.expr)));
+            cuts.add(cuts_of(&store.view.layout.merged(), fusion.unit_of(store.expr)));
         }
         for (id, expr) in fusion.exprs.iter().enumerate() {
             if let ExprKind::Load(View { layout, .. }) | ExprKind::Position(layout) = &expr.kind {
-                cuts.add(cuts_of(&layout.merged(), unit_of(fusion, id)));
+                cuts.add(cuts_of(&layout.merged(), fusion.unit_of(id)));
             }
         }
         for pair in cuts.0.windows(2).rev() {
@@ -107,18 +131,12 @@ impl Nest {
         cuts
     }
 
-    /// Adds a fusion's terms and stores. `at_hand` is a term that stands for loads from a place.
-    fn expressions(&mut self, fusion: &Fusion, cuts: &Cuts, at_hand: Option<(Place, TermId)>) {
-        let unit = |expr: usize| unit_of(fusion, expr);
+    /// Adds a fusion's terms and stores.
+    fn expressions(&mut self, fusion: &Fusion, cuts: &Cuts) {
+        let unit = |expr: usize| fusion.unit_of(expr);
         let mut terms = Vec::with_capacity(fusion.exprs.len());
         for (id, expr) in fusion.exprs.iter().enumerate() {
             let term = match &expr.kind {
-                ExprKind::Load(view)
-                    if let Some((place, term)) = at_hand
-                        && place == view.first_place() =>
-                {
-                    term
-                }
                 ExprKind::Load(view) => {
                     let access = self.flat_access(cuts, view, unit(id));
                     self.load(access)
@@ -154,8 +172,14 @@ impl Nest {
 
         let reduces = fusion.columns.is_some() || fusion.fold.is_some();
         for store in &fusion.stores {
-            let to = self.flat_access(cuts, &store.view, unit(store.expr));
-            self.store(terms[store.expr], to, reduces && !fusion.exprs[store.expr].per_row);
+            let access = self.flat_access(cuts, &store.view, unit(store.expr));
+            let destination = match access.offset {
+                Some(_) => Destination::Divided(store.view.layout.clone()),
+                None => Destination::Affine,
+            };
+            let each_step = reduces && !fusion.exprs[store.expr].per_row;
+            let term = terms[store.expr];
+            self.stores.push(Output { term, access, guard: None, destination, each_step });
         }
         if let Some(fold) = &fusion.fold {
             let element = fusion.exprs[fold.expr].element;
@@ -202,7 +226,7 @@ impl Nest {
     }
 
     /// Every bit is kept.
-    pub(super) fn copy(&mut self, from: &View, to: &View) {
+    pub fn of_copy(from: &View, to: &View) -> Self {
         let element = match from.element {
             ElementType::F16 | ElementType::Bf16 => ElementType::U16,
             ElementType::F8E4M3Fn | ElementType::F8E5M2 | ElementType::Bool => ElementType::U8,
@@ -210,18 +234,21 @@ impl Nest {
             other => other,
         };
         let [from, to] = [from, to].map(|view| View { element, ..view.clone() });
-        self.conversion(&from, &to);
+        Self::of_conversion(&from, &to)
     }
 
-    /// The axes go in the order of the destination's memory.
-    pub(super) fn conversion(&mut self, from: &View, to: &View) {
+    /// Copies values to a view of the same dimensions and any type. The axes go in the order of
+    /// the destination's memory.
+    pub fn of_conversion(from: &View, to: &View) -> Self {
+        let mut nest = Self::default();
         let mut order: Vec<usize> = (0..to.layout.axes.len()).collect();
         order.sort_by_key(|&axis| Reverse(to.layout.axes[axis].stride.abs()));
         let [from, to] = [from, to].map(|view| view.reordered(&order));
-        let indices = self.indices(&to.layout.dims(), |_| Role::Parallel);
-        let [from, to] = [from, to].map(|view| self.access(&view, &indices));
-        let term = self.load(from);
-        let term = self.convert(term, to.element);
-        self.store(term, to, false);
+        let indices = nest.indices(&to.layout.dims(), |_| Role::Parallel);
+        let [from, to] = [from, to].map(|view| nest.access(&view, &indices));
+        let term = nest.load(from);
+        let term = nest.convert(term, to.element);
+        nest.store(term, to, false);
+        nest.simplified()
     }
 }

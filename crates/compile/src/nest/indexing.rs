@@ -3,11 +3,11 @@
 use hlostream_ir::tensor::{Dims, ElementType};
 use hlostream_ir::{BinaryOp, Graph, Indexing, other_axes};
 
-use super::operand::TensorIndex;
-use super::{Access, Affine, Nest, Offset, Output, Role, TermId};
-use crate::kernel::KernelOperand;
+use super::operand::{KernelOperand, TensorIndex};
+use super::{Access, Affine, Destination, Nest, Offset, Output, Role, TermId};
 use crate::patterns::combiner;
 use crate::plan::{Base, Place, PlanSlot};
+use crate::view::{Axis, Layout};
 
 /// How the points of a gather's result, or of a scatter's updates, map to the operand.
 struct Geometry {
@@ -124,12 +124,24 @@ impl Nest {
         let updates: Vec<_> = updates.iter().map(|update| self.read(update, &points)).collect();
 
         let (indices, guard) = self.whole_window(indexing, &geometry, target.dims());
+        let moves =
+            indices.iter().zip(Layout::dense(target.dims()).axes).filter_map(|(index, axis)| {
+                let most = index.computed.filter(|offset| offset.most > 0)?.most;
+                Some(Axis { size: most + 1, ..axis })
+            });
+        let destination = Destination::Indexed(moves.collect());
         let accesses: Vec<_> =
             results.iter().map(|slot| self.access_slot(slot, &indices)).collect();
         let mut arguments: Vec<_> = accesses.iter().map(|old| self.load(old.clone())).collect();
         arguments.extend(&updates);
         for (term, access) in self.inline(combine, &arguments).into_iter().zip(accesses) {
-            self.stores.push(Output { term, access, guard, each_step: false });
+            self.stores.push(Output {
+                term,
+                access,
+                guard,
+                destination: destination.clone(),
+                each_step: false,
+            });
         }
     }
 
@@ -161,10 +173,8 @@ impl Nest {
         (indices, fits)
     }
 
-    /// Compares `pairs` pairs of elements of some tensors, which have `count` elements each and
-    /// are the first arguments. The next two arguments hold each pair's `i32` positions, and the
-    /// first result gets whether the first of the pair is less.
-    pub fn comparator(less: &Graph, count: usize, pairs: usize) -> Self {
+    /// See [`crate::comparators::comparator`].
+    pub(crate) fn comparator(less: &Graph, count: usize, pairs: usize) -> Self {
         let mut nest = Self::default();
         let pair = nest.axis(pairs, Role::Parallel);
         let access = |base, element, position, offset| {

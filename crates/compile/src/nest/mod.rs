@@ -2,24 +2,28 @@
 //! scans, gathers, scatters, copies, products and convolutions, with any body and element type.
 //!
 //! A nest has axes, and terms that have a value at each point of the axes they depend on. It says
-//! nothing of vectors, threads or the order of its parallel axes.
+//! nothing of vectors, threads or the order of its parallel axes. A back end takes only nests that
+//! are [legalised](Nest::legalised) and [verified](crate::verify::verify_nest).
 
 mod body;
+mod flat;
 mod fusion;
 mod indexing;
+mod legalise;
 mod operand;
 mod product;
 mod reduction;
 mod reshape;
 
+pub(crate) use flat::{Expr, ExprKind, Fold, Fusion, Store};
 use hlostream_ir::eval::Scalar;
 use hlostream_ir::tensor::{ElementType, Literal};
 use hlostream_ir::{BinaryOp, Direction, Op};
+pub(crate) use operand::{KernelOperand, Values};
 use smallvec::SmallVec;
 
-use super::kernel::{Kernel, Looped, Product};
-use super::plan::Place;
-use super::view::{Shift, View};
+use super::place::{Place, PlanSlot};
+use super::view::{Axis, Layout, Shift, View};
 
 #[derive(Clone, Debug, Default)]
 pub struct Nest {
@@ -83,7 +87,7 @@ pub enum TermKind {
 }
 
 /// `start`, plus each axis's index times its stride. Missing strides are zero.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Affine {
     pub start: isize,
     pub strides: SmallVec<[isize; 6]>,
@@ -100,7 +104,7 @@ pub struct Access {
 }
 
 /// An `i32` or `i64` term that is added to a position. If it is not in `0..=most`, `most` is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Offset {
     pub term: TermId,
     pub most: usize,
@@ -112,8 +116,22 @@ pub struct Output {
     pub access: Access,
     /// A boolean term without which nothing is stored.
     pub guard: Option<TermId>,
+    pub(crate) destination: Destination,
     /// Whether it is stored at each step of the reduced axes, and not once after them.
     pub each_step: bool,
+}
+
+/// What is known of where a store goes, besides its access.
+#[derive(Clone, Debug)]
+pub(crate) enum Destination {
+    /// The access has no offset.
+    Affine,
+    /// Its points go one to one to these positions, which it finds by division.
+    Divided(Layout),
+    /// Data chooses an index along each of these axes, and their sum is its offset.
+    Indexed(Vec<Axis>),
+    /// Data chooses an element of the point's window. The windows of parallel points are apart.
+    InWindow,
 }
 
 impl Affine {
@@ -139,6 +157,21 @@ impl Affine {
 }
 
 impl Access {
+    /// The place of position `start`.
+    pub fn first_place(&self) -> Place {
+        let skipped = self.position.start as usize * self.element.size_bytes();
+        Place { offset_bytes: self.place.offset_bytes + skipped, ..self.place }
+    }
+
+    /// Whether it has the same bytes as another at every point.
+    pub(crate) fn coincides_with(&self, other: &Self) -> bool {
+        self.first_place() == other.first_place()
+            && self.element.size_bytes() == other.element.size_bytes()
+            && self.position.strides == other.position.strides
+            && self.offset == other.offset
+            && self.shifts == other.shifts
+    }
+
     fn new(view: &View, position: Affine) -> Self {
         let View { place, element, ref shifts, .. } = *view;
         Self { place, element, shifts: shifts.clone(), position, offset: None }
@@ -157,6 +190,19 @@ impl TermKind {
         }
     }
 
+    /// Replaces each of the terms that it refers to.
+    fn rename(&mut self, new: impl Fn(TermId) -> TermId) {
+        let rename = |term: &mut TermId| *term = new(*term);
+        match self {
+            Self::Apply(_, operands) => operands.iter_mut().for_each(rename),
+            Self::SumOfProducts(factors) => factors.iter_mut().for_each(rename),
+            Self::Carried { initial, next } => [initial, next].into_iter().for_each(rename),
+            Self::Reduce(_, operand) | Self::Last(operand) => rename(operand),
+            Self::Load(Access { offset: Some(offset), .. }) => rename(&mut offset.term),
+            Self::Load(_) | Self::Constant(_) | Self::Position(_) => {}
+        }
+    }
+
     /// Whether the term is known only after all the steps of the reduced axes.
     pub fn is_total(&self) -> bool {
         matches!(self, Self::Reduce(..) | Self::SumOfProducts(_) | Self::Last(_))
@@ -164,6 +210,13 @@ impl TermKind {
 }
 
 impl Output {
+    fn rename(&mut self, new: impl Fn(TermId) -> TermId) {
+        let offset = self.access.offset.as_mut().map(|offset| &mut offset.term);
+        for term in [Some(&mut self.term), self.guard.as_mut(), offset].into_iter().flatten() {
+            *term = new(*term);
+        }
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = TermId> + Clone + use<> {
         let offset = self.access.offset.map(|offset| offset.term);
         [Some(self.term), self.guard, offset].into_iter().flatten()
@@ -171,36 +224,17 @@ impl Output {
 }
 
 impl Nest {
-    /// The nest that does a kernel's work, unless that is for a library.
-    pub fn of(kernel: &Kernel) -> Option<Self> {
+    /// A reduction, window, gather, scatter, convolution or special function.
+    ///
+    /// The results of a scatter start out as its inputs, which are not among the operands. That of
+    /// a select-and-scatter starts out as its initial value.
+    pub(crate) fn of_op(op: &Op, operands: &[KernelOperand], results: &[PlanSlot]) -> Self {
         let mut nest = Self::default();
-        match kernel {
-            Kernel::Fusion(fusion) => nest.fusion(fusion),
-            Kernel::Copy { from, to } => nest.copy(from, to),
-            Kernel::Product(product) => nest.product(product),
-            Kernel::Looped(looped) => nest.looped(looped),
-            Kernel::Convolution(_)
-            | Kernel::Attention(_)
-            | Kernel::Quantised(_)
-            | Kernel::Op { .. } => return None,
-        }
-        Some(nest.simplified())
-    }
-
-    pub fn of_product(product: &Product) -> Self {
-        let mut nest = Self::default();
-        nest.product(product);
+        nest.op(op, operands, results);
         nest.simplified()
     }
 
-    /// Copies values to a view of the same dimensions and any type.
-    pub fn of_conversion(from: &View, to: &View) -> Self {
-        let mut nest = Self::default();
-        nest.conversion(from, to);
-        nest.simplified()
-    }
-
-    fn looped(&mut self, Looped { op, operands, results }: &Looped) {
+    fn op(&mut self, op: &Op, operands: &[KernelOperand], results: &[PlanSlot]) {
         match op {
             Op::Reduce { axes, body } => self.reduce(axes, body, operands, results),
             Op::ReduceWindow { window, body } => {
@@ -214,6 +248,33 @@ impl Nest {
             Op::Convolution(spec) => self.convolution(spec, operands, &results[0]),
             _ => self.elementwise(op, operands, &results[0]),
         }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.terms.iter().filter_map(|term| match &term.kind {
+            TermKind::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    /// Those of the loads, and then those of the stores.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.loads().chain(self.stores.iter().map(|store| &store.access))
+    }
+
+    /// The positions of an access over the axes along which it moves, but for shifts and offset.
+    pub(crate) fn layout(&self, access: &Access) -> Layout {
+        let strides = self.axes.iter().zip(&access.position.strides);
+        let axes = strides.map(|(axis, &stride)| Axis { size: axis.size, stride });
+        Layout {
+            start: access.position.start,
+            axes: axes.filter(|axis| axis.stride != 0).collect(),
+        }
+    }
+
+    /// Whether a term passes from one step of the reduced axes to the next.
+    pub fn carries(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term.kind, TermKind::Carried { .. }))
     }
 
     /// How many points the axes of some roles have.
@@ -246,7 +307,13 @@ impl Nest {
     }
 
     fn store(&mut self, term: TermId, access: Access, each_step: bool) {
-        self.stores.push(Output { term, access, guard: None, each_step });
+        self.stores.push(Output {
+            term,
+            access,
+            guard: None,
+            destination: Destination::Affine,
+            each_step,
+        });
     }
 
     fn constant(&mut self, scalar: Literal) -> TermId {

@@ -1,11 +1,28 @@
 //! From a tensor's indices to terms and accesses.
 
+use hlostream_ir::tensor::{Literal, Shape};
 use hlostream_ir::{BinaryOp, Direction, Op, Window};
 
 use super::{Access, Affine, Nest, Offset, Role, TermId, index_type};
-use crate::kernel::{KernelOperand, Values};
 use crate::plan::PlanSlot;
 use crate::view::{Layout, View};
+
+/// A tensor that need not be dense, nor in memory at all.
+#[derive(Debug)]
+pub(crate) struct KernelOperand {
+    /// The values are converted to its element type.
+    pub shape: Shape,
+    pub values: Values,
+}
+
+#[derive(Debug)]
+pub(crate) enum Values {
+    Memory(View),
+    /// The same everywhere.
+    Scalar(Literal),
+    /// The layout's positions themselves.
+    Positions(Layout),
+}
 
 /// The index along one dimension of a tensor: the sum of its two parts.
 #[derive(Clone, Default)]

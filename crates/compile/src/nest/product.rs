@@ -5,15 +5,21 @@ use std::cmp::Reverse;
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, ConvolutionSpec};
 
-use super::operand::TensorIndex;
+use super::operand::{KernelOperand, TensorIndex};
 use super::reduction::accumulator;
 use super::{Nest, Role, TermId, TermKind};
-use crate::kernel::{KernelOperand, Product};
+use crate::kernel::Product;
 use crate::patterns::identity;
 use crate::plan::PlanSlot;
 
 impl Nest {
-    pub(super) fn product(&mut self, Product { lhs, rhs, result }: &Product) {
+    pub fn of_product(product: &Product) -> Self {
+        let mut nest = Self::default();
+        nest.product(product);
+        nest.simplified()
+    }
+
+    fn product(&mut self, Product { lhs, rhs, result }: &Product) {
         let axes = &result.layout.axes;
         let mut order: Vec<usize> = (0..axes.len()).collect();
         order.sort_by_key(|&axis| Reverse(axes[axis].stride.abs()));

@@ -6,9 +6,8 @@
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, Direction, Graph, Op, UnaryOp, Window};
 
-use super::operand::TensorIndex;
-use super::{Affine, Nest, Offset, Output, Role, TermId, TermKind, index_type};
-use crate::kernel::KernelOperand;
+use super::operand::{KernelOperand, TensorIndex};
+use super::{Affine, Destination, Nest, Offset, Output, Role, TermId, TermKind, index_type};
 use crate::patterns::{combiner, identity};
 use crate::plan::PlanSlot;
 use crate::view::{Layout, View};
@@ -124,11 +123,15 @@ impl Nest {
         self.term(self.element(initial), TermKind::Carried { initial, next: initial })
     }
 
-    /// Sets what a carried term becomes, and gives its last value.
-    fn carry(&mut self, carried: TermId, value: TermId) -> TermId {
+    pub(super) fn set_next(&mut self, carried: TermId, value: TermId) {
         if let TermKind::Carried { next, .. } = &mut self.terms[carried].kind {
             *next = value;
         }
+    }
+
+    /// Sets what a carried term becomes, and gives its last value.
+    fn carry(&mut self, carried: TermId, value: TermId) -> TermId {
+        self.set_next(carried, value);
         self.term(self.element(carried), TermKind::Last(carried))
     }
 
@@ -256,6 +259,12 @@ impl Nest {
         let update = self.read(source, &places);
         let term = self.inline(scatter, &[old, update])[0];
         let guard = is_inside.map(|_| self.compare(Direction::Ge, chosen, 0));
-        self.stores.push(Output { term, access, guard, each_step: false });
+        self.stores.push(Output {
+            term,
+            access,
+            guard,
+            destination: Destination::InWindow,
+            each_step: false,
+        });
     }
 }

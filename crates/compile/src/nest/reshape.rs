@@ -4,7 +4,7 @@ use super::{Access, Affine, LoopAxis, Nest, Output, Role, TermId, TermKind};
 use crate::plan::Place;
 
 impl Nest {
-    fn affines(&mut self) -> impl Iterator<Item = &mut Affine> {
+    pub(super) fn affines(&mut self) -> impl Iterator<Item = &mut Affine> {
         let of_terms = self.terms.iter_mut().filter_map(|term| match &mut term.kind {
             TermKind::Load(Access { position, .. }) | TermKind::Position(position) => {
                 Some(position)
@@ -30,7 +30,7 @@ impl Nest {
         is_needed
     }
 
-    fn remove_dead_terms(&mut self) {
+    pub(super) fn remove_dead_terms(&mut self) {
         let is_needed = self.needed(self.stores.iter().flat_map(Output::operands), |_| false);
         if is_needed.iter().all(|&is_needed| is_needed) {
             return;
@@ -41,22 +41,8 @@ impl Nest {
         let moved_to: Vec<usize> = is_needed.iter().scan(0, counting).collect();
         let mut flags = is_needed.iter();
         self.terms.retain(|_| flags.next() == Some(&true));
-        let rename = |term: &mut TermId| *term = moved_to[*term];
-        for term in &mut self.terms {
-            match &mut term.kind {
-                TermKind::Apply(_, operands) => operands.iter_mut().for_each(rename),
-                TermKind::SumOfProducts(factors) => factors.iter_mut().for_each(rename),
-                TermKind::Carried { initial, next } => [initial, next].into_iter().for_each(rename),
-                TermKind::Reduce(_, operand) | TermKind::Last(operand) => rename(operand),
-                TermKind::Load(Access { offset: Some(offset), .. }) => rename(&mut offset.term),
-                TermKind::Load(_) | TermKind::Constant(_) | TermKind::Position(_) => {}
-            }
-        }
-        for Output { term, access, guard, .. } in &mut self.stores {
-            let offset = access.offset.as_mut().map(|offset| &mut offset.term);
-            let terms = [Some(term), guard.as_mut(), offset];
-            terms.into_iter().flatten().for_each(rename);
-        }
+        self.terms.iter_mut().for_each(|term| term.kind.rename(|term| moved_to[term]));
+        self.stores.iter_mut().for_each(|store| store.rename(|term| moved_to[term]));
     }
 
     /// With only the terms that it needs, the reduced axes last, and as few axes as possible.
@@ -89,18 +75,23 @@ impl Nest {
     /// The same nest with a last axis of `columns`, if its own last axis is whole rows of that length.
     pub fn in_rows(mut self, columns: usize) -> Option<Self> {
         let last = self.axes.len().checked_sub(1)?;
-        let LoopAxis { size, role } = self.axes[last];
+        let size = self.axes[last].size;
         if !size.is_multiple_of(columns) {
             return None;
         }
         if size > columns {
-            self.axes[last].size = size / columns;
-            self.axes.push(LoopAxis { size: columns, role });
-            for affine in self.affines() {
-                affine.strides.insert(last, affine.strides[last] * columns as isize);
-            }
+            self.split_axis(last, columns);
         }
         Some(self)
+    }
+
+    /// Makes two axes of one, of which the second has `inner` indices. That must divide its size.
+    pub(super) fn split_axis(&mut self, axis: usize, inner: usize) {
+        self.axes.insert(axis + 1, LoopAxis { size: inner, ..self.axes[axis] });
+        self.axes[axis].size /= inner;
+        for affine in self.affines() {
+            affine.strides.insert(axis, affine.strides[axis] * inner as isize);
+        }
     }
 
     /// The only total, if it may be combined in any order and nothing at a step depends on it.

@@ -2,6 +2,8 @@
 //! what blocks it is cut for the threads. The choice depends on neither the thread count nor the
 //! addresses, so neither changes a result.
 
+use std::sync::Arc;
+
 use hlostream_compile::nest::{Access, Nest, Role, TermId, TermKind};
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, Op};
@@ -24,12 +26,13 @@ const MOST_STRAIGHT_WEIGHT: usize = 240;
 
 /// A nest, and how it is to run.
 pub(crate) struct Scheduled {
-    pub nest: Nest,
+    pub nest: Arc<Nest>,
     pub(super) schedule: Schedule,
 }
 
 impl Scheduled {
-    pub(crate) fn new(nest: Nest, target: CodeTarget) -> Self {
+    pub(crate) fn new(nest: impl Into<Arc<Nest>>, target: CodeTarget) -> Self {
+        let nest = nest.into();
         Self { schedule: Schedule::new(&nest, target), nest }
     }
 
@@ -44,7 +47,7 @@ impl Scheduled {
         };
         schedule.abreast[last] = (1..=schedule.abreast[last]).rfind(fits)?;
         let is_plain = schedule.lane_axis == Some(last) && schedule.reduced.is_empty();
-        is_plain.then_some(Self { nest, schedule })
+        is_plain.then_some(Self { nest: Arc::new(nest), schedule })
     }
 
     /// The estimated time on one core.
@@ -181,9 +184,7 @@ impl Schedule {
             }
         }
         let most_lanes = target.vector_bytes / if by_width[1] > 2 * by_width[0] { 8 } else { 4 };
-        let is_carried =
-            |term: &hlostream_compile::nest::Term| matches!(term.kind, TermKind::Carried { .. });
-        let goes_in_order = nest.terms.iter().any(is_carried);
+        let goes_in_order = nest.carries();
 
         let mut least = self.work(nest, None, 2).unwrap_or(f64::MAX);
         // A few scalars stay in registers from kernel to kernel, and a part of a vector does not.
@@ -273,10 +274,6 @@ impl Schedule {
     }
 
     fn bytes_moved(&self, nest: &Nest) -> f64 {
-        let loads = nest.terms.iter().filter_map(|term| match &term.kind {
-            TermKind::Load(access) => Some(access),
-            _ => None,
-        });
         let bytes = |access: &Access| {
             let scattered = access.offset.map_or(0, |offset| self.varies[offset.term]);
             let axes = axes_of(&access.position.strides) | scattered;
@@ -285,7 +282,7 @@ impl Schedule {
             let [first, last] = nest.reach(access);
             count.min((last - first + 1) as f64) * access.element.size_bytes() as f64
         };
-        loads.chain(nest.stores.iter().map(|store| &store.access)).map(bytes).sum()
+        nest.accesses().map(bytes).sum()
     }
 
     fn choose_loops(&mut self, nest: &Nest) {
@@ -323,7 +320,7 @@ impl Schedule {
             self.abreast[axis] = if is_short_row { 1 } else { wanted.min(whole_vectors).max(1) };
             wanted /= self.abreast[axis];
         }
-        let is_free = !nest.terms.iter().any(|term| matches!(term.kind, TermKind::Carried { .. }));
+        let is_free = !nest.carries();
         if let Some(&axis) = self.reduced.last().filter(|_| is_free && !self.reduces_across_lanes())
             && nest.axes[axis].size >= 16
         {

@@ -4,11 +4,10 @@ use hlostream_ir::eval::{Scalar, compute_scalar};
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, Op, UnaryOp};
 use hlostream_pool as pool;
-use num_complex::Complex64;
 
 use super::types::{Class, MachineType};
 
-/// The arguments are the operands, a complex one as two; and then, if it is guarded, a vector and
+/// The arguments are the operands; and then, if it is guarded, a vector and
 /// the mask of the lanes in which that vector is to be replaced.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Callout {
@@ -25,8 +24,6 @@ pub(super) struct Callout {
 pub(super) struct ScalarFunction {
     pub op: Op,
     pub element: ElementType,
-    /// 1 for the imaginary part of the result.
-    pub part: usize,
 }
 
 impl Callout {
@@ -69,23 +66,15 @@ impl Callout {
 }
 
 impl ScalarFunction {
-    fn apply(&self, operands: [u64; 4], is_wide: bool) -> u64 {
+    fn apply(&self, operands: [u64; 2], is_wide: bool) -> u64 {
         if self.element.is_integer() {
             return self.integer(operands[0], operands[1]);
         }
-        let [a, b, c, d] = operands.map(|bits| match is_wide {
+        let [a, b] = operands.map(|bits| match is_wide {
             true => f64::from_bits(bits),
             false => f32::from_bits(bits as u32).into(),
         });
-        let result = if self.element.is_complex() {
-            let [x, y] = [Complex64::new(a, b), Complex64::new(c, d)].map(Scalar::Complex);
-            match compute_scalar(&self.op, self.element, &[x, y, y]) {
-                Scalar::Complex(z) if self.part == 1 => z.im,
-                other => other.float(),
-            }
-        } else {
-            self.real(a, b)
-        };
+        let result = self.real(a, b);
         if is_wide { result.to_bits() } else { (result as f32).to_bits().into() }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use hlostream_compile::kernel::Kernel;
 use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::{Plan, Step};
-use hlostream_compile::verify::{may_interleave, verify_nest};
+use hlostream_compile::verify::{Extents, may_interleave, verify_nest};
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 
@@ -15,6 +15,7 @@ use super::{Products, narrow};
 use crate::context::KernelContext;
 use crate::generate::{Bases, Scheduled, function_of_rows};
 use crate::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, RunParameter};
+use crate::target::TARGET;
 
 /// A smaller result is still in the inner caches when its product ends.
 const LEAST_ELEMENTS: usize = 16 << 10;
@@ -32,22 +33,20 @@ impl WithEpilogue {
         else {
             return Ok(None);
         };
-        let Kernel::Fusion(fusion) = next else { return Ok(None) };
+        let Kernel::Nest(after) = next else { return Ok(None) };
         let [count, m, _, n] = product.sizes();
         let is_blocked = count == 1
             && product.result.element == ElementType::F32
             && m.min(n) > narrow::MOST_ROWS
             && m * n >= LEAST_ELEMENTS;
-        let is_elementwise = fusion.columns.is_none() && fusion.fold.is_none();
-        if !is_blocked || !is_elementwise || !may_interleave(plan, product, fusion) {
+        if !is_blocked || !may_interleave(plan, product, &after.nest) {
             return Ok(None);
         }
         let by_rows = |nest| Scheduled::by_rows(nest, Panels::width(target.level), target);
-        let Some(scheduled) = Nest::of(next).and_then(|nest| nest.in_rows(n)).and_then(by_rows)
-        else {
+        let Some(scheduled) = Nest::clone(&after.nest).in_rows(n).and_then(by_rows) else {
             return Ok(None);
         };
-        verify_nest(plan, plan.arena_bytes, &scheduled.nest)?;
+        verify_nest(&scheduled.nest, Extents::of(plan), &TARGET)?;
         let mut linker = Linker::new(target);
         let entry = function_of_rows(&mut linker, Bases::of(plan), &scheduled);
         let products = Products::new(product, target.level);

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use hlostream_compile::comparators::comparator;
 use hlostream_compile::nest::Nest;
 use hlostream_ir::Graph;
 use hlostream_ir::error::Result;
@@ -17,6 +18,7 @@ use crate::address::Address;
 use crate::context::{KernelContext, Routine, Scratch, chunks};
 use crate::generate::{Bases, Scheduled, function_of};
 use crate::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, RunParameter};
+use crate::target::TARGET;
 
 /// How many pairs one call of the comparator takes.
 const PAIRS: usize = 64;
@@ -50,7 +52,7 @@ impl Compared {
         if !Nest::can_inline(less) || i32::try_from(count).is_err() {
             return Ok(None);
         }
-        let scheduled = Scheduled::new(Nest::comparator(less, count, PAIRS), target);
+        let scheduled = Scheduled::new(comparator(less, count, PAIRS, &TARGET)?, target);
         let mut linker = Linker::new(target);
         let bases = Bases { results: 1, arguments: lines.moved.len() + 2 };
         let entry = function_of(&mut linker, bases, &scheduled);

@@ -80,7 +80,7 @@ fn load_features(w: &mut PhaseWriter, view: &View, features: Features, name: &st
     emit!(w, "{name}[held + at] = {element}; }}");
 }
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     pub(super) fn attention(&mut self, attending: &Attending) {
         let [rows, positions, depth, width] = attending.sizes();
         let key_lanes = lanes_of(&attending.views[Attention::KEY]);

@@ -3,6 +3,7 @@
 use hlostream_compile::kernel::{Convolution, Product};
 use hlostream_compile::view::{Axis, Layout, View};
 use hlostream_ir::Window;
+use hlostream_ir::error::Result;
 use smallvec::smallvec;
 
 use super::writer::{PhaseWriter, coordinate, emit};
@@ -24,8 +25,8 @@ fn window_position(window: &Window, size: usize, place: &str, tap: &str) -> Stri
     )
 }
 
-impl KernelGenerator {
-    pub(super) fn convolution(&mut self, convolution: &Convolution) {
+impl KernelGenerator<'_> {
+    pub(super) fn convolution(&mut self, convolution: &Convolution) -> Result<()> {
         let Convolution { spec, input, weights, result } = convolution;
         let groups = spec.feature_groups;
         let depth = convolution.depth();
@@ -36,10 +37,11 @@ impl KernelGenerator {
             let layout = view.layout.reshape(&[depth, groups, outputs])?.select(&[1, 0, 2]);
             Some(View { layout, ..view.clone() })
         };
-        let weights = as_matrices(weights).unwrap_or_else(|| {
-            as_matrices(&self.packed(weights, weights.element))
-                .expect("a dense view takes any shape")
-        });
+        let weights = match as_matrices(weights) {
+            Some(weights) => weights,
+            None => as_matrices(&self.packed(weights, weights.element)?)
+                .expect("a dense view takes any shape"),
+        };
         // `[group, row, column]` over rows that hold every group's `columns` side by side.
         let band_of = |view: &View, first: usize, rows: usize, columns: usize| {
             let axis = |size, stride| Axis { size, stride: stride as isize };
@@ -68,8 +70,9 @@ impl KernelGenerator {
                 lhs: band_of(&patches, 0, rows, depth),
                 rhs: weights.clone(),
                 result: band_of(&result.into(), first, rows, outputs),
-            });
+            })?;
         }
+        Ok(())
     }
 
     /// Writes `[row, group, tap.., channel]` for some rows of the result.

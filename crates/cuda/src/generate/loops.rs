@@ -86,7 +86,7 @@ impl DeviceLoop {
     }
 }
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     /// The loop whose last step is `end`, if there is one and the device can run it alone.
     pub(super) fn device_loop(
         &mut self,

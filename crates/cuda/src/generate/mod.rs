@@ -23,6 +23,7 @@ use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
 use hlostream_compile::view::{Layout, View};
 use hlostream_ir::Op;
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 pub(super) use loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
 pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
@@ -86,15 +87,19 @@ pub(super) struct GenerateOptions {
 }
 
 /// The source of all the plan's kernels, and how to use them.
-pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, DeviceCommands) {
+pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> Result<(String, DeviceCommands)> {
     let mut generator = KernelGenerator {
+        plan,
         refused: options.refused.clone(),
+        source: ModuleSource::default(),
+        gemms: Vec::new(),
+        work: Vec::new(),
+        scratch_next: 0,
         scratch_end: plan.arena_bytes,
-        ..KernelGenerator::default()
     };
     let mut is_target = vec![false; plan.steps.len() + 1];
     plan.steps.iter().flat_map(Step::targets).for_each(|&target| is_target[target] = true);
-    let work = generator.steps(plan, &is_target);
+    let work = generator.steps(&is_target)?;
     let ends = straight_ends(&work, &is_target);
     let steps = generator.source.commands(work, &ends);
 
@@ -106,7 +111,7 @@ pub(super) fn generate(plan: &Plan, options: &GenerateOptions) -> (String, Devic
     let (source, kernel_count) = generator.source.finish(frame_length(plan));
     let gemms = generator.gemms;
     let arena_bytes = generator.scratch_end;
-    (source, DeviceCommands { kernel_count, gemms, steps, ends, loops, arena_bytes })
+    Ok((source, DeviceCommands { kernel_count, gemms, steps, ends, loops, arena_bytes }))
 }
 
 /// The allocations of an execution, in the order of a module's table of them.
@@ -153,8 +158,8 @@ enum Work {
     Gemm(usize, [Place; 3]),
 }
 
-#[derive(Default)]
-struct KernelGenerator {
+struct KernelGenerator<'p> {
+    plan: &'p Plan,
     refused: Vec<ProductKind>,
     source: ModuleSource,
     gemms: Vec<Gemm>,
@@ -165,41 +170,40 @@ struct KernelGenerator {
     scratch_end: usize,
 }
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     /// The work of each step that the device does.
-    fn steps(&mut self, plan: &Plan, is_target: &[bool]) -> Vec<Option<Vec<Work>>> {
+    fn steps(&mut self, is_target: &[bool]) -> Result<Vec<Option<Vec<Work>>>> {
+        let plan = self.plan;
         let mut steps = Vec::with_capacity(plan.steps.len());
         while let Some(step) = plan.steps.get(steps.len()) {
             let at = steps.len();
             self.scratch_next = plan.arena_bytes.next_multiple_of(ALIGNMENT);
-            if !is_target[at + 1] && self.product_with_epilogue(plan, at) {
+            if !is_target[at + 1] && self.product_with_epilogue(at)? {
                 steps.push(Some(std::mem::take(&mut self.work)));
                 steps.push(Some(Vec::new()));
             } else {
-                let is_on_device = matches!(step, Step::Kernel(kernel) if self.kernel(kernel));
+                let is_on_device = matches!(step, Step::Kernel(kernel) if self.kernel(kernel)?);
                 steps.push(Some(std::mem::take(&mut self.work)).filter(|_| is_on_device));
             }
         }
-        steps
+        Ok(steps)
     }
 
     /// Adds the work of a kernel, unless the host must do it, and says whether it did.
-    fn kernel(&mut self, kernel: &Kernel) -> bool {
+    fn kernel(&mut self, kernel: &Kernel) -> Result<bool> {
         match kernel {
-            Kernel::Copy { from, to } => self.copy(from, to),
-            Kernel::Product(product) => self.product(product),
-            Kernel::Convolution(convolution) => self.convolution(convolution),
+            Kernel::Copy { from, to } => self.copy(from, to)?,
+            Kernel::Product(product) => self.product(product)?,
+            Kernel::Convolution(convolution) => self.convolution(convolution)?,
             Kernel::Attention(attending) => self.attention(attending),
-            Kernel::Quantised(quantised) => self.quantised(quantised),
+            Kernel::Quantised(quantised) => self.quantised(quantised)?,
             Kernel::Op { op, operands, results } => return self.op(op, operands, results),
-            Kernel::Fusion(_) | Kernel::Looped(_) => {
-                self.nest(Nest::of(kernel).expect("these kernels are nests"));
-            }
+            Kernel::Nest(kernel) => self.nest(Nest::clone(&kernel.nest))?,
         }
-        true
+        Ok(true)
     }
 
-    fn op(&mut self, op: &Op, operands: &[PlanSlot], results: &[PlanSlot]) -> bool {
+    fn op(&mut self, op: &Op, operands: &[PlanSlot], results: &[PlanSlot]) -> Result<bool> {
         // Orders are lists of 32-bit indices.
         let is_countable = |axis: usize| operands[0].shape.dims()[axis] < u32::MAX as usize;
         match op {
@@ -208,14 +212,14 @@ impl KernelGenerator {
                     && 2 * operands.len() <= MOST_SLOTS
                     && Nest::can_inline(less) =>
             {
-                self.sort(*axis, less, operands, results);
+                self.sort(*axis, less, operands, results)?;
             }
             Op::TopK { .. } if is_countable(operands[0].shape.rank() - 1) => {
                 self.top_k(&operands[0], results);
             }
-            _ => return false,
+            _ => return Ok(false),
         }
-        true
+        Ok(true)
     }
 
     /// A dense tensor in memory that lasts for the step in hand.

@@ -3,9 +3,10 @@
 
 use hlostream_compile::kernel::{Kernel, Product};
 use hlostream_compile::nest::Nest;
-use hlostream_compile::plan::{Plan, Step};
+use hlostream_compile::plan::Step;
 use hlostream_compile::verify::may_interleave;
 use hlostream_compile::view::{Axis, Layout, View};
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 
 use super::{ALIGNMENT, KernelGenerator, Work};
@@ -94,40 +95,36 @@ fn is_readable(view: &View, element: ElementType) -> bool {
     view.element == element && ColumnMatrix::of(view).is_some()
 }
 
-impl KernelGenerator {
-    pub(super) fn product(&mut self, product: &Product) {
+impl KernelGenerator<'_> {
+    pub(super) fn product(&mut self, product: &Product) -> Result<()> {
         if !self.is_for_library(product) {
             return self.nest(Nest::of_product(product));
         }
         let Product { lhs, rhs, result } = product;
         let element = operand_element(product);
         let [lhs, rhs] = [lhs, rhs].map(|view| match is_readable(view, element) {
-            true => view.clone(),
+            true => Ok(view.clone()),
             false => self.packed(view, element),
         });
         let is_writable = ColumnMatrix::of(result).is_some();
         let target = (!is_writable).then(|| self.scratch(result.element, &result.layout.dims()));
-        self.gemm(ProductKind::of(product), [&lhs, &rhs, target.as_ref().unwrap_or(result)]);
-        if let Some(target) = target {
-            self.copy(&target, result);
-        }
+        self.gemm(ProductKind::of(product), [&lhs?, &rhs?, target.as_ref().unwrap_or(result)]);
+        target.map_or(Ok(()), |target| self.copy(&target, result))
     }
 
     /// Does the step `at` and the next as one nest if they are such a pair, and says whether it did.
-    pub(super) fn product_with_epilogue(&mut self, plan: &Plan, at: usize) -> bool {
-        let [Step::Kernel(Kernel::Product(product)), Step::Kernel(Kernel::Fusion(fusion)), ..] =
-            &plan.steps[at..]
+    pub(super) fn product_with_epilogue(&mut self, at: usize) -> Result<bool> {
+        let [Step::Kernel(Kernel::Product(product)), Step::Kernel(Kernel::Nest(after)), ..] =
+            &self.plan.steps[at..]
         else {
-            return false;
+            return Ok(false);
         };
-        let is_pair = fusion.columns.is_none()
-            && fusion.fold.is_none()
-            && !self.is_for_library(product)
-            && may_interleave(plan, product, fusion);
+        let is_pair =
+            !self.is_for_library(product) && may_interleave(self.plan, product, &after.nest);
         if is_pair {
-            self.nest(Nest::of_product_then(product, fusion));
+            self.nest(Nest::of_product_then(product, &after.nest))?;
         }
-        is_pair
+        Ok(is_pair)
     }
 
     fn is_for_library(&self, product: &Product) -> bool {
@@ -135,8 +132,6 @@ impl KernelGenerator {
         let [batch, m, k, n] = product.sizes();
         let element = operand_element(product);
         let most_thin = match is_readable(lhs, element) && is_readable(rhs, element) {
-            // A nest computes these in double precision, which many GPUs do slowly.
-            true if element.is_complex() => 0,
             true => Product::THIN,
             // The library would need a copy of an operand.
             false => 4 * Product::THIN,

@@ -6,6 +6,7 @@
 use hlostream_compile::kernel::{Product, Quantised, QuantisedWork};
 use hlostream_compile::view::View;
 use hlostream_ir::BinaryOp;
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType::{F32, U8};
 use hlostream_ir::tensor::{BLOCK as SIDE, Blocks, GROUP_BYTES, Orientation, SCALES_BYTES};
 
@@ -32,12 +33,12 @@ fn tile_of(w: &mut PhaseWriter, quantised: &Quantised, row: &str, block: &str) -
     format!("{weights} + (i64)({row} / {SIDE}) * {panel_bytes} + (i64)({block}) * {tile_bytes}")
 }
 
-impl KernelGenerator {
-    pub(super) fn quantised(&mut self, quantised: &Quantised) {
+impl KernelGenerator<'_> {
+    pub(super) fn quantised(&mut self, quantised: &Quantised) -> Result<()> {
         let count = quantised.result.shape.dims()[0];
         match quantised.work {
             QuantisedWork::Product if count <= MOST_DIRECT_ROWS => self.in_registers(quantised),
-            QuantisedWork::Product => self.in_bands(quantised),
+            QuantisedWork::Product => self.in_bands(quantised)?,
             QuantisedWork::LookUp => {
                 self.widen_rows(quantised, &(&quantised.result).into(), |w| {
                     let element = quantised.operand.shape.element_type();
@@ -47,6 +48,7 @@ impl KernelGenerator {
                 });
             }
         }
+        Ok(())
     }
 
     /// Fills a dense matrix with rows of the weight. `row_of` gives the one for each `line`.
@@ -76,7 +78,7 @@ const float number = block_number<{bits}>(word, column % 4, column % {SIDE} / {h
         self.add(w);
     }
 
-    fn in_bands(&mut self, quantised: &Quantised) {
+    fn in_bands(&mut self, quantised: &Quantised) -> Result<()> {
         let Orientation { rows, depth, .. } = quantised.blocks.matrix;
         let count = quantised.result.shape.dims()[0];
         let mut operand = View::from(&quantised.operand);
@@ -93,8 +95,9 @@ const float number = block_number<{bits}>(word, column % 4, column % {SIDE} / {h
             });
             let mut result = View::from(&quantised.result);
             result.layout.narrow(1, first, length, 1);
-            self.product(&Product { lhs: operand.clone(), rhs: band.reordered(&[1, 0]), result });
+            self.product(&Product { lhs: operand.clone(), rhs: band.reordered(&[1, 0]), result })?;
         }
+        Ok(())
     }
 
     /// A point is a few rows of the operand with a quad of the weight's, and a step is one vector.

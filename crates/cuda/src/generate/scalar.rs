@@ -1,4 +1,4 @@
-//! Elementwise ops and comparators as C++ expressions.
+//! The instructions of legal nests, and comparators, as C++ expressions.
 //!
 //! Only numbers and the names of our own enums are written: nothing of a program's text.
 
@@ -6,10 +6,14 @@ use ElementType::{
     Bf16, Bool, C64, C128, F8E4M3Fn, F8E5M2, F16, F32, F64, I4, I8, I16, I32, I64, U4, U8, U16,
     U32, U64,
 };
-use hlostream_compile::nest::{Nest, TermKind};
+use hlostream_compile::comparators::scalar_comparator;
+use hlostream_compile::nest::TermKind;
 use hlostream_compile::plan::Base;
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::{ElementType, Literal};
 use hlostream_ir::{BinaryOp, Direction, Graph, Op, UnaryOp};
+
+use crate::target::TARGET;
 
 /// The type that holds an element, in memory and in registers.
 pub(super) fn storage(element: ElementType) -> &'static str {
@@ -40,11 +44,8 @@ pub(super) fn widen(element: ElementType, x: &str) -> String {
     match element {
         Bool | U4 | U8 | U16 => format!("(u32){x}"),
         I4 | I8 | I16 => format!("(i32){x}"),
-        F8E4M3Fn => format!("E4M3::decode({x})"),
-        F8E5M2 => format!("E5M2::decode({x})"),
         F16 => format!("from_f16({x})"),
         Bf16 => format!("from_bf16({x})"),
-        C64 => format!("to_wide({x})"),
         _ => x.to_owned(),
     }
 }
@@ -55,12 +56,9 @@ fn narrow(element: ElementType, x: &str) -> String {
         Bool => format!("(u8)(({x}) != 0)"),
         I4 => format!("(i8)((i8)((u32)({x}) << 4) >> 4)"),
         U4 => format!("(u8)(({x}) & 15)"),
-        F8E4M3Fn => format!("E4M3::encode({x})"),
-        F8E5M2 => format!("E5M2::encode({x})"),
         F16 => format!("to_f16({x})"),
         Bf16 => format!("to_bf16({x})"),
-        C64 => format!("to_c64({x})"),
-        C128 => format!("to_wide({x})"),
+        C64 | C128 => x.to_owned(),
         _ => format!("({})({x})", storage(element)),
     }
 }
@@ -101,7 +99,7 @@ pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> Strin
     match *op {
         Op::Unary(UnaryOp::Negate) if element.is_float() => format!("flip_sign({})", operands[0]),
         Op::Unary(UnaryOp::Abs) if element.is_float() => format!("clear_sign({})", operands[0]),
-        Op::Special(op) => narrow(element, &format!("special_{}({})", op.name(), wide.join(", "))),
+        Op::Special(op) => call(op.name()),
         Op::Unary(op) => call(op.name()),
         Op::Binary(op) => call(op.name()),
         Op::Compare { direction, total_order } => {
@@ -115,10 +113,7 @@ pub(super) fn apply(op: &Op, element: ElementType, operands: &[String]) -> Strin
         Op::Convert(to) => convert(element, to, &wide[0]),
         Op::Bitcast(to) if to.bits() < 8 => narrow(to, &operands[0]),
         Op::Bitcast(to) => format!("bits_as<{}>({})", storage(to), operands[0]),
-        Op::ReducePrecision { exponent_bits, mantissa_bits } => {
-            reduce_precision(element, &operands[0], exponent_bits, mantissa_bits)
-        }
-        _ => unreachable!("{} is not elementwise", op.name()),
+        _ => unreachable!("{} is no instruction", op.name()),
     }
 }
 
@@ -127,6 +122,7 @@ pub(super) fn order_key(element: ElementType, x: &str) -> String {
     match element {
         // The hardware's conversion loses the sign of a NaN.
         F16 => format!("total_key(from_bf16({x}))"),
+        F8E4M3Fn | F8E5M2 => format!("total_key(from_bf16({x} << 8))"),
         _ if element.is_float() => format!("total_key({})", widen(element, x)),
         _ => widen(element, x),
     }
@@ -139,7 +135,7 @@ pub(super) fn binary(op: BinaryOp, element: ElementType, a: &str, b: &str) -> St
 /// `a * b + sum`, where the product need not be rounded.
 pub(super) fn multiply_add(element: ElementType, a: &str, b: &str, sum: &str) -> String {
     match element {
-        F32 | F64 => format!("multiply_add({a}, {b}, {sum})"),
+        F32 | F64 | C64 | C128 => format!("multiply_add({a}, {b}, {sum})"),
         _ => binary(BinaryOp::Add, element, &binary(BinaryOp::Multiply, element, a, b), sum),
     }
 }
@@ -164,9 +160,8 @@ fn operator(direction: Direction) -> &'static str {
 fn convert(from: ElementType, to: ElementType, wide: &str) -> String {
     let is_whole = from == Bool || from.is_integer();
     let x = match from {
-        C64 | C128 if !to.is_complex() => format!("{wide}.re"),
-        _ if is_whole && to.real() == F64 => format!("(double){wide}"),
-        _ if is_whole && to.real().is_float() => format!("(float){wide}"),
+        _ if is_whole && to == F64 => format!("(double){wide}"),
+        _ if is_whole && to.is_float() => format!("(float){wide}"),
         _ => wide.to_owned(),
     };
     match to.is_integer() && !is_whole {
@@ -175,34 +170,13 @@ fn convert(from: ElementType, to: ElementType, wide: &str) -> String {
     }
 }
 
-fn reduce_precision(element: ElementType, x: &str, exponent: u32, mantissa: u32) -> String {
-    let own = storage(element);
-    let word = word(element);
-    let wide = widen(element, x);
-    let sign = 1u64 << (element.bits() - 1);
-    let mut bits = format!("({word})(bits_as<{word}>({x}) & {:#x}ull)", sign - 1);
-    if let Some(dropped @ 1..) = element.mantissa_bits().checked_sub(mantissa) {
-        bits = format!("drop_bits({bits}, {dropped})");
-    }
-    let mut code = format!("auto m = {};", widen(element, &format!("bits_as<{own}>({bits})")));
-    if exponent < element.bits() as u32 - 1 - element.mantissa_bits() {
-        let bias = (1i32 << (exponent - 1)) - 1;
-        let above = bias + 1;
-        let below = 1 - bias;
-        code += &format!(" if (m >= 0x1p{above}) m = infinity(); else if (m < 0x1p{below}) m = 0;");
-    }
-    let nan = if mantissa == 0 { narrow(element, "infinity()") } else { x.to_owned() };
-    let rounded = narrow(element, &format!("total_key({wide}) < 0 ? -m : m"));
-    format!("[&] {{ {code} return {wide} != {wide} ? {nan} : {rounded}; }}()")
-}
-
-/// A function object that takes a comparator's parameters. [`Nest::can_inline`] must hold.
-pub(super) fn comparator(less: &Graph) -> String {
+/// A function object that takes a comparator's parameters. It must be one that nests can spell.
+pub(super) fn comparator(less: &Graph) -> Result<String> {
     let parameter = |(at, &value)| format!("{} x{at}", storage(less.shape(value).element_type()));
     let parameters: Vec<_> = less.main().parameters.iter().enumerate().map(parameter).collect();
     let mut code = format!("[]({}) {{\n", parameters.join(", "));
 
-    let nest = Nest::of_body(less);
+    let nest = scalar_comparator(less, &TARGET)?;
     for (at, term) in nest.terms.iter().enumerate() {
         let value = match &term.kind {
             TermKind::Load(access) if let Base::Argument(index) = access.place.base => {
@@ -217,5 +191,5 @@ pub(super) fn comparator(less: &Graph) -> String {
         };
         code += &format!("const {} t{at} = {value};\n", storage(term.element));
     }
-    code + &format!("return t{} != 0; }}", nest.stores[0].term)
+    Ok(code + &format!("return t{} != 0; }}", nest.stores[0].term))
 }

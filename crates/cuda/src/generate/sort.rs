@@ -6,6 +6,7 @@
 
 use hlostream_compile::plan::PlanSlot;
 use hlostream_compile::view::{Layout, View};
+use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{Graph, other_axes};
 
@@ -35,16 +36,16 @@ impl SortedLines {
     }
 }
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     pub(super) fn sort(
         &mut self,
         axis: usize,
         less: &Graph,
         operands: &[PlanSlot],
         results: &[PlanSlot],
-    ) {
+    ) -> Result<()> {
         let lines = SortedLines::new(&operands[0], axis);
-        let order = self.order(axis, &scalar::comparator(less), operands);
+        let order = self.order(axis, &scalar::comparator(less)?, operands);
         let mut w = PhaseWriter::for_each(order.layout.count());
         let order = w.start(&order);
         emit!(w, "const I line = id / {0}, rank = id % {0}, from = {order}[id];", lines.size);
@@ -52,6 +53,7 @@ impl KernelGenerator {
             emit!(w, "{result}[{}] = {operand}[{}];", lines.at("rank"), lines.at("from"));
         }
         self.add(w);
+        Ok(())
     }
 
     /// For each line along an axis, its indices in sorted order. `less` is a function object that

@@ -15,7 +15,6 @@ const PRELUDE: &str = concat!(
     include_str!("prelude/frame.cuh"),
     include_str!("prelude/scalars.cuh"),
     include_str!("prelude/complex.cuh"),
-    include_str!("prelude/special.cuh"),
     include_str!("prelude/memory.cuh"),
     include_str!("prelude/threads.cuh"),
 );

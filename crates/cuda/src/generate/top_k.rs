@@ -33,7 +33,7 @@ fn store_winner(w: &mut PhaseWriter, results: &[PlanSlot], k: usize) -> String {
     format!("{}[{at}] = elements[index], {}[{at}] = index;", to[0], to[1])
 }
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     pub(super) fn top_k(&mut self, operand: &PlanSlot, results: &[PlanSlot]) {
         let axis = operand.shape.rank() - 1;
         let size = operand.shape.dims()[axis];

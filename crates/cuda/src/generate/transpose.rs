@@ -3,6 +3,7 @@
 
 use hlostream_compile::nest::Nest;
 use hlostream_compile::view::View;
+use hlostream_ir::error::Result;
 use hlostream_ir::other_axes;
 use hlostream_ir::tensor::ElementType;
 
@@ -11,26 +12,27 @@ use super::{BLOCK, KernelGenerator, scalar};
 
 const TILE: usize = 32;
 
-impl KernelGenerator {
+impl KernelGenerator<'_> {
     /// Copies the bits of elements of one size.
-    pub(super) fn copy(&mut self, from: &View, to: &View) {
-        self.convert(&View { element: to.element, ..from.clone() }, to);
+    pub(super) fn copy(&mut self, from: &View, to: &View) -> Result<()> {
+        self.convert(&View { element: to.element, ..from.clone() }, to)
     }
 
     /// A dense copy of a view in scratch memory.
-    pub(super) fn packed(&mut self, view: &View, element: ElementType) -> View {
+    pub(super) fn packed(&mut self, view: &View, element: ElementType) -> Result<View> {
         let copy = self.scratch(element, &view.layout.dims());
-        self.convert(view, &copy);
-        copy
+        self.convert(view, &copy)?;
+        Ok(copy)
     }
 
-    fn convert(&mut self, from: &View, to: &View) {
+    fn convert(&mut self, from: &View, to: &View) -> Result<()> {
         let grain = |view: &View| {
             view.layout.axes.iter().position(|axis| axis.stride == 1 && axis.size >= TILE / 2)
         };
         match (grain(from), grain(to)) {
             (Some(a), Some(b)) if a != b && from.element == to.element => {
                 self.transpose(from, to, [a, b]);
+                Ok(())
             }
             _ => self.nest(Nest::of_conversion(from, to)),
         }

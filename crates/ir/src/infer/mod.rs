@@ -25,6 +25,11 @@ use crate::tensor::{Dims, ElementType, Shape};
 
 type Shapes = SmallVec<[Shape; 1]>;
 
+/// The shapes of the results of an op that has no blocks, or why it is ill-formed.
+pub fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Vec<Shape>> {
+    results(&Graph::default(), op, operands, &[]).map(Shapes::into_vec)
+}
+
 /// The shapes of an op's results, or why the op is ill-formed. The error does not say where.
 pub(super) fn infer(
     graph: &Graph,

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 
+use super::bits::unsigned;
 use crate::error::{Error, Result};
 use crate::eval::Scalar;
 use crate::tensor::{ElementType, Shape};
@@ -88,7 +89,8 @@ impl<'f> FormulaTerm<'f> {
         number.beside(self)
     }
 
-    fn apply(self, op: Op, operands: &[Self]) -> Self {
+    /// Any elementwise op. The operands need not include this term.
+    pub fn apply(self, op: Op, operands: &[Self]) -> Self {
         self.with(|graph, _| {
             let dims =
                 operands.iter().map(|term| graph.dims(term.value)).find(|dims| !dims.is_empty());
@@ -112,8 +114,31 @@ impl<'f> FormulaTerm<'f> {
     }
 
     /// `on_true` where this term is true, and `on_false` elsewhere.
-    pub fn select(self, on_true: Self, on_false: Self) -> Self {
-        self.apply(Op::Select, &[self, on_true, on_false])
+    pub fn select(self, on_true: Self, on_false: impl TermOrNumber<'f>) -> Self {
+        self.apply(Op::Select, &[self, on_true, on_false.beside(on_true)])
+    }
+
+    pub fn abs(self) -> Self {
+        self.unary(UnaryOp::Abs)
+    }
+
+    pub fn is_nan(self) -> Self {
+        self.is(Direction::Ne, self)
+    }
+
+    pub fn is_infinite(self) -> Self {
+        self.abs().is(Direction::Eq, f64::INFINITY)
+    }
+
+    /// A real float's bits, as an unsigned integer.
+    pub fn to_bits(self) -> Self {
+        self.bitcast(unsigned(self.element()))
+    }
+
+    /// The size of this float, with the sign of another of its type.
+    pub fn copysign(self, sign: Self) -> Self {
+        let sign_bit = 1u64 << (self.element().bits() - 1);
+        (self.abs().to_bits() | (sign.to_bits() & sign_bit)).bitcast(self.element())
     }
 
     pub fn convert(self, element: ElementType) -> Self {
@@ -148,5 +173,13 @@ impl std::ops::Neg for FormulaTerm<'_> {
 
     fn neg(self) -> Self {
         self.unary(UnaryOp::Negate)
+    }
+}
+
+impl std::ops::Not for FormulaTerm<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(UnaryOp::Not)
     }
 }

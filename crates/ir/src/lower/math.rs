@@ -6,7 +6,7 @@ use super::FormulaTerm;
 use super::bits::unsigned;
 use crate::BinaryOp::{Atan2, Complex, ShiftRightArithmetic};
 use crate::Direction::{Eq, Gt, Lt, Ne};
-use crate::UnaryOp::{Abs, Exp, Expm1, Imag, Log, Log1p, Real, Sign, Sqrt};
+use crate::UnaryOp::{Exp, Expm1, Imag, Log, Log1p, Real, Sign, Sqrt};
 use crate::tensor::ElementType;
 use crate::{Op, Special};
 
@@ -31,7 +31,7 @@ pub fn special(function: Special, x: FormulaTerm) -> FormulaTerm {
         Special::Acos => |x| leg(x).binary(Atan2, x),
         Special::Atan => |x| x.binary(Atan2, 1.0),
         Special::Sinh => sinh,
-        Special::Cosh => |x| half_exp(x.unary(Abs)) + (-x.unary(Abs)).unary(Exp) * 0.5,
+        Special::Cosh => |x| half_exp(x.abs()) + (-x.abs()).unary(Exp) * 0.5,
         Special::Asinh => asinh,
         Special::Acosh => acosh,
         Special::Atanh => |x| (x.unary(Log1p) - (-x).unary(Log1p)) * 0.5,
@@ -57,14 +57,14 @@ fn half_exp(x: FormulaTerm) -> FormulaTerm {
 }
 
 fn sinh(x: FormulaTerm) -> FormulaTerm {
-    let size = x.unary(Abs);
+    let size = x.abs();
     let grown = size.unary(Expm1);
     x.unary(Sign)
         * grown.is(Gt, LARGE).select(half_exp(size), (grown + grown / (grown + 1.0)) * 0.5)
 }
 
 fn asinh(x: FormulaTerm) -> FormulaTerm {
-    let size = x.unary(Abs);
+    let size = x.abs();
     let square = x * x;
     let usual = (size + square / ((square + 1.0).unary(Sqrt) + 1.0)).unary(Log1p);
     x.unary(Sign) * size.is(Gt, LARGE).select(size.unary(Log) + LN_2, usual)

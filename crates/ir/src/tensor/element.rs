@@ -83,10 +83,16 @@ impl ElementType {
         !(self == Self::Bool || self.is_integer() || self.is_complex())
     }
 
+    /// Whether it is a 16-bit float.
+    #[doc(hidden)]
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
+    }
+
     /// Whether it is `f32`, or a 16-bit float that is computed as one.
     #[doc(hidden)]
     pub fn is_short_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+        self == Self::F32 || self.is_half()
     }
 
     #[doc(hidden)]

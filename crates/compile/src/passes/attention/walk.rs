@@ -104,7 +104,7 @@ fn trace_within(graph: &Graph, value: ValueId, steps: usize) -> (ValueId, Walk) 
     let earlier = graph.producer(value).filter(|_| steps > 0).and_then(|node| {
         let &[operand] = &node.operands[..] else { return None };
         let element = graph.shape(operand).element_type();
-        let is_half = matches!(element, ElementType::F16 | ElementType::Bf16);
+        let is_half = element.is_half();
         match node.op {
             Op::Convert(ElementType::F32) if is_half => {
                 Some(trace_within(graph, operand, steps - 1))

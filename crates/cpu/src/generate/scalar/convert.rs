@@ -1,8 +1,8 @@
 //! Conversions between element types, and between numbers and the bits that memory holds.
 
-use hlostream_ir::tensor::ElementType::{self, Bf16, Bool, F8E4M3Fn, F8E5M2, F16, F64};
+use hlostream_ir::tensor::ElementType::{self, Bf16, Bool, F16, F64};
 
-use super::{Number, kind_of};
+use super::kind_of;
 use crate::machine::{LaneKind, Lanes, Rounding};
 
 const TWO_TO_32: f64 = (1u64 << 32) as f64;
@@ -12,58 +12,8 @@ pub(super) fn format_of(kind: LaneKind) -> (u32, i64) {
     if kind.is_wide() { (52, 1023) } else { (23, 127) }
 }
 
-/// The layout of an 8-bit float. A code is the seven bits below the sign.
-struct Float8Codes {
-    mantissa_bits: u32,
-    /// The exponent of the smallest normal number.
-    least_exponent: i32,
-    /// The first code that is not finite, and the code of NaN. They are equal without infinities.
-    overflow: i64,
-    nan: i64,
-}
-
-impl Float8Codes {
-    fn of(element: ElementType) -> Self {
-        match element {
-            F8E5M2 => Self { mantissa_bits: 2, least_exponent: -14, overflow: 0x7c, nan: 0x7e },
-            _ => Self { mantissa_bits: 3, least_exponent: -6, overflow: 0x7f, nan: 0x7f },
-        }
-    }
-
-    /// The difference of the exponents' biases, in place in a wider float.
-    fn rebias(&self, kind: LaneKind) -> i64 {
-        let (mantissa_bits, bias) = format_of(kind);
-        (bias + i64::from(self.least_exponent) - 1) << mantissa_bits
-    }
-
-    fn decode<'a>(&self, bits: Lanes<'a>) -> Lanes<'a> {
-        let code = bits & 0x7f;
-        let normal = ((code << (23 - self.mantissa_bits)) + self.rebias(LaneKind::F32)).as_float();
-        let step = 2f64.powi(self.least_exponent - self.mantissa_bits as i32);
-        let subnormal = code.to_float(LaneKind::F32) * step;
-        let finite = code.lt(1 << self.mantissa_bits).select(subnormal, normal);
-        let first = if self.overflow == self.nan { f64::NAN } else { f64::INFINITY };
-        let beyond = code.eq(self.overflow).select(finite.with(first), f64::NAN);
-        code.lt(self.overflow).select(finite, beyond) | ((bits & 0x80) << 24)
-    }
-
-    /// Rounds to even.
-    fn encode<'a>(&self, x: Lanes<'a>) -> Lanes<'a> {
-        let dropped = format_of(x.kind).0 - self.mantissa_bits;
-        let size = x.abs();
-        // The last place of this number is that of a subnormal, so the addition does the rounding.
-        let aligner = size.with(2f64.powi(self.least_exponent + dropped as i32));
-        let subnormal = (size + aligner).to_bits() - aligner;
-        let normal = round_bits(size.to_bits() - self.rebias(x.kind), dropped) >> dropped;
-        let is_subnormal = size.lt(2f64.powi(self.least_exponent));
-        let finite = is_subnormal.select(subnormal, normal.int_min(self.overflow, true));
-        let sign = (x.to_bits() >> (x.kind.bits() - 8)) & 0x80;
-        (x.is_nan().select(finite.with(self.nan), finite) | sign).narrow()
-    }
-}
-
 /// Adds what makes cutting off the last `dropped` bits round to even.
-pub(super) fn round_bits(bits: Lanes<'_>, dropped: u32) -> Lanes<'_> {
+fn round_bits(bits: Lanes<'_>, dropped: u32) -> Lanes<'_> {
     bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)
 }
 
@@ -73,7 +23,6 @@ pub(in crate::generate) fn decode(bits: Lanes<'_>, element: ElementType) -> Lane
         Bool => bits.gt(0),
         F16 => bits.half_to_float(),
         Bf16 => (bits << 16).as_float(),
-        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).decode(bits),
         _ => bits.cast(kind_of(element)),
     }
 }
@@ -83,16 +32,14 @@ pub(in crate::generate) fn encode(x: Lanes<'_>, element: ElementType) -> Lanes<'
         Bool => x.mask_for(LaneKind::I32) & 1,
         F16 => x.float_to_half(),
         Bf16 => x.to_bits() >> 16,
-        F8E4M3Fn | F8E5M2 => Float8Codes::of(element).encode(x),
         _ => x.to_bits(),
     }
 }
 
 /// The nearest value of a real floating-point type.
-pub(super) fn round(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
+fn round(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
     match element {
         F64 => x.widen(true),
-        F8E4M3Fn | F8E5M2 => decode(encode(x, element), element),
         F16 => x.narrow().float_to_half().half_to_float(),
         Bf16 => {
             let x = x.narrow();
@@ -103,32 +50,19 @@ pub(super) fn round(x: Lanes<'_>, element: ElementType) -> Lanes<'_> {
     }
 }
 
-pub(super) fn bitcast(x: Number<'_>, from: ElementType, to: ElementType) -> Number<'_> {
+pub(super) fn bitcast(x: Lanes<'_>, from: ElementType, to: ElementType) -> Lanes<'_> {
     if from == to {
         return x;
     }
-    let bits = match x.imaginary {
-        Some(imaginary) => x.real.to_bits().widen(false) | (imaginary.to_bits().widen(false) << 32),
-        None => encode(x.real, from),
-    };
+    let bits = encode(x, from);
     match to.bits() {
-        _ if to.is_complex() => {
-            Number::complex(bits.narrow().as_float(), (bits >> 32).narrow().as_float())
-        }
-        _ if to.is_integer() => wrap(bits, to).into(),
-        width @ ..32 => decode(bits & ((1 << width) - 1), to).into(),
-        _ => decode(bits, to).into(),
+        _ if to.is_integer() => wrap(bits, to),
+        width @ ..32 => decode(bits & ((1 << width) - 1), to),
+        _ => decode(bits, to),
     }
 }
 
-pub(super) fn convert(x: Number<'_>, from: ElementType, to: ElementType) -> Number<'_> {
-    let part = |part| convert_real(part, from.real(), to.real());
-    let real = part(x.real);
-    let imaginary = to.is_complex().then(|| x.imaginary.map_or(real.with(0.0), part));
-    Number { real, imaginary }
-}
-
-fn convert_real(x: Lanes<'_>, from: ElementType, to: ElementType) -> Lanes<'_> {
+pub(super) fn convert(x: Lanes<'_>, from: ElementType, to: ElementType) -> Lanes<'_> {
     let kind = kind_of(to);
     match (from, to) {
         _ if from == to => x,

@@ -1,9 +1,9 @@
-//! Ops on real floats, before their results are rounded to a narrow type.
+//! Ops on real floats.
 
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, Direction, Op, Special, UnaryOp};
 
-use super::convert::{format_of, round_bits};
+use super::convert::format_of;
 use super::functions::{self, with_exceptions};
 use super::{integer, special};
 use crate::machine::{Lanes, Rounding};
@@ -24,17 +24,14 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, a: Lanes<'a>, b: Lanes<'a
     let in_vectors = match *op {
         Op::Unary(op) => unary(op, a),
         Op::Binary(op) => binary(op, a, b),
-        Op::ReducePrecision { exponent_bits, mantissa_bits } => {
-            reduce_precision(a, element, exponent_bits, mantissa_bits)
-        }
         Op::Special(Special::Lgamma) => Some(special::lgamma(a)),
         Op::Special(Special::Digamma) => Some(special::digamma(a)),
         _ => None,
     };
-    in_vectors.unwrap_or_else(|| a.builder.call((op, element, 0), &[a, b], None))
+    in_vectors.unwrap_or_else(|| a.builder.call(op, element, &[a, b], None))
 }
 
-pub(super) fn unary(op: UnaryOp, x: Lanes<'_>) -> Option<Lanes<'_>> {
+fn unary(op: UnaryOp, x: Lanes<'_>) -> Option<Lanes<'_>> {
     let is_narrow = !x.kind.is_wide();
     Some(match op {
         UnaryOp::Abs => x.abs(),
@@ -47,15 +44,12 @@ pub(super) fn unary(op: UnaryOp, x: Lanes<'_>) -> Option<Lanes<'_>> {
             let under_half = if is_narrow { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
             (x + x.with(under_half).copysign(x)).round(Rounding::TowardZero)
         }
-        UnaryOp::Real => x,
-        UnaryOp::Imag => x.with(0.0),
         UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Rsqrt => x.with(1.0) / x.sqrt(),
         UnaryOp::Exp => functions::exp(x),
         UnaryOp::Expm1 => functions::expm1(x),
         UnaryOp::Log => functions::log(x),
         UnaryOp::Log1p => functions::log1p(x),
-        UnaryOp::Logistic => functions::logistic(x),
         UnaryOp::Tanh => functions::tanh(x),
         UnaryOp::Erf if is_narrow || x.builder.target.fuses => functions::erf(x),
         UnaryOp::Erfc if is_narrow || x.builder.target.fuses => functions::erfc(x),
@@ -123,32 +117,4 @@ fn remainder<'a>(a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
     let left = left.lt(0.0).select(left + step, left);
     let is_usual = steps.lt(2f64.powi(format_of(a.kind).0 as i32)) & step.lt(f64::INFINITY);
     with_exceptions(Op::Binary(BinaryOp::Remainder), &[a, b], left.copysign(a), !is_usual)
-}
-
-/// Rounds the mantissa to even, then sends exponents out of the narrower range to zero or infinity.
-fn reduce_precision(
-    x: Lanes<'_>,
-    element: ElementType,
-    exponent: u32,
-    mantissa: u32,
-) -> Option<Lanes<'_>> {
-    let own_exponent = element.bits() as u32 - 1 - element.mantissa_bits();
-    if mantissa >= element.mantissa_bits() && exponent >= own_exponent {
-        return Some(x);
-    }
-    // The subnormals of the smaller types have other bits than the `f32`s that stand for them.
-    if own_exponent < 8 || mantissa == 0 {
-        return None;
-    }
-    let mut size = x.abs();
-    if mantissa < element.mantissa_bits() {
-        let dropped = format_of(x.kind).0 - mantissa;
-        size = (round_bits(size.to_bits(), dropped) & (-1 << dropped)).as_float();
-    }
-    if exponent < own_exponent {
-        let bias = (1 << (exponent - 1)) - 1;
-        size = size.ge(2f64.powi(bias + 1)).select(size.with(f64::INFINITY), size);
-        size = size.ge(2f64.powi(1 - bias)).select(size, 0.0);
-    }
-    Some(x.is_nan().select(x, size.copysign(x)))
 }

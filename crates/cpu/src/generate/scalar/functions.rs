@@ -91,11 +91,6 @@ pub(super) fn expm1(x: Lanes<'_>) -> Lanes<'_> {
     x.abs().lt(by_width(x, 1e-8, 1e-17)).select(x, fraction.madd(half, half - 0.5) * 2.0)
 }
 
-pub(super) fn logistic(x: Lanes<'_>) -> Lanes<'_> {
-    let small = exp(x | x.sign_bit());
-    x.lt(0.0).select(small, 1.0) / (small + 1.0)
-}
-
 /// `(n, f)` such that a positive `x` is `2^n * (1 + f)`, with `1 + f` between `sqrt(1/2)` and
 /// `sqrt(2)`.
 fn log_parts(x: Lanes<'_>) -> (Lanes<'_>, Lanes<'_>) {
@@ -347,5 +342,5 @@ pub(super) fn with_exceptions<'a>(
     is_unusual: Lanes<'a>,
 ) -> Lanes<'a> {
     let element = if usual.kind.is_wide() { ElementType::F64 } else { ElementType::F32 };
-    usual.builder.call((&op, element, 0), operands, Some([usual, is_unusual]))
+    usual.builder.call(&op, element, operands, Some([usual, is_unusual]))
 }

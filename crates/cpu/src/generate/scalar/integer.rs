@@ -77,7 +77,7 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, a: Lanes<'a>, b: Lanes<'a
             let smeared = distances.fold(own_bits(a, element), |x, distance| x | (x >> distance));
             a.with(element.bits() as i64) - count_ones(smeared)
         }
-        _ => a.builder.call((op, element, 0), &[a, b], None),
+        _ => a.builder.call(op, element, &[a, b], None),
     };
     wrap(unwrapped, element)
 }
@@ -108,7 +108,7 @@ fn quotient<'a>(a: Lanes<'a>, b: Lanes<'a>, element: ElementType) -> Lanes<'a> {
     }
     let is_large = x.abs().at_least(y.abs()).ge(2f64.powi(51));
     let divide = Op::Binary(BinaryOp::Divide);
-    a.builder.call((&divide, element, 0), &[a, b], Some([estimate | b.eq(0), is_large]))
+    a.builder.call(&divide, element, &[a, b], Some([estimate | b.eq(0), is_large]))
 }
 
 /// An unsigned quotient, from a product with the reciprocal rounded up to one more bit than the

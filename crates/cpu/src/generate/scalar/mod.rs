@@ -1,9 +1,8 @@
-//! What each elementwise op does to vectors of each element type.
+//! What each instruction of a legal nest does to vectors.
 //!
-//! A boolean is a mask of either width. Integers of under 32 bits are extended to 32, and floats
-//! of under 32 bits are `f32`s that their type can hold; each op wraps or rounds its result so.
+//! A boolean is a mask of either width. Integers of under 32 bits are extended to 32, and each op
+//! wraps its result so. Floats of 16 bits are `f32`s that their type can hold.
 
-mod complex;
 mod convert;
 mod float;
 mod functions;
@@ -88,22 +87,19 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, operands: &[Number<'a>]) 
     let b = last.real;
     match *op {
         Op::Select => select(a, operands[1], last),
-        Op::Convert(to) => convert::convert(first, element, to),
-        Op::Bitcast(to) => convert::bitcast(first, element, to),
+        Op::Convert(to) => convert::convert(a, element, to).into(),
+        Op::Bitcast(to) => convert::bitcast(a, element, to).into(),
         Op::Binary(BinaryOp::Complex) => Number::complex(a, b),
-        _ if element.is_complex() => complex::apply(op, element, operands),
+        Op::Unary(UnaryOp::Real) => a.into(),
+        Op::Unary(UnaryOp::Imag) => first.imaginary.expect("it is complex").into(),
+        Op::Binary(BinaryOp::Add) if element.is_complex() => first.zip(last, |a, b| a + b),
         _ if element == ElementType::Bool => integer::boolean(op, a, b).into(),
         _ if element.is_integer() => integer::apply(op, element, a, b).into(),
         Op::Compare { direction, total_order } => {
             float::compare(direction, total_order, a, b).into()
         }
         Op::Unary(UnaryOp::IsFinite) => a.abs().lt(f64::INFINITY).into(),
-        // These give one of their operands, or as good as, so there is nothing to round.
-        Op::Unary(UnaryOp::Abs | UnaryOp::Negate | UnaryOp::Real | UnaryOp::Sign)
-        | Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum) => {
-            float::apply(op, element, a, b).into()
-        }
-        _ => convert::round(float::apply(op, element, a, b), element).into(),
+        _ => float::apply(op, element, a, b).into(),
     }
 }
 
@@ -125,25 +121,23 @@ pub(super) fn add_product<'a>(
 
 /// Roughly how many instructions an op takes, or how many could run in its time.
 pub(super) fn weight(op: &Op, element: ElementType) -> usize {
-    use BinaryOp::{Atan2, Divide, Maximum, Minimum, Multiply, Power, Remainder};
-    use UnaryOp::{Abs, Cbrt, Cos, Erf, Erfc, Exp, Expm1, Log, Log1p, Logistic, Sin, Tan, Tanh};
-    let is_float = element.real().is_float();
-    let of_real = match op {
+    use BinaryOp::{Atan2, Divide, Maximum, Minimum, Power, Remainder};
+    use UnaryOp::{Cbrt, Cos, Erf, Erfc, Exp, Expm1, Log, Log1p, Sin, Tan, Tanh};
+    let is_float = element.is_float();
+    match op {
+        Op::Unary(UnaryOp::Real | UnaryOp::Imag) | Op::Binary(BinaryOp::Complex) => 0,
+        _ if element.is_complex() => 4,
+        Op::Convert(ElementType::F32) if element.is_half() => 0,
+        Op::Convert(to) if to.is_half() => 5,
         Op::Special(_) => 300,
         Op::Binary(Power) | Op::Unary(Cbrt) => 150,
         Op::Binary(Atan2) | Op::Unary(Tan | Erfc | Log1p) => 45,
-        Op::Unary(Exp | Expm1 | Log | Logistic | Sin | Cos | Tanh | Erf) => 25,
+        Op::Unary(Exp | Expm1 | Log | Sin | Cos | Tanh | Erf) => 25,
         Op::Binary(Remainder) => 20,
         Op::Binary(Divide) if !is_float => 20,
         Op::Binary(Divide) | Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) => 8,
-        Op::Binary(Multiply) | Op::Unary(Abs) if element.is_complex() => 6,
         Op::Binary(Maximum | Minimum) if is_float => 4,
-        Op::Convert(_) | Op::ReducePrecision { .. } => 3,
+        Op::Convert(_) => 3,
         _ => 1,
-    };
-    match element.bits() {
-        _ if element.is_complex() => 4 * of_real,
-        ..32 if is_float => of_real + 5,
-        _ => of_real,
     }
 }

@@ -160,11 +160,12 @@ impl FunctionBuilder {
         self.by_halves(kind, half)
     }
 
-    /// One part of the result of `op`, from a library function that takes a lane at a time. With
+    /// The result of `op`, from a library function that takes a lane at a time. With
     /// `unless`, that is only called for the lanes of its mask, and the others are its vector's.
     pub(crate) fn call<'a>(
         &'a self,
-        (op, element, part): (&ir::Op, ElementType, usize),
+        op: &ir::Op,
+        element: ElementType,
         operands: &[Lanes<'a>],
         unless: Option<[Lanes<'a>; 2]>,
     ) -> Lanes<'a> {
@@ -176,7 +177,7 @@ impl FunctionBuilder {
             let is_uniform = values.iter().all(|&value| self.is_uniform(value));
             let count = if is_uniform { 1 } else { self.active_in(kind, half).max(1) };
             let callout = Callout {
-                function: Some(ScalarFunction { op: op.clone(), element, part }),
+                function: Some(ScalarFunction { op: op.clone(), element }),
                 ty,
                 count,
                 operands: operands.len(),

@@ -11,20 +11,26 @@ mod schedule;
 mod update;
 
 use hlostream_compile::nest::{Nest, Role, TermKind};
+use hlostream_compile::verify::{Extents, verify_nest};
 use hlostream_compile::view::View;
+use hlostream_ir::error::Result;
 use point::NestWriter;
 use schedule::ThreadSchedule;
 
 use super::KernelGenerator;
 use super::tile::ENOUGH_THREADS;
+use crate::target::TARGET;
 
-impl KernelGenerator {
-    pub(super) fn nest(&mut self, nest: Nest) {
-        for nest in self.in_parts(nest) {
+impl KernelGenerator<'_> {
+    pub(super) fn nest(&mut self, nest: Nest) -> Result<()> {
+        for nest in self.in_parts(nest.legalised(&TARGET)?) {
+            let extents = Extents::Plan { plan: self.plan, arena_bytes: self.scratch_end };
+            verify_nest(&nest, extents, &TARGET)?;
             let schedule = ThreadSchedule::of(&nest);
             let partials = self.totals_of_parts(&nest, &schedule);
             self.add(NestWriter::new(&nest, &schedule).write(&partials));
         }
+        Ok(())
     }
 
     /// If a running total is in parts, adds the phase that totals each. Gives where it puts them,

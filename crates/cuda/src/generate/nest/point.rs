@@ -1,7 +1,6 @@
 //! A thread's terms, loads and stores.
 
 use hlostream_compile::nest::{Access, Affine, Nest, Output, Role, TermId, TermKind};
-use hlostream_compile::plan::Place;
 use hlostream_compile::view::View;
 use hlostream_ir::eval::Scalar;
 use hlostream_ir::{BinaryOp, Op};
@@ -60,11 +59,6 @@ pub(super) struct NestWriter<'a> {
     name_count: usize,
 }
 
-fn first_place(access: &Access) -> Place {
-    let skipped = access.position.start as usize * access.element.size_bytes();
-    Place { offset_bytes: access.place.offset_bytes + skipped, ..access.place }
-}
-
 fn variations(nest: &Nest, schedule: &ThreadSchedule) -> Vec<Varies> {
     let of_position = |position: &Affine| {
         let moves = |spread: Option<Spread>| spread.is_some_and(|s| position.stride(s.axis) != 0);
@@ -108,7 +102,7 @@ impl<'a> NestWriter<'a> {
         };
         let mut w = PhaseWriter::new(blocks, schedule.greatest_index(nest));
         let mut pointer = |access: &Access| {
-            w.shifted_pointer(first_place(access), access.element, &access.shifts)
+            w.shifted_pointer(access.first_place(), access.element, &access.shifts)
         };
         let loads = nest.terms.iter().map(|term| match &term.kind {
             TermKind::Load(access) => pointer(access),
@@ -346,7 +340,7 @@ impl<'a> NestWriter<'a> {
             .map(|(_, &stride)| stride)
             .chain(access.shifts.iter().map(|shift| shift.stride))
             .chain(offsets);
-        vector_length(first_place(access), access.element, strides).min(lanes.count)
+        vector_length(access.first_place(), access.element, strides).min(lanes.count)
     }
 
     /// A number that ends in no more zero bits than any value of an offset does.

@@ -62,14 +62,6 @@ pub(super) struct ThreadSchedule {
     pub is_resident: bool,
 }
 
-fn accesses(nest: &Nest) -> impl Iterator<Item = &Access> {
-    let loads = nest.terms.iter().filter_map(|term| match &term.kind {
-        TermKind::Load(access) => Some(access),
-        _ => None,
-    });
-    loads.chain(nest.stores.iter().map(|store| &store.access))
-}
-
 /// About how much memory an access touches.
 fn touched_bytes(nest: &Nest, access: &Access) -> u128 {
     let moving = nest.axes.iter().zip(&access.position.strides).filter(|(_, stride)| **stride != 0);
@@ -83,7 +75,7 @@ fn touched_bytes(nest: &Nest, access: &Access) -> u128 {
 /// The grain among some axes, and the largest access that is adjacent along it.
 fn grain(nest: &Nest, axes: impl Iterator<Item = usize>) -> Option<(usize, &Access)> {
     let adjacent =
-        |axis: usize| accesses(nest).filter(move |access| access.position.stride(axis).abs() == 1);
+        |axis: usize| nest.accesses().filter(move |access| access.position.stride(axis).abs() == 1);
     let bytes = |access: &&Access| touched_bytes(nest, access);
     let axis =
         axes.max_by_key(|&axis| adjacent(axis).map(|access| bytes(&access)).sum::<u128>())?;
@@ -127,7 +119,7 @@ impl ThreadSchedule {
             lanes: None,
             rows: None,
             ordering,
-            is_carried: nest.terms.iter().any(|term| matches!(term.kind, TermKind::Carried { .. })),
+            is_carried: nest.carries(),
             is_resident: false,
         };
 
@@ -172,7 +164,7 @@ impl ThreadSchedule {
             let moves = self.step_axes.iter().any(|&axis| access.position.stride(axis) != 0);
             moves && access.offset.is_none() && touched_bytes(nest, access) >= LEAST_BYTES
         };
-        let largest = accesses(nest).filter(is_at_steps).max_by_key(|a| touched_bytes(nest, a));
+        let largest = nest.accesses().filter(is_at_steps).max_by_key(|a| touched_bytes(nest, a));
         let Some(largest) = largest.filter(|_| !self.is_carried) else { return };
 
         let lanes = self.lanes.map_or(1, |lanes| lanes.count);
@@ -241,7 +233,7 @@ impl ThreadSchedule {
             TermKind::Position(position) => Some(nest.range(position)),
             _ => None,
         });
-        let ranges = accesses(nest).map(|access| nest.reach(access)).chain(positions);
+        let ranges = nest.accesses().map(|access| nest.reach(access)).chain(positions);
         let magnitudes = ranges.flatten().map(|bound| bound.unsigned_abs());
         let greatest = usize::try_from(magnitudes.max().unwrap_or(0)).unwrap_or(usize::MAX);
         let roles = [Role::Parallel, Role::Ordered, Role::Window];

@@ -36,8 +36,16 @@ fn update(nest: &Nest, store: &Output) -> Option<Update> {
     let Some(old) = load_within(store.term) else {
         return is_one_word.then_some(Update::Overwrite);
     };
-    if let TermKind::Apply(Op::Binary(BinaryOp::Add), operands) = &nest.terms[store.term].kind
+    // A sum of 16-bit floats is one of `f32`s between conversions, which rounds in the same way.
+    let through_conversion = |term: TermId| match &nest.terms[term].kind {
+        TermKind::Apply(Op::Convert(_), operands) if element.is_half() => operands[0],
+        _ => term,
+    };
+    let sum = &nest.terms[through_conversion(store.term)].kind;
+    if let TermKind::Apply(Op::Binary(BinaryOp::Add), operands) = sum
+        && let operands = [operands[0], operands[1]].map(through_conversion)
         && let Some(side) = operands.iter().position(|&operand| operand == old)
+        && nest.terms[operands[1 - side]].element == element
         && load_within(operands[1 - side]).is_none()
         && adding_function(element).is_some()
     {

@@ -2,7 +2,7 @@
 // prelude includes any.
 //
 // Registers hold an element as memory does. An op widens its operands to one of i32, u32, i64,
-// u64, float, double and Wide, and its result is rounded once. Each op means what it does in the
+// u64, float and double, and its result is wrapped or rounded once. Each op means what it does in the
 // reference evaluator.
 
 typedef signed char i8;
@@ -60,8 +60,6 @@ inline u16 to_bf16(float x) {
 // Signs. The hardware's negation is arithmetic, which may lose a NaN's, so these work on bits. The
 // compiler would turn plain C++ back into that arithmetic.
 
-inline u8 flip_sign(u8 x) { return x ^ 0x80; }
-inline u8 clear_sign(u8 x) { return x & 0x7f; }
 inline u16 flip_sign(u16 x) { return x ^ 0x8000; }
 inline u16 clear_sign(u16 x) { return x & 0x7fff; }
 
@@ -83,28 +81,6 @@ inline double clear_sign(double x) {
     return x;
 }
 #endif
-
-// LEAST is the exponent of the smallest normal number, and LARGEST the largest finite code.
-template <int MANTISSA, int LEAST, int LARGEST, int NOT_A_NUMBER> struct Float8 {
-    static float decode(u8 bits) {
-        int code = bits & 0x7f, binade = code >> MANTISSA ? (code >> MANTISSA) - 1 : 0;
-        u32 magnitude = code == LARGEST + 1 && code != NOT_A_NUMBER ? 0x7f800000 : 0x7fc00000;
-        if (code <= LARGEST)
-            magnitude = bits_as<u32>(ldexpf(code - (binade << MANTISSA), LEAST + binade - MANTISSA));
-        return bits_as<float>(magnitude | (u32)(bits & 0x80) << 24);
-    }
-    static u8 encode(double x) {
-        int sign = bits_as<u64>(x) >> 63 << 7;
-        if (x != x) return sign | NOT_A_NUMBER;
-        double magnitude = fabs(x) < 1e6 ? fabs(x) : 1e6;
-        int exponent = (int)(bits_as<u64>(magnitude) >> 52) - 1023;
-        if (exponent < LEAST) exponent = LEAST;
-        int code = ((exponent - LEAST) << MANTISSA) + (int)rint(ldexp(magnitude, MANTISSA - exponent));
-        return sign | (code > LARGEST ? LARGEST + 1 : code);
-    }
-};
-typedef Float8<3, -6, 0x7e, 0x7f> E4M3;
-typedef Float8<2, -14, 0x7b, 0x7e> E5M2;
 
 // Integers. BITS is the element's own width, which may be less than T's.
 
@@ -183,17 +159,13 @@ FROM_LIBRARY(float_erfc, erfc)
 FROM_LIBRARY_2(float_remainder, fmod)
 FROM_LIBRARY_2(float_power, pow)
 FROM_LIBRARY_2(float_atan2, atan2)
+// Near its zeros, the library's function of a float has a large relative error.
+inline double float_lgamma(double x) { return lgamma(x); }
 inline float multiply_add(float x, float y, float z) { return fmaf(x, y, z); }
 inline double multiply_add(double x, double y, double z) { return fma(x, y, z); }
 
 #define FLOAT_OP template <class T> inline T
 FLOAT_OP float_sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
-FLOAT_OP float_real(T x) { return x; }
-FLOAT_OP float_imag(T) { return 0; }
-FLOAT_OP float_logistic(T x) {
-    const T small = float_exponential(-float_abs(x));
-    return (x < 0 ? small : 1) / (1 + small);
-}
 FLOAT_OP float_add(T x, T y) { return x + y; }
 FLOAT_OP float_subtract(T x, T y) { return x - y; }
 FLOAT_OP float_multiply(T x, T y) { return x * y; }
@@ -201,7 +173,6 @@ FLOAT_OP float_divide(T x, T y) { return x / y; }
 FLOAT_OP float_maximum(T x, T y) { return x != x ? x : y != y || total_key(y) > total_key(x) ? y : x; }
 FLOAT_OP float_minimum(T x, T y) { return x != x ? x : y != y || total_key(y) < total_key(x) ? y : x; }
 template <class T> inline bool float_is_finite(T x) { return float_abs(x) < (T)infinity(); }
-template <class T> inline Complex<T> float_complex(T x, T y) { return {x, y}; }
 
 // Adds a term, less the excess that earlier roundings left in the total, and finds the new excess.
 template <class T> inline void add_compensated(T& total, T& excess, T term) {
@@ -209,9 +180,4 @@ template <class T> inline void add_compensated(T& total, T& excess, T term) {
     total = before + due;
     const T taken = total - before, error = (taken - due) + ((total - taken) - before);
     excess = float_is_finite(error) ? error : 0;
-}
-
-// Rounds away the low `dropped` bits of a magnitude, to even.
-template <class T> inline T drop_bits(T bits, int dropped) {
-    return ((u64)bits + (1ull << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped;
 }
