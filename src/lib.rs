@@ -1,9 +1,18 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+// The command's sources name the library as any of its users would.
+#[cfg(feature = "command")]
+extern crate self as hlostream;
+
 mod backend;
 pub mod builder;
 mod channel;
+#[cfg(feature = "command")]
+#[doc(hidden)]
+#[expect(dead_code, reason = "only the binary calls `main`")]
+#[path = "bin/hlostream/main.rs"]
+pub mod command;
 mod config;
 mod host;
 mod memory;

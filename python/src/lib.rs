@@ -31,7 +31,7 @@ use pyo3::prelude::*;
 /// Runs the `hlostream` command, which ends the process.
 #[pyfunction]
 fn run_command(arguments: Vec<OsString>) {
-    hlostream_command::run_and_exit(arguments);
+    hlostream::command::run_and_exit(arguments);
 }
 
 #[pymodule(gil_used = true)]

@@ -81,6 +81,20 @@ scenarios! {
         }
     }
 
+    async fn shards_that_are_split_in_another_way_are_refused() {
+        const TILES_ACROSS: &str = r#"<@mesh, [{"x"}, {"y"}]>"#;
+        let client = client("devices = 4");
+        let tiles = client.compile(double(TILES, [8, 4], [4, 2]).keep_shards()).await?;
+        let shards = tiles.call().args([counting([8, 4], 1.0)]).launch_sharded()?.await?.remove(0);
+
+        // The shards of all these have the same shape.
+        for (sharding, dims) in [(TILES_ACROSS, [8, 4]), (ROWS, [16, 2]), (COLUMNS, [4, 8])] {
+            let other = client.compile(double(sharding, dims, [4, 2]).keep_shards()).await?;
+            let launched = other.call().args([&shards]).launch_sharded();
+            fails(launched, InvalidArgument, &["(w)", "split in another way"]);
+        }
+    }
+
     async fn whole_arrays_keep_working() {
         let client = client("devices = 4");
         let whole = counting([8, 4], 1.0);

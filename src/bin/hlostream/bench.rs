@@ -10,9 +10,9 @@ use futures::future::try_join_all;
 use hlostream::{Execution, Profile, ShardedExecution, Streaming};
 use serde::Serialize;
 
-use crate::job::{CompiledJob, Job};
-use crate::options::BenchOptions;
-use crate::profile::{self, Ranked, micros};
+use super::job::{CompiledJob, Job};
+use super::options::BenchOptions;
+use super::profile::{self, Ranked, micros};
 
 /// So that even a slow program has a median.
 const FEWEST_RUNS: u64 = 3;

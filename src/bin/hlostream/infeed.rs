@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use hlostream::{ErrorKind, Executable, Infeed, Shape, TensorEntry, TensorFile};
 
-use crate::replicas;
+use super::replicas;
 
 /// The file's tensors, not yet read, in groups that each fit one infeed op of the program.
 pub struct Feed {

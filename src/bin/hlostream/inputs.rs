@@ -10,7 +10,7 @@ use hlostream::{
     Checkpoint, Executable, ExportedFolder, Parameter, Quantisation, Shape, TensorEntry,
 };
 
-use crate::replicas;
+use super::replicas;
 
 #[derive(Args)]
 pub struct InputOptions {

@@ -6,8 +6,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use hlostream::{Compilation, Executable, Shape, ShardLayout};
 
-use crate::inputs;
-use crate::options::{ClientOptions, ProgramOptions};
+use super::inputs;
+use super::options::{ClientOptions, ProgramOptions};
 
 pub async fn inspect(options: &ProgramOptions) -> Result<()> {
     let client = options.client.start(None)?;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use hlostream::{Argument, Executable, Literal, Program, ShardLayout};
 
-use crate::group::Group;
-use crate::inputs::{self, Input};
-use crate::options::ProgramOptions;
-use crate::replicas;
+use super::group::Group;
+use super::inputs::{self, Input};
+use super::options::ProgramOptions;
+use super::replicas;
 
 pub struct Job {
     pub executable: Executable,

@@ -8,9 +8,9 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, value_parser};
 use hlostream::{Client, Config, ExportedFolder, Platform, Program};
 
-use crate::group::{Group, GroupKind};
-use crate::inputs::{InputOptions, Sources};
-use crate::sink::SinkOptions;
+use super::group::{Group, GroupKind};
+use super::inputs::{InputOptions, Sources};
+use super::sink::SinkOptions;
 
 /// Runs StableHLO programs exported from JAX or PyTorch.
 #[derive(Parser)]

@@ -16,7 +16,7 @@ use hlostream::{Literal, Message};
 use serde::{Serialize, Serializer};
 use tokio::sync::oneshot;
 
-use crate::numbers::numbers;
+use super::numbers::numbers;
 
 const BUFFER_BYTES: usize = 64 << 10;
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
 use hlostream::Message;
 
-use crate::group::Group;
-use crate::outfeed::write_line;
+use super::group::Group;
+use super::outfeed::write_line;
 
 /// Lines that are ready together travel together, up to about this much.
 const BATCH_BYTES: usize = 1 << 20;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use hlostream::{Buffer, Executable, Literal, ShardLayout};
 
-use crate::group::{Group, own_devices};
-use crate::replicas;
+use super::group::{Group, own_devices};
+use super::replicas;
 
 /// Each result in the form that a file holds it. `outputs` are this process's, by result and then
 /// by device. In a group they all go to rank 0, and the others get none.

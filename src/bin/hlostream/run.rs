@@ -6,13 +6,13 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 use hlostream::{Executable, Literal, TensorFile};
 
-use crate::group::Group;
-use crate::infeed::Feed;
-use crate::job::{CompiledJob, Job};
-use crate::numbers::numbers;
-use crate::options::RunOptions;
-use crate::trace::Trace;
-use crate::{outfeed, relay, results};
+use super::group::Group;
+use super::infeed::Feed;
+use super::job::{CompiledJob, Job};
+use super::numbers::numbers;
+use super::options::RunOptions;
+use super::trace::Trace;
+use super::{outfeed, relay, results};
 
 /// How many elements of a result are printed.
 const SHOWN: usize = 8;

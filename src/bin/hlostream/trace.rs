@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hlostream::{Profile, ShardedToken};
 
-use crate::profile;
+use super::profile;
 
 /// How long a cancelled run is given to end and add its last steps.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -5,7 +5,7 @@ use num_complex::{Complex32, Complex64};
 
 use super::buffer::Buffer;
 use super::client::Client;
-use crate::error::{Result, err};
+use crate::error::{Result, ensure, err};
 use crate::runtime::program::signature::Signature;
 use crate::runtime::running::contents::{ArgumentData, BufferContents};
 use crate::tensor::{Element, Literal, Shape};
@@ -148,6 +148,23 @@ impl Signature {
         self.accept_checked(client, index, argument, Self::check)
     }
 
+    /// Refuses a shard of a result that is split otherwise than the parameter `index`. Its shape
+    /// may fit all the same.
+    fn check_layout(&self, index: usize, buffer: &Buffer) -> Result<()> {
+        let (Some(shards), Some(found)) = (&self.shards, buffer.shard_layout()) else {
+            return Ok(());
+        };
+        let expected = &shards.arguments[index];
+        ensure!(
+            found == expected,
+            InvalidArgument,
+            "{}: the shards are split in another way, as {found:?}, or among other devices; \
+             expected {expected:?}: assemble them, and pass the whole tensor",
+            self.label(index)
+        );
+        Ok(())
+    }
+
     fn accept_checked(
         &self,
         client: &Client,
@@ -174,12 +191,18 @@ impl Signature {
                 shape: checked_shape(tensor.shape())?,
                 input: ArgumentData::Host(Box::new(tensor)),
             }),
-            ArgumentValue::Device(buffer) => Ok(CheckedArgument {
-                shape: checked_shape(buffer.shape())?,
-                input: ArgumentData::Device(self.contents(client, index, &buffer)?),
-            }),
+            ArgumentValue::Device(buffer) => {
+                if is_for_one_device {
+                    self.check_layout(index, &buffer)?;
+                }
+                Ok(CheckedArgument {
+                    shape: checked_shape(buffer.shape())?,
+                    input: ArgumentData::Device(self.contents(client, index, &buffer)?),
+                })
+            }
             ArgumentValue::Shards(buffers) => {
                 let contents = |buffer: &Buffer| {
+                    self.check_layout(index, buffer)?;
                     checked_shape(buffer.shape())?;
                     self.contents(client, index, buffer)
                 };

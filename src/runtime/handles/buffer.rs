@@ -13,7 +13,7 @@ use crate::host::background::offload;
 use crate::runtime::running::contents::BufferContents;
 use crate::runtime::state::client_state::next_id;
 use crate::runtime::state::statistics::BufferInfo;
-use crate::tensor::{Literal, Shape};
+use crate::tensor::{Literal, Shape, ShardLayout};
 
 /// The application's call that made a buffer.
 pub(crate) type CallerLocation = &'static Location<'static>;
@@ -44,6 +44,8 @@ struct BufferRecord {
     /// `None` once deleted.
     contents: Mutex<Option<BufferContents>>,
     file_notes: OnceLock<FileNotes>,
+    /// How the tensor is split, if this is one shard of a program's result.
+    layout: OnceLock<ShardLayout>,
 }
 
 /// What binding must know about a buffer that [`Device::load`] has made.
@@ -66,7 +68,16 @@ impl Buffer {
         let info = BufferInfo { device: device.ordinal(), shape: shape.clone(), origin };
         device.state().buffers.insert(id, info);
         let contents = Mutex::new(Some(contents));
-        Self(Arc::new(BufferRecord { id, device, shape, contents, file_notes: OnceLock::new() }))
+        let (file_notes, layout) = Default::default();
+        Self(Arc::new(BufferRecord { id, device, shape, contents, file_notes, layout }))
+    }
+
+    pub(crate) fn mark_as_shard(&self, layout: &ShardLayout) {
+        self.0.layout.get_or_init(|| layout.clone());
+    }
+
+    pub(crate) fn shard_layout(&self) -> Option<&ShardLayout> {
+        self.0.layout.get()
     }
 
     pub(crate) fn with_file_notes(self, notes: FileNotes) -> Self {

@@ -9,12 +9,14 @@ use super::carrying::Carrying;
 use super::execution::{Execution, Outputs, into_buffers};
 use crate::channel::Infeed;
 use crate::error::Result;
+use crate::runtime::handles::buffer::Buffer;
 use crate::runtime::program::compiled::Compiled;
 use crate::runtime::running::job::LaunchJob;
 use crate::runtime::running::order::LaunchOrder;
 use crate::runtime::running::pending::PendingLaunch;
 use crate::runtime::state::cache::AwaitedCompile;
 use crate::runtime::state::client_state::ClientState;
+use crate::tensor::ShardLayout;
 
 pub(super) enum LaunchCode {
     Ready(Arc<Compiled>),
@@ -56,8 +58,14 @@ pub(super) fn queue_launch(
     let priority = order.options.priority;
     match code {
         LaunchCode::Ready(compiled) => {
+            let width = order.width();
+            let shards = compiled.shards.clone();
             let (job, outputs) = LaunchJob::new(registration, compiled, order);
-            execution.outputs = Outputs::Known(into_buffers(client, outputs, call.origin));
+            let buffers = into_buffers(client, outputs, call.origin);
+            if let Some(shards) = shards {
+                mark_shards(&buffers, width, &shards.results);
+            }
+            execution.outputs = Outputs::Known(buffers);
             pending.spawn(priority, job.run());
         }
         LaunchCode::Compiling(compile) => {
@@ -68,6 +76,15 @@ pub(super) fn queue_launch(
         }
     }
     Ok(execution)
+}
+
+/// Records in each result's `width` buffers how it is split, for the launch that takes them.
+fn mark_shards(buffers: &[Buffer], width: usize, layouts: &[ShardLayout]) {
+    for (shards, layout) in buffers.chunks(width).zip(layouts) {
+        if layout.is_split() {
+            shards.iter().for_each(|shard| shard.mark_as_shard(layout));
+        }
+    }
 }
 
 /// Gives `order` the readers of a new infeed, unless the program is known to have none.
