@@ -123,6 +123,19 @@ impl Default for Config {
     }
 }
 
+/// Gives each section the default that its field has in the default settings.
+macro_rules! default_sections {
+    ($($key:ident: $section:ident),+) => {$(
+        impl Default for $section {
+            fn default() -> Self {
+                DEFAULT.$key.clone()
+            }
+        }
+    )+};
+}
+
+default_sections!(scheduler: SchedulerConfig, memory: MemoryConfig, outfeed: OutfeedConfig, infeed: InfeedConfig, garbage: GarbageConfig, compile_cache: CompileCacheConfig);
+
 fn overlay(base: &mut Table, changes: Table) {
     for (key, value) in changes {
         match (base.get_mut(&key), value) {

@@ -3,28 +3,19 @@
 use hlostream_ir::settings::{size, size_or_auto};
 use serde::Deserialize;
 
-use super::DEFAULT;
-
-/// Declares a section whose default is the field `$key` of the default settings.
 macro_rules! section {
-    ($(#[$about:meta])* $key:ident: $name:ident { $($fields:tt)* }) => {
+    ($(#[$about:meta])* $name:ident { $($fields:tt)* }) => {
         $(#[$about])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
         #[serde(deny_unknown_fields)]
         #[non_exhaustive]
         pub struct $name { $($fields)* }
-
-        impl Default for $name {
-            fn default() -> Self {
-                DEFAULT.$key.clone()
-            }
-        }
     };
 }
 
 section! {
     /// How much work a device takes on, and how it shares its threads.
-    scheduler: SchedulerConfig {
+    SchedulerConfig {
         /// Executions that may hold memory on one device at once, parked ones included.
         pub max_running: usize,
         /// Executions that may wait behind those. One more is refused as overloaded.
@@ -39,7 +30,7 @@ section! {
 
 section! {
     /// Settings of the default allocator.
-    memory: MemoryConfig {
+    MemoryConfig {
         /// The most that one device may allocate. On the CPU, `None` divides the container's or
         /// the machine's memory among the devices. On a GPU it is nine tenths of what is free.
         #[serde(deserialize_with = "size_or_auto")]
@@ -52,7 +43,7 @@ section! {
 
 section! {
     /// Settings of an [`OutfeedReceiver`](crate::OutfeedReceiver).
-    outfeed: OutfeedConfig {
+    OutfeedConfig {
         /// The most that the receiver holds for all its subscriptions together. An empty
         /// subscription admits one message whatever its size.
         #[serde(deserialize_with = "size")]
@@ -68,7 +59,7 @@ section! {
 
 section! {
     /// Settings of infeed queues.
-    infeed: InfeedConfig {
+    InfeedConfig {
         /// The most that waits in one execution's infeed, on each device. A larger item passes
         /// alone.
         #[serde(deserialize_with = "size")]
@@ -78,7 +69,7 @@ section! {
 
 section! {
     /// When the garbage task destroys dropped host objects: at the first of these to be reached.
-    garbage: GarbageConfig {
+    GarbageConfig {
         /// The number of objects.
         pub max_objects: usize,
         /// The bytes that they hold.
@@ -91,7 +82,7 @@ section! {
 
 section! {
     /// Bounds on the cache of compiled programs.
-    compile_cache: CompileCacheConfig {
+    CompileCacheConfig {
         /// Programs to keep, counting each specialisation of symbolic shapes.
         pub max_entries: usize,
         /// The most that their constants and code may take together.

@@ -303,7 +303,7 @@ impl Run for CpuRun {
         self.check(place, into.len())?;
         let start = self.context().address(place).get();
         // SAFETY: the bytes are within the allocation, which no kernel is writing.
-        super::device::copy_bytes(unsafe { std::slice::from_raw_parts(start, into.len()) }, into)
+        super::context::copy_bytes(unsafe { std::slice::from_raw_parts(start, into.len()) }, into)
     }
 
     fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {

@@ -13,7 +13,6 @@ use hlostream_ir::error::Result;
 use hlostream_pool::{self as pool, Pool};
 
 use super::address::Address;
-use super::device::copy_bytes;
 pub(crate) use super::scratch::Scratch;
 
 /// The estimated time of the longest piece. Estimates are out by a few times either way.
@@ -160,3 +159,20 @@ macro_rules! with_word {
 }
 
 pub(crate) use with_word;
+
+/// Copies bytes. On a compute thread a long copy gives way and can be cancelled, like a kernel.
+#[inline]
+pub(crate) fn copy_bytes(from: &[u8], into: &mut [u8]) -> Result<()> {
+    /// About a millisecond's worth, if the pages are new.
+    const PIECE_BYTES: usize = 4 << 20;
+
+    if from.len() <= PIECE_BYTES || !pool::on_compute_thread() {
+        into.copy_from_slice(from);
+        return Ok(());
+    }
+    for (from, into) in from.chunks(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)) {
+        pool::checkpoint()?;
+        into.copy_from_slice(from);
+    }
+    Ok(())
+}

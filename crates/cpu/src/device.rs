@@ -12,6 +12,7 @@ use hlostream_ir::tensor::Literal;
 use hlostream_pool::{self as pool, Pool};
 
 use super::code::CpuCode;
+use super::context::copy_bytes;
 use super::isa::Level;
 use super::target::TARGET;
 use crate::config::CpuConfig;
@@ -29,23 +30,6 @@ impl CpuBackend {
         let level = Level::detect(config.simd)?;
         Ok(Self { devices, config: config.clone(), level, pool: pool.clone() })
     }
-}
-
-/// Copies bytes. On a compute thread a long copy gives way and can be cancelled, like a kernel.
-#[inline]
-pub(crate) fn copy_bytes(from: &[u8], into: &mut [u8]) -> Result<()> {
-    /// About a millisecond's worth, if the pages are new.
-    const PIECE_BYTES: usize = 4 << 20;
-
-    if from.len() <= PIECE_BYTES || !pool::on_compute_thread() {
-        into.copy_from_slice(from);
-        return Ok(());
-    }
-    for (from, into) in from.chunks(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)) {
-        pool::checkpoint()?;
-        into.copy_from_slice(from);
-    }
-    Ok(())
 }
 
 fn bytes(memory: &Allocation) -> &[u8] {

@@ -21,14 +21,14 @@ use super::{allocator, code, disk, driver, exit, nccl, nvrtc};
 use crate::config::CudaConfig;
 
 pub struct CudaBackend {
-    pub(crate) config: CudaConfig,
+    config: CudaConfig,
     /// The major version of CUDA that the driver is for.
-    pub(crate) driver_major: i32,
-    pub(crate) time_slice: Duration,
-    pub(crate) health: Arc<Health>,
-    pub(crate) loader: Loader,
+    driver_major: i32,
+    time_slice: Duration,
+    health: Arc<Health>,
+    loader: Loader,
     collectives: Arc<Collectives>,
-    pub(crate) gpus: Arc<[Arc<Gpu>]>,
+    gpus: Arc<[Arc<Gpu>]>,
 }
 
 /// Runs `work` on a thread of its own, since the caller's may be a tokio worker.
@@ -171,7 +171,9 @@ impl Backend for CudaBackend {
     }
 
     fn compile(&self, plan: &Arc<Plan>) -> Result<Arc<dyn Code>> {
-        Ok(Arc::new(code::CudaCode::new(self, plan)?))
+        let Self { config, gpus, loader, driver_major, time_slice, .. } = self;
+        let code = code::CudaCode::new(plan, config, gpus, loader, *driver_major, *time_slice)?;
+        Ok(Arc::new(code))
     }
 
     fn carrier(&self) -> Option<Arc<dyn Carrier>> {

@@ -9,7 +9,8 @@ use hlostream_compile::plan::{Plan, Step};
 use hlostream_ir::error::Result;
 use parking_lot::Mutex;
 
-use super::CudaBackend;
+use super::config::CudaConfig;
+use super::loader::Loader;
 use super::blas::Matmul;
 use super::generate::{ALIGNMENT, DeviceCommands, GATE_SOURCE, GenerateOptions, generate};
 use super::gpu::Gpu;
@@ -46,10 +47,11 @@ pub(crate) struct LoadedCode {
 /// A plan's source and commands, and its library products for each GPU. A product for which the
 /// library has no algorithm is generated instead.
 fn generate_for(
-    backend: &CudaBackend,
     plan: &Plan,
+    config: &CudaConfig,
+    gpus: &[Arc<Gpu>],
+    driver_major: i32,
 ) -> Result<(String, DeviceCommands, Vec<Vec<Matmul>>)> {
-    let CudaBackend { config, gpus, driver_major, .. } = backend;
     let mut options = GenerateOptions { refused: Vec::new(), device_loops: config.device_loops };
     loop {
         let (source, commands) = generate(plan, &options)?;
@@ -57,7 +59,7 @@ fn generate_for(
         let mut matmuls: Vec<_> = gpus.iter().map(|_| Vec::new()).collect();
         for gemm in &commands.gemms {
             for (gpu, own) in gpus.iter().zip(&mut matmuls) {
-                let Some(matmul) = Matmul::new(gpu, *driver_major, gemm, config.tf32)? else {
+                let Some(matmul) = Matmul::new(gpu, driver_major, gemm, config.tf32)? else {
                     tracing::warn!("cuBLASLt has no algorithm for {:?}", gemm.kind);
                     options.refused.push(gemm.kind);
                     break;
@@ -72,9 +74,15 @@ fn generate_for(
 }
 
 impl CudaCode {
-    pub(crate) fn new(backend: &CudaBackend, plan: &Arc<Plan>) -> Result<Self> {
-        let CudaBackend { config, gpus, loader, .. } = backend;
-        let (source, commands, matmuls) = generate_for(backend, plan)?;
+    pub(crate) fn new(
+        plan: &Arc<Plan>,
+        config: &CudaConfig,
+        gpus: &[Arc<Gpu>],
+        loader: &Loader,
+        driver_major: i32,
+        time_slice: Duration,
+    ) -> Result<Self> {
+        let (source, commands, matmuls) = generate_for(plan, config, gpus, driver_major)?;
         let mut modules = match commands.kernel_count {
             0 => Vec::new(),
             count => loader.load(&source, count, gpus)?,
@@ -102,7 +110,7 @@ impl CudaCode {
         Ok(Self {
             devices: gpus.iter().zip(matmuls).map(loaded).collect(),
             turns: commands.loops.iter().map(|_| AtomicU32::new(1)).collect(),
-            time_slice: backend.time_slice,
+            time_slice,
             uses_graphs: config.graphs,
             plan: plan.clone(),
             workspace_offset,

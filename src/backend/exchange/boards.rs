@@ -11,8 +11,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Linkage, Partners, absent};
-use crate::backend::Run;
+use super::partners::{Linkage, Partners, absent};
+use hlostream_backend::Run;
 use crate::compile::plan::{Exchange, Place, Step};
 use crate::error::Result;
 use crate::tensor::Literal;

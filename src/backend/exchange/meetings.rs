@@ -13,8 +13,8 @@ use futures::future::BoxFuture;
 use hlostream_backend::exchange::{Carrier, End};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Linkage, Partners, absent, party_leaders};
-use crate::backend::Run;
+use super::partners::{Linkage, Partners, absent, party_leaders};
+use hlostream_backend::Run;
 use crate::compile::plan::{Exchange, Step};
 use crate::error::{Result, err};
 use crate::host::background::offload;

@@ -4,9 +4,12 @@
 //! any of them in stretches. Each stretch's weights are taken relative to the greatest score so
 //! far, and what earlier stretches gave is scaled down when that grows.
 
+mod operands;
 mod softmax;
 mod tile;
 
+pub(super) use operands::{Attender};
+use operands::{Operands};
 use std::ops::Range;
 
 use hlostream_compile::kernel::Attending;
@@ -27,20 +30,6 @@ const MOST_TILE_ROWS: usize = 96;
 const MOST_CUT_ROWS: usize = 12;
 /// The fewest positions that are worth a thread of their own.
 const LEAST_PART: usize = 64;
-
-pub(super) struct Attender {
-    level: Level,
-    scale: f32,
-    views: [View; 8],
-    /// For each view, the positions of its rows.
-    rows: [Layout; 8],
-    batches: usize,
-    /// In each batch.
-    queries: usize,
-    positions: usize,
-    depth: usize,
-    width: usize,
-}
 
 impl Attender {
     pub(super) fn new(attending: &Attending, level: Level) -> Self {
@@ -140,58 +129,3 @@ impl Routine for Attender {
     }
 }
 
-/// The views, in one execution's memory.
-struct Operands<'a> {
-    of: &'a Attender,
-    origins: [Address; 8],
-}
-
-impl Operands<'_> {
-    fn address(&self, view: usize, row: usize) -> Address {
-        let size = self.of.views[view].element.size_bytes();
-        self.origins[view].at(self.of.rows[view].position(row), size)
-    }
-
-    /// The stride of a view's last axis, or of one that is so many before it.
-    fn stride(&self, view: usize, before_last: usize) -> isize {
-        let axes = &self.of.views[view].layout.axes;
-        axes[axes.len() - 1 - before_last].stride
-    }
-
-    /// One row of the queries or of the result.
-    fn vector(&self, view: usize, row: usize, length: usize) -> MatrixView {
-        let grid = Grid { address: self.address(view, row), strides: [0, self.stride(view, 0)] };
-        MatrixView { grid, element: self.of.views[view].element, dims: [1, length] }
-    }
-
-    /// The keys or the values of a row's batch.
-    fn table(&self, view: usize, row: usize, length: usize) -> MatrixView {
-        let mut table = self.vector(view, row, length);
-        table.grid.strides[0] = self.stride(view, 1);
-        table.dims[0] = self.of.positions;
-        table
-    }
-
-    /// The positions that matter to a row.
-    ///
-    /// # Safety
-    /// The views must be valid, and have this row.
-    unsafe fn range(&self, row: usize) -> Range<usize> {
-        let [first, end] = [Attention::FIRST, Attention::END].map(|view| {
-            // SAFETY: the verifier has checked that both views are of `i32`.
-            let bound = unsafe { self.address(view, row).get::<i32>().read() };
-            (bound.max(0) as usize).min(self.of.positions)
-        });
-        first.min(end)..end
-    }
-
-    /// A row's masks, from a position on.
-    fn masks(&self, row: usize, position: usize) -> Masks {
-        let strides = [Attention::BIAS, Attention::KEEP].map(|view| self.stride(view, 0));
-        Masks {
-            bias: self.address(Attention::BIAS, row).at(position as isize * strides[0], 4).get(),
-            keep: self.address(Attention::KEEP, row).at(position as isize * strides[1], 1).get(),
-            strides,
-        }
-    }
-}

@@ -7,7 +7,7 @@ use hlostream_ir::error::Result;
 use hlostream_pool as pool;
 
 use super::softmax::RunningSoftmax;
-use super::{Attender, Operands};
+use super::operands::{Attender, Operands};
 use crate::address::Address;
 use crate::context::{chunks, share};
 use crate::isa::{LINE_BYTES, prefetch, with_isa};

@@ -9,8 +9,12 @@ use hlostream_ir::error::Result;
 use hlostream_pool::Task;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::PATIENCE;
 use super::sync::{AtomicBool, AtomicUsize, Mutex};
+
+/// Executions are not waited for once they have spent this long on other kernels, or once none has
+/// arrived for this long.
+pub(super) const PATIENCE: Duration = Duration::from_millis(2);
+
 
 /// Two stalls with fewer groups than this between them make a meeting crowded. One alone may be the
 /// operating system's doing.

@@ -17,6 +17,7 @@ mod models;
 mod sync;
 mod ticket;
 
+use meeting::{PATIENCE};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,10 +26,6 @@ use hlostream_pool::background;
 use meeting::Meeting;
 pub(super) use meeting::{GroupKey, GroupMember};
 pub(super) use ticket::BatchTicket;
-
-/// Executions are not waited for once they have spent this long on other kernels, or once none has
-/// arrived for this long.
-const PATIENCE: Duration = Duration::from_millis(2);
 
 /// Where one program's executions meet. `W` describes one execution's part in a product.
 pub(super) struct Batcher<W> {

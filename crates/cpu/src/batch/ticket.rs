@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use hlostream_ir::error::{Result, err};
 use hlostream_pool::Task;
 
-use super::PATIENCE;
+use super::meeting::{PATIENCE};
 use super::meeting::{GroupKey, GroupMember, Meeting, Verdict};
 
 #[derive(Clone, Copy, PartialEq)]

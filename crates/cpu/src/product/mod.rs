@@ -3,6 +3,7 @@
 //! Products in `f32` have kernels of their own, which read weights in their stored layout and type.
 //! So have those of short integers. The `faer` crate does the wider and the complex types.
 
+mod cost;
 mod blocked;
 mod deep;
 mod epilogue;
@@ -12,6 +13,8 @@ mod shared;
 mod tile;
 mod wide;
 
+pub(super) use cost::{cost_ns};
+use cost::{MOST_BLOCK_NS, slowness, for_each};
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use epilogue::WithEpilogue;
 use hlostream_compile::kernel::Product;
@@ -25,10 +28,6 @@ use super::context::{KernelContext, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;
 use super::isa::Level;
 use super::matrix::MatrixView;
-
-/// Each piece of a product packs its own operands, so it may be longer than other kernels' pieces.
-/// At this length, packing takes under 2% of the time.
-const MOST_BLOCK_NS: usize = 4 * MOST_PIECE_NS;
 
 pub(super) struct Products {
     level: Level,
@@ -96,21 +95,6 @@ impl Routine for Products {
     }
 }
 
-/// Roughly the time on one core. A narrow product is bound by reading its large operand.
-pub(super) fn cost_ns(m: usize, k: usize, n: usize) -> usize {
-    50 + m.min(n).max(6).saturating_mul(k * m.max(n)) / 50
-}
-
-/// Roughly how many times longer than in `f32` a product with this type of result takes.
-fn slowness(element: ElementType) -> usize {
-    match element {
-        ElementType::F32 | ElementType::I32 => 1,
-        ElementType::F64 => 2,
-        ElementType::C64 => 4,
-        _ => 8,
-    }
-}
-
 /// Sets `c` to `a × b`, on the pool's threads if it is given.
 ///
 /// # Safety
@@ -139,10 +123,3 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
     }
 }
 
-/// Calls `work` for each of `count` pieces, on the pool's threads if it is given.
-fn for_each(pool: Option<&Pool>, count: usize, work: &(dyn Fn(usize) + Sync)) {
-    match pool {
-        Some(pool) => pool.for_each(count, work),
-        None => (0..count).for_each(work),
-    }
-}

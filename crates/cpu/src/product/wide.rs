@@ -3,7 +3,7 @@
 use hlostream_linalg::RawMatrix;
 use hlostream_pool::Pool;
 
-use super::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
+use super::cost::{MOST_BLOCK_NS, cost_ns, for_each, slowness};
 use crate::context::{chunks, share, threads_for};
 use crate::matrix::MatrixView;
 

@@ -13,7 +13,7 @@ use hlostream_ir::Graph;
 use hlostream_ir::error::Result;
 use smallvec::SmallVec;
 
-use super::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
+use super::lines::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
 use crate::address::Address;
 use crate::context::{KernelContext, Routine, Scratch, chunks};
 use crate::generate::{Bases, Scheduled, function_of};

@@ -13,7 +13,7 @@ use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 use hlostream_pool as pool;
 
-use super::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
+use super::lines::{SortLines, UNCHECKED_ELEMENTS, checked, share_jobs};
 use crate::address::Address;
 use crate::context::{KernelContext, Routine, Scratch, chunks};
 use crate::isa::{Level, vectorized, with_isa};

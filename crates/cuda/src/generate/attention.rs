@@ -11,7 +11,9 @@ use hlostream_ir::{Attention, BinaryOp};
 
 use super::tile::ENOUGH_THREADS;
 use super::writer::{PhaseWriter, emit, position, vector_length};
-use super::{BLOCK, KernelGenerator, WARP, scalar};
+use super::{scalar};
+use super::generator::{KernelGenerator};
+use super::limits::{BLOCK, WARP};
 
 const MOST_PARTS: usize = 32;
 /// A part has at least this many positions for each team, if the mask keeps all.

@@ -7,7 +7,8 @@ use hlostream_ir::error::Result;
 use smallvec::smallvec;
 
 use super::writer::{PhaseWriter, coordinate, emit};
-use super::{KernelArgument, KernelGenerator};
+use super::generator::{KernelGenerator};
+use super::commands::{KernelArgument};
 
 /// The patches are laid out a band of results at a time, of about this many elements,
 const BAND_ELEMENTS: usize = 16 << 20;

@@ -4,6 +4,10 @@
 //! phases into kernels. Sizes and strides are compiled in, and addresses are not, so steps that
 //! differ only in where their tensors lie share their code. Nothing here needs a driver.
 
+mod gemm;
+mod generator;
+mod commands;
+mod limits;
 mod attention;
 mod convolution;
 mod loops;
@@ -18,6 +22,11 @@ mod top_k;
 mod transpose;
 mod writer;
 
+use generator::{KernelGenerator};
+use source::{Work};
+pub(super) use commands::{KernelArgument, KernelLaunch, DeviceCommand};
+pub(super) use limits::{BLOCK, ALIGNMENT};
+use limits::{WARP, VECTOR_BYTES, MOST_SLOTS};
 use hlostream_compile::kernel::Kernel;
 use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
@@ -26,42 +35,10 @@ use hlostream_ir::Op;
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 pub(super) use loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
-pub(super) use product::{ColumnMatrix, Gemm, ProductKind};
+pub(super) use gemm::{ColumnMatrix, Gemm, ProductKind};
 pub(super) use source::INSTALLED_AT_ONCE;
 use source::{KernelPhase, ModuleSource};
 use writer::PhaseWriter;
-
-/// The threads in every block.
-pub(super) const BLOCK: usize = 256;
-const WARP: usize = 32;
-/// What the driver aligns allocations to, and cuBLASLt likes best.
-pub(super) const ALIGNMENT: usize = 256;
-/// The most that one instruction loads or stores.
-const VECTOR_BYTES: usize = 16;
-
-/// The most tensors that one kernel is given. Its arguments may take 32 KiB.
-const MOST_SLOTS: usize = 2000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum KernelArgument {
-    Place(Place),
-    Number(u64),
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct KernelLaunch {
-    /// The kernel `k{kernel}` of the source.
-    pub kernel: usize,
-    pub blocks: usize,
-    pub arguments: Vec<KernelArgument>,
-}
-
-#[derive(Debug)]
-pub(super) enum DeviceCommand {
-    Launch(KernelLaunch),
-    /// The product with this index, on the places of its three matrices.
-    Gemm(usize, [Place; 3]),
-}
 
 /// What the device does for a plan.
 pub(super) struct DeviceCommands {
@@ -152,25 +129,7 @@ fn straight_ends(work: &[Option<Vec<Work>>], is_target: &[bool]) -> Vec<usize> {
     ends
 }
 
-/// A part of a step, before phases are joined into kernels.
-enum Work {
-    Phase(KernelPhase),
-    Gemm(usize, [Place; 3]),
-}
-
-struct KernelGenerator<'p> {
-    plan: &'p Plan,
-    refused: Vec<ProductKind>,
-    source: ModuleSource,
-    gemms: Vec<Gemm>,
-    /// That of the step in hand.
-    work: Vec<Work>,
-    /// Offsets in the arena. Each step uses the scratch memory afresh.
-    scratch_next: usize,
-    scratch_end: usize,
-}
-
-impl KernelGenerator<'_> {
+impl  KernelGenerator<'_> {
     /// The work of each step that the device does.
     fn steps(&mut self, is_target: &[bool]) -> Result<Vec<Option<Vec<Work>>>> {
         let plan = self.plan;
@@ -221,21 +180,5 @@ impl KernelGenerator<'_> {
         }
         Ok(true)
     }
-
-    /// A dense tensor in memory that lasts for the step in hand.
-    fn scratch(&mut self, element: ElementType, dims: &[usize]) -> View {
-        // No device has this much, so a run of such a program fails for lack of memory.
-        const MOST_BYTES: usize = 1 << 56;
-        let place = Place { base: Base::Arena, offset_bytes: self.scratch_next };
-        let bytes = dims.iter().copied().fold(element.size_bytes(), usize::saturating_mul);
-        self.scratch_next += bytes.min(MOST_BYTES).next_multiple_of(ALIGNMENT);
-        self.scratch_end = self.scratch_end.max(self.scratch_next);
-        View { place, element, layout: Layout::dense(dims), shifts: Vec::new() }
-    }
-
-    /// Adds a phase to the step in hand.
-    fn add(&mut self, writer: PhaseWriter) {
-        let phase = self.source.phase(writer);
-        self.work.push(Work::Phase(phase));
-    }
 }
+

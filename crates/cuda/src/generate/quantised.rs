@@ -12,7 +12,10 @@ use hlostream_ir::tensor::{BLOCK as SIDE, Blocks, GROUP_BYTES, Orientation, SCAL
 
 use super::tile::ThreadTile;
 use super::writer::{PhaseWriter, emit, vector_length};
-use super::{KernelArgument, KernelGenerator, VECTOR_BYTES, scalar};
+use super::{scalar};
+use super::generator::{KernelGenerator};
+use super::commands::{KernelArgument};
+use super::limits::{VECTOR_BYTES};
 
 const MOST_DIRECT_ROWS: usize = 4 * Product::THIN;
 const BAND_ELEMENTS: usize = 4 << 20;

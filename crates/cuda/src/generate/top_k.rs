@@ -8,7 +8,8 @@ use hlostream_compile::view::View;
 use hlostream_ir::tensor::ElementType::U32;
 
 use super::writer::{PhaseWriter, emit};
-use super::{KernelGenerator, scalar};
+use super::{scalar};
+use super::generator::{KernelGenerator};
 
 /// The keys and indices of this many candidates fit in shared memory.
 const TILE: usize = 2048;

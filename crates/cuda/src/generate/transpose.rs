@@ -8,7 +8,9 @@ use hlostream_ir::other_axes;
 use hlostream_ir::tensor::ElementType;
 
 use super::writer::{PhaseWriter, emit, position};
-use super::{BLOCK, KernelGenerator, scalar};
+use super::{scalar};
+use super::generator::{KernelGenerator};
+use super::limits::{BLOCK};
 
 const TILE: usize = 32;
 

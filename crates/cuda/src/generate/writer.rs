@@ -4,7 +4,9 @@ use hlostream_compile::plan::{Place, PlanSlot};
 use hlostream_compile::view::{Layout, Shift, View};
 use hlostream_ir::tensor::ElementType;
 
-use super::{BLOCK, KernelArgument, VECTOR_BYTES, scalar};
+use super::{scalar};
+use super::commands::{KernelArgument};
+use super::limits::{BLOCK, VECTOR_BYTES};
 
 /// Adds a formatted line to a [`PhaseWriter`]'s body.
 macro_rules! emit {

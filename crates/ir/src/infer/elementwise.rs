@@ -1,6 +1,6 @@
 //! Which element types each elementwise op takes and gives.
 
-use super::{all_same, exactly};
+use super::checks::{all_same, exactly};
 use crate::error::Result;
 use crate::tensor::{ElementType, Shape};
 use crate::{BinaryOp, Op, Special, UnaryOp};

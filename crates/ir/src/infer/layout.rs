@@ -1,6 +1,6 @@
 //! Ops that move elements to places known at compile time.
 
-use super::{all_agree, check_axes, check_rank, check_scalar, dimension, replace_dim};
+use super::checks::{all_agree, check_axes, check_rank, check_scalar, dimension, replace_dim};
 use crate::error::Result;
 use crate::tensor::{Dims, Shape};
 use crate::{Padding, other_axes, pick};

@@ -10,6 +10,7 @@ macro_rules! require {
     };
 }
 
+mod checks;
 mod control;
 mod elementwise;
 mod indexing;
@@ -17,13 +18,12 @@ mod layout;
 mod numeric;
 mod reduction;
 
+use checks::{Shapes, exactly, all_agree, all_same, check_axes, check_rank, check_scalar, dimension, replace_dim};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Block, Graph, Op, ValueId};
 use crate::error::{Result, err};
 use crate::tensor::{Dims, ElementType, Shape};
-
-type Shapes = SmallVec<[Shape; 1]>;
 
 /// The shapes of the results of an op that has no blocks, or why it is ill-formed.
 pub fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Vec<Shape>> {
@@ -110,63 +110,3 @@ fn results(graph: &Graph, op: &Op, operands: &[&Shape], blocks: &[Block]) -> Res
     Ok(smallvec![shape])
 }
 
-fn exactly<'a, const N: usize>(operands: &[&'a Shape]) -> Result<[&'a Shape; N]> {
-    operands
-        .try_into()
-        .map_err(|_| err!(InvalidProgram, "expected {N} operands, found {}", operands.len()))
-}
-
-/// The first of some operands whose `key`s are all equal.
-fn all_agree<'a, K: PartialEq>(
-    operands: &[&'a Shape],
-    key: impl Fn(&'a Shape) -> K,
-) -> Result<&'a Shape> {
-    let first = *operands.first().ok_or_else(|| err!(InvalidProgram, "expected an operand"))?;
-    for other in &operands[1..] {
-        require!(key(first) == key(other), "operands differ: {first} and {other}");
-    }
-    Ok(first)
-}
-
-fn all_same<'a>(operands: &[&'a Shape]) -> Result<&'a Shape> {
-    all_agree(operands, |shape| shape)
-}
-
-/// Checks that `axes` are distinct and below `rank`.
-fn check_axes(what: &str, axes: &[usize], rank: usize) -> Result<()> {
-    for (position, axis) in axes.iter().enumerate() {
-        require!(*axis < rank, "{what} {axes:?}: {axis} is out of range for rank {rank}");
-        require!(!axes[..position].contains(axis), "{what} {axes:?}: {axis} is repeated");
-    }
-    Ok(())
-}
-
-/// Checks that a list has an entry for each dimension of `shape`.
-fn check_rank(what: &str, length: usize, shape: &Shape) -> Result<()> {
-    require!(
-        length == shape.rank(),
-        "expected {} {what} for {shape}, found {length}",
-        shape.rank()
-    );
-    Ok(())
-}
-
-fn check_scalar(what: &str, found: &Shape, element: ElementType) -> Result<()> {
-    let expected = Shape::scalar(element);
-    require!(*found == expected, "expected {what} of {expected}, found {found}");
-    Ok(())
-}
-
-/// A size that was computed in wide arithmetic.
-fn dimension(size: i128) -> Result<usize> {
-    require!(size >= 0, "a dimension would have the negative size {size}");
-    isize::try_from(size)
-        .map(isize::cast_unsigned)
-        .map_err(|_| err!(LimitExceeded, "a dimension of {size} overflows"))
-}
-
-fn replace_dim(shape: &Shape, axis: usize, size: usize) -> Shape {
-    let mut dims = Dims::from_slice(shape.dims());
-    dims[axis] = size;
-    shape.with_dims(dims)
-}

@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::reduction::window_counts;
-use super::{Shapes, all_agree, all_same, check_axes, exactly, replace_dim};
+use super::checks::{Shapes, all_agree, all_same, check_axes, exactly, replace_dim};
 use crate::error::{Result, err};
 use crate::tensor::{Dims, ElementType, Shape};
 use crate::{ConvolutionSpec, DotAxes, FftKind, Linalg, other_axes, pick};

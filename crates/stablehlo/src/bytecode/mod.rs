@@ -16,6 +16,7 @@ mod types;
 mod values;
 mod vhlo;
 
+pub(super) use container::{MAGIC};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -29,8 +30,6 @@ use values::Numbering;
 
 use super::attribute::AttributeValue;
 use super::syntax::{Position, SPARE_DEPTH, Syntax};
-
-pub(super) const MAGIC: &[u8] = b"ML\xefR";
 
 // A tree may have this many nodes of attributes and types for each byte of the artifact, and for
 // each op that the limits allow. Exported models have under one for each byte.

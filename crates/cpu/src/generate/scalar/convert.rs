@@ -2,8 +2,18 @@
 
 use hlostream_ir::tensor::ElementType::{self, Bf16, Bool, F16, F64};
 
-use super::kind_of;
 use crate::machine::{LaneKind, Lanes, Rounding};
+
+/// The lanes that hold an element, or each of its parts.
+pub(crate) fn kind_of(element: ElementType) -> LaneKind {
+    match element.real() {
+        ElementType::F64 => LaneKind::F64,
+        ElementType::I64 | ElementType::U64 => LaneKind::I64,
+        real if real.is_float() => LaneKind::F32,
+        _ => LaneKind::I32,
+    }
+}
+
 
 const TWO_TO_32: f64 = (1u64 << 32) as f64;
 

@@ -9,6 +9,7 @@ mod functions;
 mod integer;
 mod special;
 
+pub(super) use convert::{kind_of};
 pub(super) use convert::{decode, encode};
 use hlostream_ir::eval::Scalar;
 use hlostream_ir::tensor::{ElementType, Literal};
@@ -45,16 +46,6 @@ impl<'a> Number<'a> {
     ) -> Self {
         let imaginary = self.imaginary.zip(other.imaginary).map(|(a, b)| function(a, b));
         Self { real: function(self.real, other.real), imaginary }
-    }
-}
-
-/// The lanes that hold an element, or each of its parts.
-pub(super) fn kind_of(element: ElementType) -> LaneKind {
-    match element.real() {
-        ElementType::F64 => LaneKind::F64,
-        ElementType::I64 | ElementType::U64 => LaneKind::I64,
-        real if real.is_float() => LaneKind::F32,
-        _ => LaneKind::I32,
     }
 }
 

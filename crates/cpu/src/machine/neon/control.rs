@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::encode::{ADD, LoadOrStore, NeonCondition, NeonWriter};
 use super::vector::AND;
-use super::{ADDRESS, BASES, CONSTANTS, FIRST, NeonEmitter, VECTOR_BYTES, WORKSPACE};
+use super::emitter::{NeonEmitter};
+use super::registers::{ADDRESS, BASES, CONSTANTS, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::machine::allocate::{Location, Registers, members};
 use crate::machine::assemble::{CodeWriter, JumpTarget};
 use crate::machine::callout::Callout;

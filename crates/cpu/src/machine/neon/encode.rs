@@ -6,7 +6,7 @@
 use hlostream_ir::error::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{CONSTANTS, VECTOR_BYTES};
+use super::registers::{CONSTANTS, VECTOR_BYTES};
 use crate::machine::assemble::{CodeWriter, JumpTarget};
 
 /// Holds numbers that do not fit in an instruction.

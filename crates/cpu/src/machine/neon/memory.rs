@@ -2,7 +2,8 @@
 
 use super::encode::{ADD, LoadOrStore};
 use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
-use super::{ADDRESS, FIRST, NeonEmitter};
+use super::emitter::{NeonEmitter};
+use super::registers::{ADDRESS, FIRST};
 use crate::machine::allocate::Location;
 use crate::machine::assemble::CodeWriter;
 use crate::machine::function::{LaneTransfer, Storage};

@@ -4,11 +4,15 @@
 //! the last two vector registers are scratch. `x18` belongs to the system. Arithmetic is always on
 //! whole registers, whatever the number of lanes.
 
+mod emitter;
+mod registers;
 mod control;
 mod encode;
 mod memory;
 mod vector;
 
+use emitter::{NeonEmitter};
+use registers::{VECTOR_BYTES, WORKSPACE, BASES, CONSTANTS, ADDRESS, FIRST, SECOND, CALL_BYTES};
 use encode::LoadOrStore;
 pub(super) use encode::NeonWriter;
 
@@ -16,18 +20,6 @@ use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, JumpTarget};
 use super::function::{Instruction, Label, MachineFunction, MachineOp, Provenance};
 use super::types::{Class, MachineType};
-
-const VECTOR_BYTES: usize = 16;
-const WORKSPACE: u8 = 19;
-const BASES: u8 = 20;
-const CONSTANTS: u8 = 21;
-/// The scratch register for addresses. [`NeonWriter`] keeps the other to itself.
-const ADDRESS: u8 = 16;
-/// The scratch vector registers.
-const FIRST: u8 = 30;
-const SECOND: u8 = 31;
-/// Room for a callout's arguments, and for every register while it runs.
-const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
 impl FunctionWriter for NeonWriter {
     fn trampoline(&mut self) -> JumpTarget {
@@ -44,46 +36,6 @@ impl FunctionWriter for NeonWriter {
         let mut emitter = NeonEmitter { writer: self, function, places, exit };
         let first_offset = function.reserved_bytes + CALL_BYTES;
         allocate(function, entries, &mut emitter, first_offset, VECTOR_BYTES)
-    }
-}
-
-struct NeonEmitter<'a> {
-    writer: &'a mut NeonWriter,
-    function: &'a MachineFunction,
-    /// One for each label.
-    places: &'a [JumpTarget],
-    exit: JumpTarget,
-}
-
-impl NeonEmitter<'_> {
-    fn load_address(&mut self, to: u8, from: Location) {
-        match from {
-            Location::Spilled(offset) => {
-                self.writer.access(LoadOrStore::LOAD_ADDRESS, to, WORKSPACE, offset.into())
-            }
-            Location::Ambient(Provenance::Base(index), _) => {
-                self.writer.access(LoadOrStore::LOAD_ADDRESS, to, BASES, i64::from(index) * 8)
-            }
-            Location::Ambient(Provenance::Constant(bits), _) => self.writer.set(to, bits as i64),
-            other => self.writer.add_number(to, other.register(), 0),
-        }
-    }
-
-    fn load_vector(&mut self, to: u8, from: Location) {
-        let lane_bytes = |class| MachineType { class, lanes: 1 }.lane_bytes();
-        match from {
-            Location::Spilled(offset) => {
-                self.writer.access(LoadOrStore::load(VECTOR_BYTES), to, WORKSPACE, offset.into())
-            }
-            Location::Ambient(Provenance::Constant(bits), class) => {
-                self.writer.load_constant(to, lane_bytes(class), |_| bits)
-            }
-            Location::Ambient(Provenance::Ramp(step), class) => {
-                let bits = |lane: usize| step.wrapping_mul(lane as i64) as u64;
-                self.writer.load_constant(to, lane_bytes(class), bits);
-            }
-            other => self.move_vector(to, other.register()),
-        }
     }
 }
 

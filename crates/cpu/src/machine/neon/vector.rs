@@ -1,6 +1,7 @@
 //! Arithmetic, conversions and shuffles.
 
-use super::{FIRST, NeonEmitter, SECOND};
+use super::emitter::{NeonEmitter};
+use super::registers::{FIRST, SECOND};
 use crate::machine::allocate::Location;
 use crate::machine::function::{MachineOp, Rounding};
 use crate::machine::types::{Class, MachineType};

@@ -3,12 +3,16 @@
 //! `r15` holds the workspace and `r14` the table of bases. `rax`, `rdx`, `k1` and vector registers
 //! 14 and 15 are scratch: any instruction may use them, and it writes its result last.
 
+mod emitter;
+mod registers;
 mod avx512;
 mod control;
 mod encode;
 mod memory;
 mod vector;
 
+use emitter::{X86Emitter};
+use registers::{VECTOR_BYTES, WORKSPACE, BASES, FIRST, SECOND, CALL_BYTES};
 use encode::Size;
 pub(super) use encode::X86Writer;
 use iced_x86::Register;
@@ -18,16 +22,6 @@ use super::assemble::{FunctionWriter, JumpTarget};
 use super::constants::shorten_constants;
 use super::function::{Instruction, Label, MachineFunction, MachineOp};
 use super::types::{Class, MachineType};
-
-/// Of the longest vectors.
-const VECTOR_BYTES: usize = 64;
-const WORKSPACE: Register = Register::R15;
-const BASES: Register = Register::R14;
-/// The scratch vector registers.
-const FIRST: u8 = 14;
-const SECOND: u8 = 15;
-/// Room for a callout's arguments, and for every register while it runs.
-const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
 
 impl FunctionWriter for X86Writer {
     fn trampoline(&mut self) -> JumpTarget {
@@ -47,36 +41,6 @@ impl FunctionWriter for X86Writer {
         let mut emitter = X86Emitter { writer: self, function, places, exit, has_512, sizes };
         let slot_bytes = if has_512 { VECTOR_BYTES } else { VECTOR_BYTES / 2 };
         allocate(function, entries, &mut emitter, function.reserved_bytes + CALL_BYTES, slot_bytes)
-    }
-}
-
-struct X86Emitter<'a> {
-    writer: &'a mut X86Writer,
-    function: &'a MachineFunction,
-    /// One for each label.
-    places: &'a [JumpTarget],
-    exit: JumpTarget,
-    /// Whether the function has vectors of 512 bits.
-    has_512: bool,
-    /// The size of what each vector register holds.
-    sizes: [Size; 32],
-}
-
-impl X86Emitter<'_> {
-    fn with_avx2(&mut self, instruction: &Instruction, result: u8, from: [Location; 4]) {
-        let Instruction { op, ty, .. } = *instruction;
-        match op {
-            MachineOp::Load(transfer) => self.load_lanes(ty, result, transfer, from),
-            MachineOp::Gather(transfer) => {
-                let indices = self.indices_in_memory(ty, from[1]);
-                self.gather(ty, result, transfer, from[0], indices);
-            }
-            MachineOp::Store { transfer, first, .. } => {
-                self.guarded(from[3], |this| this.store_lanes(ty, transfer, first, from));
-            }
-            _ if ty.class == Class::Address => self.control(op, result, from),
-            _ => self.vector(op, ty, result, from),
-        }
     }
 }
 

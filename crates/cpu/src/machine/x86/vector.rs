@@ -3,7 +3,8 @@
 use iced_x86::Code::*;
 
 use super::encode::{Forms, Size, X86Operand, at, general};
-use super::{FIRST, SECOND, WORKSPACE, X86Emitter};
+use super::emitter::{X86Emitter};
+use super::registers::{FIRST, SECOND, WORKSPACE};
 use crate::machine::allocate::Location;
 use crate::machine::function::{MachineOp, Provenance};
 use crate::machine::types::{Class, MachineType};

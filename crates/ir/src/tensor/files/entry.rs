@@ -10,10 +10,27 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::slicing::{RunReader, file_reader};
-use super::{io_error, narrowing, npz};
+use super::archive::{Archive, read_member};
+use super::narrowing;
+use super::stored::{io_error};
 use crate::error::{Error, Result, ensure, err};
 use crate::tensor::cutout::Cutout;
 use crate::tensor::{Dims, ElementType, Literal, Shape, row_major_strides};
+
+/// What a file's headers say.
+#[derive(Default)]
+pub(super) struct Listed {
+    pub entries: Vec<TensorEntry>,
+    /// Pairs that may be an alias, and the name of a stored tensor.
+    pub twins: Vec<(String, String)>,
+}
+
+impl From<Vec<TensorEntry>> for Listed {
+    fn from(entries: Vec<TensorEntry>) -> Self {
+        Self { entries, twins: Vec::new() }
+    }
+}
+
 
 /// How much of a column-major tensor is held at a time while it is rearranged.
 const CHUNK_BYTES: usize = 1 << 16;
@@ -49,7 +66,7 @@ pub(super) enum StoredAt {
         offset: u64,
     },
     Archive {
-        archive: Arc<Mutex<npz::Archive>>,
+        archive: Arc<Mutex<Archive>>,
         member: usize,
         offset: u64,
     },
@@ -241,7 +258,7 @@ impl TensorEntry {
                 decode(&mut RunReader::new(reader, cutout.runs())).map_err(io_error)
             }
             StoredAt::Archive { archive, member, offset } => {
-                npz::read_member(&mut archive.lock(), *member, *offset, |reader| {
+                read_member(&mut archive.lock(), *member, *offset, |reader| {
                     let mut reader = RunReader::new(reader, cutout.runs());
                     decode(&mut reader)?;
                     reader.skip_to(whole.size_bytes())

@@ -4,6 +4,8 @@
 //! which a header claims is allocated unless the data can be there. A tensor's bytes are read
 //! later, straight into their destination.
 
+mod archive;
+mod stored;
 mod entry;
 mod folder;
 mod keys;
@@ -17,6 +19,8 @@ mod slicing;
 mod tests;
 mod write;
 
+use entry::{Listed};
+use stored::{io_error, file_length, check_stored_bytes};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -54,20 +58,6 @@ pub struct TensorFile {
     entries: Vec<TensorEntry>,
     /// Where the tensor of each name, or alias, is among the entries.
     positions: BTreeMap<String, usize>,
-}
-
-/// What a file's headers say.
-#[derive(Default)]
-struct Listed {
-    entries: Vec<TensorEntry>,
-    /// Pairs that may be an alias, and the name of a stored tensor.
-    twins: Vec<(String, String)>,
-}
-
-impl From<Vec<TensorEntry>> for Listed {
-    fn from(entries: Vec<TensorEntry>) -> Self {
-        Self { entries, twins: Vec::new() }
-    }
 }
 
 impl TensorFile {
@@ -139,32 +129,3 @@ fn read_entries(path: &Path) -> Result<Listed> {
     }
 }
 
-/// Tells damaged data from a refusal by the operating system.
-fn io_error(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => err!(InvalidData, "the file is truncated"),
-        io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput
-            if error.raw_os_error().is_none() =>
-        {
-            err!(InvalidData, "the file is corrupt: {error}")
-        }
-        _ => err!(Io, "{error}").caused_by(error),
-    }
-}
-
-fn file_length(file: &File) -> Result<u64> {
-    Ok(file.metadata().map_err(io_error)?.len())
-}
-
-/// Refuses a header that describes other than the `stored` bytes of data that go with it.
-fn check_stored_bytes(shape: &super::Shape, stored: u64) -> Result<()> {
-    shape.check_size()?;
-    let needed = shape.size_bytes() as u64;
-    let fault = if stored < needed { "truncated" } else { "corrupt" };
-    ensure!(
-        stored == needed,
-        InvalidData,
-        "the file is {fault}: {shape} takes {needed} bytes, but {stored} are stored"
-    );
-    Ok(())
-}

@@ -15,7 +15,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::entry::{StoredAt, StoredLayout, TensorEntry, in_tensor};
-use super::{Listed, check_stored_bytes, file_length, io_error};
+use super::entry::{Listed};
+use super::stored::{check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};
 

@@ -1,0 +1,50 @@
+//! What the writers of all kernels of one plan share.
+
+use super::source::{Work};
+use super::commands::{KernelArgument, KernelLaunch, DeviceCommand};
+use super::limits::{BLOCK, ALIGNMENT};
+use super::limits::{WARP, VECTOR_BYTES, MOST_SLOTS};
+use hlostream_compile::kernel::Kernel;
+use hlostream_compile::nest::Nest;
+use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
+use hlostream_compile::view::{Layout, View};
+use hlostream_ir::Op;
+use hlostream_ir::error::Result;
+use hlostream_ir::tensor::ElementType;
+use super::loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
+use super::gemm::{ColumnMatrix, Gemm, ProductKind};
+use super::source::INSTALLED_AT_ONCE;
+use super::source::{KernelPhase, ModuleSource};
+use super::writer::PhaseWriter;
+
+pub(super) struct KernelGenerator<'p> {
+    pub plan: &'p Plan,
+    pub refused: Vec<ProductKind>,
+    pub source: ModuleSource,
+    pub gemms: Vec<Gemm>,
+    /// That of the step in hand.
+    pub work: Vec<Work>,
+    /// Offsets in the arena. Each step uses the scratch memory afresh.
+    pub scratch_next: usize,
+    pub scratch_end: usize,
+}
+
+impl KernelGenerator<'_> {
+    /// A dense tensor in memory that lasts for the step in hand.
+    pub(super) fn scratch(&mut self, element: ElementType, dims: &[usize]) -> View {
+        // No device has this much, so a run of such a program fails for lack of memory.
+        const MOST_BYTES: usize = 1 << 56;
+        let place = Place { base: Base::Arena, offset_bytes: self.scratch_next };
+        let bytes = dims.iter().copied().fold(element.size_bytes(), usize::saturating_mul);
+        self.scratch_next += bytes.min(MOST_BYTES).next_multiple_of(ALIGNMENT);
+        self.scratch_end = self.scratch_end.max(self.scratch_next);
+        View { place, element, layout: Layout::dense(dims), shifts: Vec::new() }
+    }
+
+    /// Adds a phase to the step in hand.
+    pub(super) fn add(&mut self, writer: PhaseWriter) {
+        let phase = self.source.phase(writer);
+        self.work.push(Work::Phase(phase));
+    }
+}
+
