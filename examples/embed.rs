@@ -18,10 +18,11 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use clap::Parser;
-use hlostream::{Client, Config, Executable, Literal, Program};
+use hlostream::{Client, Config, Executable, Literal};
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::net::TcpListener;
 
+/// For a model that does not say how long a text may be.
 const MOST_TOKENS: usize = 256;
 /// Each length is compiled once, so texts are padded to a multiple of this.
 const LENGTH_STEP: usize = 16;
@@ -38,26 +39,30 @@ struct Options {
 
 struct Encoder {
     model: Executable,
+    /// Which result is the embedding, if the model makes one itself.
+    pooled: Option<usize>,
     tokenizer: Tokenizer,
 }
 
 impl Encoder {
     async fn load(folder: &Path) -> Result<Self> {
         let client = Client::new(Config::default())?;
-        let program = client.compile(Program::file(folder.join("model.jaxexport"))).await?;
-        let weights = folder.join("model.safetensors");
-        let model = program.load(&client.default_device(), [weights]).await?;
+        let model = client.load(folder).await?;
+        let pooled = model.result_keys().iter().position(|key| key == "sentence_embedding");
 
         let mut tokenizer = tokenizer::read_tokenizer(&folder.join("tokenizer.json"))?;
-        let truncation = TruncationParams { max_length: MOST_TOKENS, ..Default::default() };
+        let saved = tokenizer.get_truncation().filter(|_| pooled.is_some());
+        let max_length = saved.map_or(MOST_TOKENS, |saved| saved.max_length);
+        let truncation = TruncationParams { max_length, ..Default::default() };
         tokenizer
             .with_padding(None)
             .with_truncation(Some(truncation))
             .map_err(Error::from_boxed)?;
-        Ok(Self { model, tokenizer })
+        Ok(Self { model, pooled, tokenizer })
     }
 
-    /// The mean of the tokens' last hidden states, scaled to a length of 1.
+    /// The model's own embedding, or else the mean of the tokens' last hidden states, scaled to a
+    /// length of 1.
     async fn embed(self: Arc<Self>, text: String) -> Result<Vec<f32>> {
         let this = self.clone();
         let tokens = tokio::task::spawn_blocking(move || this.tokenizer.encode(text, true));
@@ -77,7 +82,11 @@ impl Encoder {
             row.resize(length, 0);
             call = call.arg(name, Literal::new([1, length], row)?);
         }
-        let hidden = call.await?[0].download().await?;
+        let outputs = call.await?;
+        if let Some(pooled) = self.pooled {
+            return Ok(outputs[pooled].download().await?.as_slice()?.to_vec());
+        }
+        let hidden = outputs[0].download().await?;
 
         let width = hidden.shape().element_count() / length;
         let mut total = vec![0.0; width];

@@ -77,4 +77,6 @@ mod manual {
     struct Outfeed;
     #[doc = include_str!("../docs/quantisation.md")]
     struct Quantisation;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
 }

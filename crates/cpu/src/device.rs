@@ -9,7 +9,7 @@ use hlostream_compile::Target;
 use hlostream_compile::plan::Plan;
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::Literal;
-use hlostream_pool::{self as pool, Pool};
+use hlostream_pool::Pool;
 
 use super::code::CpuCode;
 use super::context::copy_bytes;

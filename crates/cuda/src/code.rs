@@ -9,11 +9,11 @@ use hlostream_compile::plan::{Plan, Step};
 use hlostream_ir::error::Result;
 use parking_lot::Mutex;
 
-use super::config::CudaConfig;
-use super::loader::Loader;
 use super::blas::Matmul;
+use super::config::CudaConfig;
 use super::generate::{ALIGNMENT, DeviceCommands, GATE_SOURCE, GenerateOptions, generate};
 use super::gpu::Gpu;
+use super::loader::Loader;
 use super::module::KernelModule;
 use super::replay::Replays;
 

@@ -35,7 +35,8 @@ def _check(condition: Any, *values: Any, message: str) -> list[Any]:
     if np.all(condition):
         return []
     first, *pieces = message.split("{}", len(values))
-    shown = (f"{np.asarray(value).tolist()}{piece}" for value, piece in zip(values, pieces, strict=False))
+    pairs = zip(values, pieces, strict=False)
+    shown = (f"{np.asarray(value).tolist()}{piece}" for value, piece in pairs)
     raise ValueError(first + "".join(shown))
 
 

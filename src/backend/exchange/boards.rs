@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use hlostream_backend::Run;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::partners::{Linkage, Partners, absent};
-use hlostream_backend::Run;
 use crate::compile::plan::{Exchange, Place, Step};
 use crate::error::Result;
 use crate::tensor::Literal;

@@ -10,11 +10,11 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use hlostream_backend::Run;
 use hlostream_backend::exchange::{Carrier, End};
 use tokio::sync::{mpsc, oneshot};
 
 use super::partners::{Linkage, Partners, absent, party_leaders};
-use hlostream_backend::Run;
 use crate::compile::plan::{Exchange, Step};
 use crate::error::{Result, err};
 use crate::host::background::offload;

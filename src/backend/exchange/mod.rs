@@ -1,19 +1,12 @@
 //! How the replicas of a launch exchange pieces of their memory, which is all that a collective is.
 
-mod partners;
 mod boards;
 pub(super) mod meetings;
+mod partners;
 
-pub(crate) use partners::{Linkage, Partners, party_leaders, absent};
-use std::sync::Arc;
+pub(crate) use partners::{Linkage, Partners};
 
-use futures::future::BoxFuture;
-
-use super::{Backend, Run};
-use crate::channel::Resolver;
-use crate::compile::plan::{Exchange, Plan};
-use crate::error::{Error, Result, err};
-use crate::memory::Staging;
+use super::Backend;
 
 /// The partners of each replica of a launch whose `devices` are all in this process.
 pub(crate) fn connect(
@@ -26,4 +19,3 @@ pub(crate) fn connect(
         None => boards::connect(linkage, devices),
     }
 }
-

@@ -1,8 +1,10 @@
 //! What a device needs of the others in a collective.
 
 use std::sync::Arc;
+
 use futures::future::BoxFuture;
-use super::super::{Backend, Run};
+
+use super::super::Run;
 use crate::channel::Resolver;
 use crate::compile::plan::{Exchange, Plan};
 use crate::error::{Error, Result, err};
@@ -47,4 +49,3 @@ pub(crate) fn party_leaders(exchange: &Exchange) -> Vec<usize> {
 pub(crate) fn absent(device: usize) -> Error {
     err!(InvalidProgram, "device {device} did not reach this collective")
 }
-

@@ -8,22 +8,16 @@ mod operands;
 mod softmax;
 mod tile;
 
-pub(super) use operands::{Attender};
-use operands::{Operands};
-use std::ops::Range;
-
 use hlostream_compile::kernel::Attending;
 use hlostream_compile::view::{Layout, View};
 use hlostream_ir::Attention;
 use hlostream_ir::error::Result;
-use softmax::Masks;
+pub(super) use operands::Attender;
+use operands::Operands;
 use tile::QueryTile;
 
-use super::address::Address;
 use super::context::{KernelContext, Routine, Scratch, pieces, share};
-use super::copy::Grid;
 use super::isa::Level;
-use super::matrix::MatrixView;
 
 /// Each tile packs the keys again, which then takes about a tenth of its time.
 const MOST_TILE_ROWS: usize = 96;
@@ -128,4 +122,3 @@ impl Routine for Attender {
         failure.into_inner()
     }
 }
-

@@ -1,17 +1,15 @@
 //! What one attention reads and writes.
 
 use std::ops::Range;
-use hlostream_compile::kernel::Attending;
+
 use hlostream_compile::view::{Layout, View};
 use hlostream_ir::Attention;
-use hlostream_ir::error::Result;
-use super::softmax::Masks;
-use super::tile::QueryTile;
+
 use super::super::address::Address;
-use super::super::context::{KernelContext, Routine, Scratch, pieces, share};
 use super::super::copy::Grid;
 use super::super::isa::Level;
 use super::super::matrix::MatrixView;
+use super::softmax::Masks;
 
 pub(crate) struct Attender {
     pub level: Level,
@@ -82,4 +80,3 @@ impl Operands<'_> {
         }
     }
 }
-

@@ -6,8 +6,8 @@ use hlostream_ir::Attention;
 use hlostream_ir::error::Result;
 use hlostream_pool as pool;
 
-use super::softmax::RunningSoftmax;
 use super::operands::{Attender, Operands};
+use super::softmax::RunningSoftmax;
 use crate::address::Address;
 use crate::context::{chunks, share};
 use crate::isa::{LINE_BYTES, prefetch, with_isa};

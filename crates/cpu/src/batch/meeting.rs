@@ -15,7 +15,6 @@ use super::sync::{AtomicBool, AtomicUsize, Mutex};
 /// arrived for this long.
 pub(super) const PATIENCE: Duration = Duration::from_millis(2);
 
-
 /// Two stalls with fewer groups than this between them make a meeting crowded. One alone may be the
 /// operating system's doing.
 const CALM_GROUPS: usize = 8;

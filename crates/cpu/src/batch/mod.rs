@@ -17,9 +17,8 @@ mod models;
 mod sync;
 mod ticket;
 
-use meeting::{PATIENCE};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hlostream_pool as pool;
 use hlostream_pool::background;

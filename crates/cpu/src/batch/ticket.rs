@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use hlostream_ir::error::{Result, err};
 use hlostream_pool::Task;
 
-use super::meeting::{PATIENCE};
-use super::meeting::{GroupKey, GroupMember, Meeting, Verdict};
+use super::meeting::{GroupKey, GroupMember, Meeting, PATIENCE, Verdict};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Status {

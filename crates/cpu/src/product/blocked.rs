@@ -10,8 +10,8 @@ use std::ops::Range;
 use hlostream_ir::tensor::ElementType;
 use hlostream_pool::Pool;
 
-use super::tile::{self, Ahead, TILE_ROWS, Tile};
 use super::cost::{MOST_BLOCK_NS, cost_ns, for_each};
+use super::tile::{self, Ahead, TILE_ROWS, Tile};
 use crate::address::Address;
 use crate::context::{Scratch, chunks, share, threads_for};
 use crate::isa::{Isa, Level, with_isa};

@@ -1,17 +1,9 @@
 //! What a product costs, and the sharing of its blocks among threads.
 
-use super::blocked::{Panels, depth_block, multiply_rows};
-use super::epilogue::WithEpilogue;
-use hlostream_compile::kernel::Product;
-use hlostream_compile::view::{Layout, View};
-use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 use hlostream_pool::Pool;
-use super::shared::Shareable;
-use super::super::context::{KernelContext, MOST_PIECE_NS, Routine, split};
-use super::super::copy::Grid;
-use super::super::isa::Level;
-use super::super::matrix::MatrixView;
+
+use super::super::context::MOST_PIECE_NS;
 
 /// Each piece of a product packs its own operands, so it may be longer than other kernels' pieces.
 /// At this length, packing takes under 2% of the time.
@@ -39,4 +31,3 @@ pub(super) fn for_each(pool: Option<&Pool>, count: usize, work: &(dyn Fn(usize) 
         None => (0..count).for_each(work),
     }
 }
-

@@ -3,7 +3,7 @@
 
 use hlostream_pool::Pool;
 
-use super::cost::{for_each};
+use super::cost::for_each;
 use crate::context::{Scratch, chunks};
 use crate::isa::Level;
 use crate::matrix::MatrixView;

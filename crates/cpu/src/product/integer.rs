@@ -6,8 +6,8 @@
 use hlostream_ir::tensor::ElementType;
 use hlostream_pool::Pool;
 
-use super::tile::TILE_ROWS;
 use super::cost::{MOST_BLOCK_NS, cost_ns, for_each};
+use super::tile::TILE_ROWS;
 use crate::context::{Scratch, chunks, share, threads_for};
 use crate::isa::{Isa, Level, vectorized, with_isa};
 use crate::matrix::MatrixView;

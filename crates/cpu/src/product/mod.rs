@@ -3,8 +3,8 @@
 //! Products in `f32` have kernels of their own, which read weights in their stored layout and type.
 //! So have those of short integers. The `faer` crate does the wider and the complex types.
 
-mod cost;
 mod blocked;
+mod cost;
 mod deep;
 mod epilogue;
 mod integer;
@@ -13,9 +13,9 @@ mod shared;
 mod tile;
 mod wide;
 
-pub(super) use cost::{cost_ns};
-use cost::{MOST_BLOCK_NS, slowness, for_each};
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
+pub(super) use cost::cost_ns;
+use cost::slowness;
 pub(super) use epilogue::WithEpilogue;
 use hlostream_compile::kernel::Product;
 use hlostream_compile::view::{Layout, View};
@@ -122,4 +122,3 @@ pub(super) unsafe fn multiply(level: Level, pool: Option<&Pool>, [a, b, c]: [Mat
         }
     }
 }
-

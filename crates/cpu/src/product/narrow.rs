@@ -9,8 +9,8 @@ use std::ops::Range;
 use hlostream_pool::{self as pool, Pool};
 
 use super::blocked::{self, Panels};
-use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
 use super::cost::{cost_ns, for_each};
+use super::tile::{self, Ahead, KEPT, STREAMED, TILE_ROWS, Tile};
 use crate::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share};
 use crate::isa::{Isa, LINE_BYTES, Level, with_isa};
 use crate::matrix::{MatrixView, Stored, with_stored};

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+
 use hlostream_compile::plan::PlanSlot;
-use hlostream_ir::Op;
 use hlostream_ir::error::Result;
+
 use super::super::address::Address;
-use super::super::context::{KernelContext, Routine, Scratch, chunks, split, with_word};
-use super::super::machine::CodeTarget;
+use super::super::context::{KernelContext, Scratch, chunks, split, with_word};
 use super::super::reference::Reference;
 
 /// A walk over a line looks for a cancellation after so many elements.
@@ -99,4 +99,3 @@ pub(super) fn share_jobs(
     });
     failure.into_inner().map_or(Ok(()), Err)
 }
-

@@ -1,19 +1,14 @@
 //! Sorts and top-k. Each finds the order of a line's positions, and then moves every operand.
 
-mod lines;
 mod compared;
 mod keyed;
+mod lines;
 
-use lines::{UNCHECKED_ELEMENTS, SortLines, checked, share_jobs};
-use std::ops::Range;
-use std::sync::OnceLock;
-
-use hlostream_compile::plan::PlanSlot;
 use hlostream_ir::Op;
 use hlostream_ir::error::Result;
+use lines::SortLines;
 
-use super::address::Address;
-use super::context::{KernelContext, Routine, Scratch, chunks, split, with_word};
+use super::context::Routine;
 use super::machine::CodeTarget;
 use super::reference::Reference;
 
@@ -31,4 +26,3 @@ pub(super) fn prepare(plain: &Reference, target: CodeTarget) -> Result<Option<Bo
     let compared = compared::Compared::new(less, SortLines::new(plain, axis), target)?;
     Ok(compared.map(|routine| Box::new(routine) as _))
 }
-

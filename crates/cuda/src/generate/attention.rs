@@ -9,11 +9,11 @@ use hlostream_compile::view::{Layout, View};
 use hlostream_ir::tensor::ElementType::F32;
 use hlostream_ir::{Attention, BinaryOp};
 
+use super::generator::KernelGenerator;
+use super::limits::{BLOCK, WARP};
+use super::scalar;
 use super::tile::ENOUGH_THREADS;
 use super::writer::{PhaseWriter, emit, position, vector_length};
-use super::{scalar};
-use super::generator::{KernelGenerator};
-use super::limits::{BLOCK, WARP};
 
 const MOST_PARTS: usize = 32;
 /// A part has at least this many positions for each team, if the mask keeps all.

@@ -1,18 +1,6 @@
 //! What the host tells a device to do.
 
-use super::limits::{BLOCK, ALIGNMENT};
-use super::limits::{WARP, VECTOR_BYTES, MOST_SLOTS};
-use hlostream_compile::kernel::Kernel;
-use hlostream_compile::nest::Nest;
-use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
-use hlostream_compile::view::{Layout, View};
-use hlostream_ir::Op;
-use hlostream_ir::error::Result;
-use hlostream_ir::tensor::ElementType;
-use super::loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
-use super::source::INSTALLED_AT_ONCE;
-use super::source::{KernelPhase, ModuleSource};
-use super::writer::PhaseWriter;
+use hlostream_compile::plan::Place;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KernelArgument {
@@ -34,4 +22,3 @@ pub(crate) enum DeviceCommand {
     /// The product with this index, on the places of its three matrices.
     Gemm(usize, [Place; 3]),
 }
-

@@ -6,9 +6,9 @@ use hlostream_ir::Window;
 use hlostream_ir::error::Result;
 use smallvec::smallvec;
 
+use super::commands::KernelArgument;
+use super::generator::KernelGenerator;
 use super::writer::{PhaseWriter, coordinate, emit};
-use super::generator::{KernelGenerator};
-use super::commands::{KernelArgument};
 
 /// The patches are laid out a band of results at a time, of about this many elements,
 const BAND_ELEMENTS: usize = 16 << 20;

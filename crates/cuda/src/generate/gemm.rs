@@ -1,15 +1,10 @@
 //! A product that cuBLASLt does.
 
-use hlostream_compile::kernel::{Kernel, Product};
-use hlostream_compile::nest::Nest;
-use hlostream_compile::plan::Step;
-use hlostream_compile::verify::may_interleave;
+use hlostream_compile::kernel::Product;
 use hlostream_compile::view::{Axis, Layout, View};
-use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
-use super::generator::{KernelGenerator};
-use super::source::{Work};
-use super::limits::{ALIGNMENT};
+
+use super::limits::ALIGNMENT;
 
 /// A column-major matrix as it is stored. Strides count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,4 +69,3 @@ impl ProductKind {
         Self { sizes: product.sizes(), elements: [lhs, rhs, result].map(|view| view.element) }
     }
 }
-

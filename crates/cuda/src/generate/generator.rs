@@ -1,20 +1,12 @@
 //! What the writers of all kernels of one plan share.
 
-use super::source::{Work};
-use super::commands::{KernelArgument, KernelLaunch, DeviceCommand};
-use super::limits::{BLOCK, ALIGNMENT};
-use super::limits::{WARP, VECTOR_BYTES, MOST_SLOTS};
-use hlostream_compile::kernel::Kernel;
-use hlostream_compile::nest::Nest;
-use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
+use hlostream_compile::plan::{Base, Place, Plan};
 use hlostream_compile::view::{Layout, View};
-use hlostream_ir::Op;
-use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
-use super::loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
-use super::gemm::{ColumnMatrix, Gemm, ProductKind};
-use super::source::INSTALLED_AT_ONCE;
-use super::source::{KernelPhase, ModuleSource};
+
+use super::gemm::{Gemm, ProductKind};
+use super::limits::ALIGNMENT;
+use super::source::{ModuleSource, Work};
 use super::writer::PhaseWriter;
 
 pub(super) struct KernelGenerator<'p> {
@@ -47,4 +39,3 @@ impl KernelGenerator<'_> {
         self.work.push(Work::Phase(phase));
     }
 }
-

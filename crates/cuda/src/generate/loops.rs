@@ -8,9 +8,9 @@ use bytemuck::{Pod, Zeroable};
 use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
 use hlostream_ir::tensor::ElementType::{U8, U32};
 
-use super::writer::{PhaseWriter, emit};
-use super::generator::{KernelGenerator};
 use super::commands::{DeviceCommand, KernelLaunch};
+use super::generator::KernelGenerator;
+use super::writer::{PhaseWriter, emit};
 
 /// One block copies each message, so a loop that sends more in a turn is left to the host.
 const MOST_TURN_BYTES: usize = 16 << 10;
@@ -107,7 +107,10 @@ impl KernelGenerator<'_> {
         let slots = (top..end).filter_map(outfeed).flat_map(|(_, tensors)| tensors);
         let turn_bytes =
             slots.clone().map(|slot| slot.shape.size_bytes()).fold(0, usize::saturating_add);
-        if to != end + 1 || turn_bytes > MOST_TURN_BYTES || slots.count() > super::limits::MOST_SLOTS {
+        if to != end + 1
+            || turn_bytes > MOST_TURN_BYTES
+            || slots.count() > super::limits::MOST_SLOTS
+        {
             return None;
         }
         let most_turns = match (top..end).find_map(outfeed) {

@@ -4,12 +4,12 @@
 //! phases into kernels. Sizes and strides are compiled in, and addresses are not, so steps that
 //! differ only in where their tensors lie share their code. Nothing here needs a driver.
 
+mod attention;
+mod commands;
+mod convolution;
 mod gemm;
 mod generator;
-mod commands;
 mod limits;
-mod attention;
-mod convolution;
 mod loops;
 mod nest;
 mod product;
@@ -22,23 +22,19 @@ mod top_k;
 mod transpose;
 mod writer;
 
-use generator::{KernelGenerator};
-use source::{Work};
-pub(super) use commands::{KernelArgument, KernelLaunch, DeviceCommand};
-pub(super) use limits::{BLOCK, ALIGNMENT};
-use limits::{WARP, VECTOR_BYTES, MOST_SLOTS};
+pub(super) use commands::{DeviceCommand, KernelArgument, KernelLaunch};
+pub(super) use gemm::{ColumnMatrix, Gemm, ProductKind};
+use generator::KernelGenerator;
 use hlostream_compile::kernel::Kernel;
 use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::{Base, Place, Plan, PlanSlot, Step};
-use hlostream_compile::view::{Layout, View};
 use hlostream_ir::Op;
 use hlostream_ir::error::Result;
-use hlostream_ir::tensor::ElementType;
+pub(super) use limits::{ALIGNMENT, BLOCK};
+use limits::{MOST_SLOTS, VECTOR_BYTES};
 pub(super) use loops::{DeviceLoop, GATE_SOURCE, LogHeader, LoggedMessage};
-pub(super) use gemm::{ColumnMatrix, Gemm, ProductKind};
 pub(super) use source::INSTALLED_AT_ONCE;
-use source::{KernelPhase, ModuleSource};
-use writer::PhaseWriter;
+use source::{ModuleSource, Work};
 
 /// What the device does for a plan.
 pub(super) struct DeviceCommands {
@@ -129,7 +125,7 @@ fn straight_ends(work: &[Option<Vec<Work>>], is_target: &[bool]) -> Vec<usize> {
     ends
 }
 
-impl  KernelGenerator<'_> {
+impl KernelGenerator<'_> {
     /// The work of each step that the device does.
     fn steps(&mut self, is_target: &[bool]) -> Result<Vec<Option<Vec<Work>>>> {
         let plan = self.plan;
@@ -181,4 +177,3 @@ impl  KernelGenerator<'_> {
         Ok(true)
     }
 }
-

@@ -1,18 +1,17 @@
 //! Matrix products: by cuBLASLt where it can and the product is worth a library call, and otherwise
 //! as a nest, which takes in the elementwise step after it.
 
-use super::gemm::{ColumnMatrix, Gemm, ProductKind};
 use hlostream_compile::kernel::{Kernel, Product};
 use hlostream_compile::nest::Nest;
 use hlostream_compile::plan::Step;
 use hlostream_compile::verify::may_interleave;
-use hlostream_compile::view::{Axis, Layout, View};
+use hlostream_compile::view::View;
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 
-use super::generator::{KernelGenerator};
-use super::source::{Work};
-use super::limits::{ALIGNMENT};
+use super::gemm::{ColumnMatrix, Gemm, ProductKind};
+use super::generator::KernelGenerator;
+use super::source::Work;
 
 /// Up to this many multiplications, a nest is over before the library has started.
 const MOST_SMALL: usize = 1 << 15;

@@ -10,12 +10,12 @@ use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType::{F32, U8};
 use hlostream_ir::tensor::{BLOCK as SIDE, Blocks, GROUP_BYTES, Orientation, SCALES_BYTES};
 
+use super::commands::KernelArgument;
+use super::generator::KernelGenerator;
+use super::limits::VECTOR_BYTES;
+use super::scalar;
 use super::tile::ThreadTile;
 use super::writer::{PhaseWriter, emit, vector_length};
-use super::{scalar};
-use super::generator::{KernelGenerator};
-use super::commands::{KernelArgument};
-use super::limits::{VECTOR_BYTES};
 
 const MOST_DIRECT_ROWS: usize = 4 * Product::THIN;
 const BAND_ELEMENTS: usize = 4 << 20;

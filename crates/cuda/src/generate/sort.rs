@@ -10,11 +10,11 @@ use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{Graph, other_axes};
 
+use super::commands::KernelArgument;
+use super::generator::KernelGenerator;
+use super::scalar;
+use super::source::Work;
 use super::writer::{PhaseWriter, emit, position};
-use super::{scalar};
-use super::generator::{KernelGenerator};
-use super::source::{Work};
-use super::commands::{KernelArgument};
 
 /// The indices that one block takes. Rounds that stay within them share a launch.
 const TILE: usize = 2048;

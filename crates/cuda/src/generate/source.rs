@@ -4,20 +4,19 @@
 //! straight line join its kernel, and whichever block finishes last does them, one after another.
 //! Each sees all that came before it, just as if it had been launched alone.
 
-use hlostream_compile::plan::Place;
 use std::fmt::Write;
 
+use hlostream_compile::plan::Place;
 use rustc_hash::FxHashMap;
 
-use super::writer::PhaseWriter;
 use super::commands::{DeviceCommand, KernelArgument, KernelLaunch};
+use super::writer::PhaseWriter;
 
 /// A part of a step, before phases are joined into kernels.
 pub(super) enum Work {
     Phase(KernelPhase),
     Gemm(usize, [Place; 3]),
 }
-
 
 const PRELUDE: &str = concat!(
     include_str!("prelude/frame.cuh"),

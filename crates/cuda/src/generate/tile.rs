@@ -1,7 +1,7 @@
 //! How threads share out some points, each of which has steps to combine.
 
-use super::writer::{PhaseWriter, emit};
 use super::limits::{BLOCK, WARP};
+use super::writer::{PhaseWriter, emit};
 
 /// With this many threads, each with a few loads in flight, the largest GPUs keep their memory busy.
 pub(super) const ENOUGH_THREADS: usize = 64 << 10;

@@ -7,9 +7,9 @@ use hlostream_compile::plan::PlanSlot;
 use hlostream_compile::view::View;
 use hlostream_ir::tensor::ElementType::U32;
 
+use super::generator::KernelGenerator;
+use super::scalar;
 use super::writer::{PhaseWriter, emit};
-use super::{scalar};
-use super::generator::{KernelGenerator};
 
 /// The keys and indices of this many candidates fit in shared memory.
 const TILE: usize = 2048;

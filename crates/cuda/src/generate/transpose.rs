@@ -7,10 +7,10 @@ use hlostream_ir::error::Result;
 use hlostream_ir::other_axes;
 use hlostream_ir::tensor::ElementType;
 
+use super::generator::KernelGenerator;
+use super::limits::BLOCK;
+use super::scalar;
 use super::writer::{PhaseWriter, emit, position};
-use super::{scalar};
-use super::generator::{KernelGenerator};
-use super::limits::{BLOCK};
 
 const TILE: usize = 32;
 

@@ -4,9 +4,9 @@ use hlostream_compile::plan::{Place, PlanSlot};
 use hlostream_compile::view::{Layout, Shift, View};
 use hlostream_ir::tensor::ElementType;
 
-use super::{scalar};
-use super::commands::{KernelArgument};
+use super::commands::KernelArgument;
 use super::limits::{BLOCK, VECTOR_BYTES};
+use super::scalar;
 
 /// Adds a formatted line to a [`PhaseWriter`]'s body.
 macro_rules! emit {

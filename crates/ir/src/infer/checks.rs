@@ -1,7 +1,7 @@
 //! Checks that the rules of many ops share.
 
-use smallvec::{SmallVec, smallvec};
-use super::super::{Block, Graph, Op, ValueId};
+use smallvec::SmallVec;
+
 use crate::error::{Result, err};
 use crate::tensor::{Dims, ElementType, Shape};
 
@@ -67,4 +67,3 @@ pub(super) fn replace_dim(shape: &Shape, axis: usize, size: usize) -> Shape {
     dims[axis] = size;
     shape.with_dims(dims)
 }
-

@@ -1,7 +1,7 @@
 //! Loops, branches and collectives.
 
-use super::reduction::check_combiner;
 use super::checks::{Shapes, check_axes, check_scalar, dimension, replace_dim};
+use super::reduction::check_combiner;
 use crate::error::{Result, err};
 use crate::tensor::{ElementType, Shape};
 use crate::{Block, Collective, Graph, ValueId};

@@ -1,7 +1,7 @@
 //! Ops that move elements to places known only at run time.
 
-use super::reduction::check_combiner;
 use super::checks::{Shapes, all_agree, check_axes, check_rank};
+use super::reduction::check_combiner;
 use crate::error::{Result, err};
 use crate::tensor::{Dims, Shape};
 use crate::{Graph, Indexing, other_axes, pick};

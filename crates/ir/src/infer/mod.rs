@@ -18,12 +18,12 @@ mod layout;
 mod numeric;
 mod reduction;
 
-use checks::{Shapes, exactly, all_agree, all_same, check_axes, check_rank, check_scalar, dimension, replace_dim};
+use checks::{Shapes, all_same, check_axes, exactly};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Block, Graph, Op, ValueId};
-use crate::error::{Result, err};
-use crate::tensor::{Dims, ElementType, Shape};
+use crate::error::Result;
+use crate::tensor::{ElementType, Shape};
 
 /// The shapes of the results of an op that has no blocks, or why it is ill-formed.
 pub fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Vec<Shape>> {
@@ -109,4 +109,3 @@ fn results(graph: &Graph, op: &Op, operands: &[&Shape], blocks: &[Block]) -> Res
     };
     Ok(smallvec![shape])
 }
-

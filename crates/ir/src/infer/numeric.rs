@@ -2,8 +2,8 @@
 
 use smallvec::smallvec;
 
-use super::reduction::window_counts;
 use super::checks::{Shapes, all_agree, all_same, check_axes, exactly, replace_dim};
+use super::reduction::window_counts;
 use crate::error::{Result, err};
 use crate::tensor::{Dims, ElementType, Shape};
 use crate::{ConvolutionSpec, DotAxes, FftKind, Linalg, other_axes, pick};

@@ -2,7 +2,9 @@
 
 use smallvec::smallvec;
 
-use super::checks::{Shapes, all_agree, check_axes, check_rank, check_scalar, dimension, replace_dim};
+use super::checks::{
+    Shapes, all_agree, check_axes, check_rank, check_scalar, dimension, replace_dim,
+};
 use crate::error::Result;
 use crate::tensor::{Dims, ElementType, Shape};
 use crate::{Graph, Window, other_axes, pick};

@@ -6,10 +6,9 @@ use hlostream_ir::error::{Result, ensure};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::cursor::Cursor;
-use super::{vhlo};
+use super::vhlo;
 
 pub(crate) const MAGIC: &[u8] = b"ML\xefR";
-
 
 /// The container versions that changed the layout, by what each brought.
 pub(super) mod since {

@@ -16,12 +16,12 @@ mod types;
 mod values;
 mod vhlo;
 
-pub(super) use container::{MAGIC};
 use std::borrow::Cow;
 use std::ops::Range;
 
 use constants::LargeConstants;
 use container::Container;
+pub(super) use container::MAGIC;
 use hlostream_ir::Limits;
 use hlostream_ir::error::{Result, ensure};
 use rustc_hash::FxHashMap;

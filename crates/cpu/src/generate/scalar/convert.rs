@@ -14,7 +14,6 @@ pub(crate) fn kind_of(element: ElementType) -> LaneKind {
     }
 }
 
-
 const TWO_TO_32: f64 = (1u64 << 32) as f64;
 
 /// The bits of a float's mantissa, and the bias of its exponent.

@@ -9,13 +9,12 @@ mod functions;
 mod integer;
 mod special;
 
-pub(super) use convert::{kind_of};
-pub(super) use convert::{decode, encode};
+pub(super) use convert::{decode, encode, kind_of};
 use hlostream_ir::eval::Scalar;
 use hlostream_ir::tensor::{ElementType, Literal};
 use hlostream_ir::{BinaryOp, Op, UnaryOp};
 
-use crate::machine::{FunctionBuilder, LaneKind, Lanes};
+use crate::machine::{FunctionBuilder, Lanes};
 
 /// An element in each lane.
 #[derive(Clone, Copy)]

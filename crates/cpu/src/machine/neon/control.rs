@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use super::emitter::NeonEmitter;
 use super::encode::{ADD, LoadOrStore, NeonCondition, NeonWriter};
-use super::vector::AND;
-use super::emitter::{NeonEmitter};
 use super::registers::{ADDRESS, BASES, CONSTANTS, FIRST, VECTOR_BYTES, WORKSPACE};
+use super::vector::AND;
 use crate::machine::allocate::{Location, Registers, members};
 use crate::machine::assemble::{CodeWriter, JumpTarget};
 use crate::machine::callout::Callout;

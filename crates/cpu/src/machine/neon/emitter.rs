@@ -1,12 +1,13 @@
 //! The state of one function's assembly.
 
-use super::registers::{VECTOR_BYTES, WORKSPACE, BASES, CONSTANTS, ADDRESS, FIRST, SECOND, CALL_BYTES};
-use super::encode::LoadOrStore;
-use super::encode::NeonWriter;
 use super::super::allocate::{Assembler, Location, Registers, allocate};
 use super::super::assemble::{FunctionWriter, JumpTarget};
 use super::super::function::{Instruction, Label, MachineFunction, MachineOp, Provenance};
 use super::super::types::{Class, MachineType};
+use super::encode::{LoadOrStore, NeonWriter};
+use super::registers::{
+    ADDRESS, BASES, CALL_BYTES, CONSTANTS, FIRST, SECOND, VECTOR_BYTES, WORKSPACE,
+};
 
 pub(super) struct NeonEmitter<'a> {
     pub writer: &'a mut NeonWriter,
@@ -47,4 +48,3 @@ impl NeonEmitter<'_> {
         }
     }
 }
-

@@ -1,9 +1,9 @@
 //! Loads and stores. None touches a byte before its first lane or after its last.
 
+use super::emitter::NeonEmitter;
 use super::encode::{ADD, LoadOrStore};
-use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
-use super::emitter::{NeonEmitter};
 use super::registers::{ADDRESS, FIRST};
+use super::vector::{NARROW_TO_HALVES, WIDEN_HALVES, narrowing, widening};
 use crate::machine::allocate::Location;
 use crate::machine::assemble::CodeWriter;
 use crate::machine::function::{LaneTransfer, Storage};

@@ -4,17 +4,17 @@
 //! the last two vector registers are scratch. `x18` belongs to the system. Arithmetic is always on
 //! whole registers, whatever the number of lanes.
 
-mod emitter;
-mod registers;
 mod control;
+mod emitter;
 mod encode;
 mod memory;
+mod registers;
 mod vector;
 
-use emitter::{NeonEmitter};
-use registers::{VECTOR_BYTES, WORKSPACE, BASES, CONSTANTS, ADDRESS, FIRST, SECOND, CALL_BYTES};
+use emitter::NeonEmitter;
 use encode::LoadOrStore;
 pub(super) use encode::NeonWriter;
+use registers::{ADDRESS, BASES, CALL_BYTES, CONSTANTS, FIRST, SECOND, VECTOR_BYTES, WORKSPACE};
 
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, JumpTarget};

@@ -1,6 +1,6 @@
 //! Arithmetic, conversions and shuffles.
 
-use super::emitter::{NeonEmitter};
+use super::emitter::NeonEmitter;
 use super::registers::{FIRST, SECOND};
 use crate::machine::allocate::Location;
 use crate::machine::function::{MachineOp, Rounding};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use iced_x86::Code::*;
 use iced_x86::Register::{self, EAX, K1, R12, R13, RAX, RBP, RBX, RDI, RDX, RSI, RSP};
 
+use super::emitter::X86Emitter;
 use super::encode::{Size, X86Condition, X86Operand, X86Writer, at, general};
-use super::emitter::{X86Emitter};
 use super::registers::{BASES, FIRST, VECTOR_BYTES, WORKSPACE};
 use crate::machine::allocate::{Location, Registers, members};
 use crate::machine::assemble::{CodeWriter, JumpTarget};

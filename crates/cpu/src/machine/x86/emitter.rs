@@ -1,14 +1,10 @@
 //! The state of one function's assembly.
 
-use super::registers::{VECTOR_BYTES, WORKSPACE, BASES, FIRST, SECOND, CALL_BYTES};
-use super::encode::Size;
-use super::encode::X86Writer;
-use iced_x86::Register;
-use super::super::allocate::{Assembler, Location, Registers, allocate};
-use super::super::assemble::{FunctionWriter, JumpTarget};
-use super::super::constants::shorten_constants;
-use super::super::function::{Instruction, Label, MachineFunction, MachineOp};
-use super::super::types::{Class, MachineType};
+use super::super::allocate::Location;
+use super::super::assemble::JumpTarget;
+use super::super::function::{Instruction, MachineFunction, MachineOp};
+use super::super::types::Class;
+use super::encode::{Size, X86Writer};
 
 pub(super) struct X86Emitter<'a> {
     pub writer: &'a mut X86Writer,
@@ -39,4 +35,3 @@ impl X86Emitter<'_> {
         }
     }
 }
-

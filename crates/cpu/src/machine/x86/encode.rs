@@ -4,7 +4,7 @@ use hlostream_ir::error::{Result, ensure, err};
 use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-use super::registers::{VECTOR_BYTES};
+use super::registers::VECTOR_BYTES;
 use crate::machine::assemble::{CodeWriter, JumpTarget};
 use crate::machine::types::MachineType;
 

@@ -3,8 +3,8 @@
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, RAX};
 
+use super::emitter::X86Emitter;
 use super::encode::{Forms, Size, X86Condition, X86Operand, general};
-use super::emitter::{X86Emitter};
 use super::registers::{FIRST, SECOND};
 use crate::machine::allocate::Location;
 use crate::machine::assemble::CodeWriter;
@@ -136,7 +136,8 @@ impl X86Emitter<'_> {
 
     /// Stores a gather's indices, since reading one from memory is cheaper than from a register.
     pub(super) fn indices_in_memory(&mut self, ty: MachineType, indices: Location) -> X86Operand {
-        let area = super::encode::at(super::registers::WORKSPACE, self.function.reserved_bytes as i64);
+        let area =
+            super::encode::at(super::registers::WORKSPACE, self.function.reserved_bytes as i64);
         self.store_vector(
             Size::of(MachineType { class: Class::Narrow, ..ty }),
             area,

@@ -3,19 +3,18 @@
 //! `r15` holds the workspace and `r14` the table of bases. `rax`, `rdx`, `k1` and vector registers
 //! 14 and 15 are scratch: any instruction may use them, and it writes its result last.
 
-mod emitter;
-mod registers;
 mod avx512;
 mod control;
+mod emitter;
 mod encode;
 mod memory;
+mod registers;
 mod vector;
 
-use emitter::{X86Emitter};
-use registers::{VECTOR_BYTES, WORKSPACE, BASES, FIRST, SECOND, CALL_BYTES};
+use emitter::X86Emitter;
 use encode::Size;
 pub(super) use encode::X86Writer;
-use iced_x86::Register;
+use registers::{CALL_BYTES, FIRST, SECOND, VECTOR_BYTES, WORKSPACE};
 
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, JumpTarget};

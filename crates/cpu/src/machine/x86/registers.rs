@@ -1,13 +1,6 @@
 //! The registers that generated code reserves, and the room that they take.
 
-use super::encode::Size;
-use super::encode::X86Writer;
 use iced_x86::Register;
-use super::super::allocate::{Assembler, Location, Registers, allocate};
-use super::super::assemble::{FunctionWriter, JumpTarget};
-use super::super::constants::shorten_constants;
-use super::super::function::{Instruction, Label, MachineFunction, MachineOp};
-use super::super::types::{Class, MachineType};
 
 /// Of the longest vectors.
 pub(super) const VECTOR_BYTES: usize = 64;
@@ -18,4 +11,3 @@ pub(super) const FIRST: u8 = 14;
 pub(super) const SECOND: u8 = 15;
 /// Room for a callout's arguments, and for every register while it runs.
 pub(super) const CALL_BYTES: usize = (4 + 32) * VECTOR_BYTES + 16 * 8;
-

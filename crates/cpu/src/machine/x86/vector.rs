@@ -2,8 +2,8 @@
 
 use iced_x86::Code::*;
 
+use super::emitter::X86Emitter;
 use super::encode::{Forms, Size, X86Operand, at, general};
-use super::emitter::{X86Emitter};
 use super::registers::{FIRST, SECOND, WORKSPACE};
 use crate::machine::allocate::Location;
 use crate::machine::function::{MachineOp, Provenance};

@@ -17,7 +17,7 @@ use hlostream_ir::error::Result;
 use point::NestWriter;
 use schedule::ThreadSchedule;
 
-use super::generator::{KernelGenerator};
+use super::generator::KernelGenerator;
 use super::tile::ENOUGH_THREADS;
 use crate::target::TARGET;
 

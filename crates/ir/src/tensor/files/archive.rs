@@ -1,18 +1,13 @@
 //! Reads the members of a zip archive.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::Path;
-use std::sync::Arc;
-use parking_lot::Mutex;
+use std::io::{self, BufReader, Read};
+
+use zip::ZipArchive;
 use zip::result::ZipError;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
-use super::entry::{StoredAt, TensorEntry, in_tensor};
-use super::{npy};
-use super::stored::{file_length, io_error};
+
+use super::stored::io_error;
 use crate::error::{Error, Result, ensure, err};
-use crate::tensor::Literal;
 
 pub(super) type Archive = ZipArchive<BufReader<File>>;
 
@@ -41,4 +36,3 @@ pub(super) fn zip_error(error: ZipError) -> Error {
         _ => err!(Unsupported, "{error}"),
     }
 }
-

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::slicing::{RunReader, file_reader};
 use super::archive::{Archive, read_member};
 use super::narrowing;
-use super::stored::{io_error};
+use super::slicing::{RunReader, file_reader};
+use super::stored::io_error;
 use crate::error::{Error, Result, ensure, err};
 use crate::tensor::cutout::Cutout;
 use crate::tensor::{Dims, ElementType, Literal, Shape, row_major_strides};
@@ -30,7 +30,6 @@ impl From<Vec<TensorEntry>> for Listed {
         Self { entries, twins: Vec::new() }
     }
 }
-
 
 /// How much of a column-major tensor is held at a time while it is rearranged.
 const CHUNK_BYTES: usize = 1 << 16;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::{safetensors};
-use super::stored::{io_error};
+use super::safetensors;
+use super::stored::io_error;
 use crate::error::{Result, err};
 
 const INDEX_ENDING: &str = ".safetensors.index.json";

@@ -5,7 +5,6 @@
 //! later, straight into their destination.
 
 mod archive;
-mod stored;
 mod entry;
 mod folder;
 mod keys;
@@ -15,22 +14,23 @@ mod npy_header;
 mod npz;
 mod safetensors;
 mod slicing;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod write;
 
-use entry::{Listed};
-use stored::{io_error, file_length, check_stored_bytes};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{Read, Seek};
 use std::path::Path;
 
+use entry::Listed;
 pub use entry::TensorEntry;
 pub use keys::argument_keys;
 pub use narrowing::can_narrow;
+use stored::io_error;
 
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Result, ensure, err};
 
 // The formats are little-endian, or say otherwise, and tensors are copied to and from them as is.
 const _: () = assert!(cfg!(target_endian = "little"), "tensor files need a little-endian target");
@@ -128,4 +128,3 @@ fn read_entries(path: &Path) -> Result<Listed> {
         _ => Err(err!(InvalidData, "not a safetensors, npz or npy file")),
     }
 }
-

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::entry::{StoredAt, StoredLayout, TensorEntry};
-use super::{npy_header};
+use super::npy_header;
 use super::stored::{check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};

@@ -1,20 +1,19 @@
 //! NumPy's `.npz`: a zip archive, compressed or not, with an `.npy` member for each array.
 
-use super::archive::{Archive, read_member, zip_error};
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::archive::{Archive, zip_error};
 use super::entry::{StoredAt, TensorEntry, in_tensor};
-use super::{npy};
-use super::stored::{file_length, io_error};
-use crate::error::{Error, Result, ensure, err};
+use super::npy;
+use super::stored::file_length;
+use crate::error::{Result, ensure};
 use crate::tensor::Literal;
 
 /// No deflate stream expands further: two bits can stand for at most 258 bytes.

@@ -14,8 +14,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{StoredAt, StoredLayout, TensorEntry, in_tensor};
-use super::entry::{Listed};
+use super::entry::{Listed, StoredAt, StoredLayout, TensorEntry, in_tensor};
 use super::stored::{check_stored_bytes, file_length, io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::{ElementType, Literal, Shape};

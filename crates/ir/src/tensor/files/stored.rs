@@ -1,12 +1,8 @@
 //! Checks and errors that every format shares.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::path::Path;
-use super::entry::TensorEntry;
-use super::keys::argument_keys;
-use super::narrowing::can_narrow;
+use std::io::{self};
+
 use crate::error::{Error, Result, ensure, err};
 use crate::tensor::Shape;
 
@@ -39,4 +35,3 @@ pub(super) fn check_stored_bytes(shape: &Shape, stored: u64) -> Result<()> {
     );
     Ok(())
 }
-

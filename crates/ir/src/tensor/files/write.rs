@@ -5,8 +5,8 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use super::stored::io_error;
 use super::{TensorFile, npy, npz, safetensors};
-use super::stored::{io_error};
 use crate::error::{Result, ensure, err};
 use crate::tensor::Literal;
 

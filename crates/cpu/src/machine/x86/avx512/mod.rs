@@ -9,7 +9,7 @@ mod vector;
 use iced_x86::Code::VEX_Kmovw_kr_km16;
 use iced_x86::Register::K1;
 
-use super::emitter::{X86Emitter};
+use super::emitter::X86Emitter;
 use super::encode::Size;
 use crate::machine::allocate::Location;
 use crate::machine::function::{Instruction, MachineFunction, MachineOp};
