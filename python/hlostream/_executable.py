@@ -74,7 +74,7 @@ class Executable(Generic[Output]):
 
     @property
     def result_names(self) -> list[str]:
-        """A name for each output, such as `logits` or `updated.total`, or else `out0`."""
+        """A name for each output, such as `logits` or `out0`, then the keys of any `updates`."""
         return self._executable.result_keys()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Execution[Output]:
@@ -186,7 +186,7 @@ class Executable(Generic[Output]):
         return [path.startswith(tuple(prefixes)) for path in paths]
 
     def structured(self) -> Any:
-        """The form whose result is the function's own tree of buffers, without any updates.
+        """The form whose result is the function's own tree of buffers.
 
         A program from a file has dicts, tuples and namespaces in place of the function's classes.
         """
@@ -196,7 +196,7 @@ class Executable(Generic[Output]):
             updates = set(self._form.updates.values())
             rebuild = rebuild_from_names([n for at, n in enumerate(names) if at not in updates])
         changed = copy.copy(self)
-        changed._form = self._form.structured(rebuild)
+        changed._form = ResultForm(self._form.updates, rebuild)
         return changed
 
     def sharded(self) -> "Executable[list[Buffer]]":

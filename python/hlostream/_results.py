@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -20,23 +19,20 @@ def to_buffers(outputs: list[Any]) -> list[Any]:
     return list(map(Buffer, outputs))
 
 
-@dataclass(frozen=True)
 class ResultForm:
-    """How the extension's outputs reach the caller."""
+    """How the extension's outputs reach the caller: as the function's own results, in a list or a
+    tree, and apart from them the updates."""
 
-    updates: Mapping[str, int]
-    """The name and the position of each result that is the new value of an argument."""
-    convert: Callable[[list[Any]], Any] = to_buffers
-
-    def structured(self, rebuild: Rebuild) -> "ResultForm":
-        positions = set(self.updates.values())
+    def __init__(self, updates: Mapping[str, int], rebuild: Rebuild | None = None) -> None:
+        self.updates = updates
+        """The name and the position of each result that is the new value of an argument."""
+        positions = set(updates.values())
 
         def convert(outputs: list[Any]) -> Any:
-            if positions:
-                outputs = [output for at, output in enumerate(outputs) if at not in positions]
-            return rebuild(to_buffers(outputs))
+            own = to_buffers([output for at, output in enumerate(outputs) if at not in positions])
+            return rebuild(own) if rebuild else own
 
-        return ResultForm(self.updates, convert)
+        self.convert: Callable[[list[Any]], Any] = convert if updates or rebuild else to_buffers
 
 
 def _key(step: re.Match[str]) -> tuple[str, Any]:

@@ -32,7 +32,8 @@ class Total(nnx.Module):
 
 
 def only(run: Any) -> float:
-    return float(run.wait()[0])
+    (result,) = run.wait()
+    return float(result)
 
 
 def test_a_module_carries_its_state_from_call_to_call(client: Client, tmp_path: Path) -> None:
@@ -60,7 +61,9 @@ def test_a_module_carries_its_state_from_call_to_call(client: Client, tmp_path: 
 def test_a_method_of_a_module_updates_it(client: Client) -> None:
     model = client.compile(hlostream.export(Total().reset, np.float32(1))).wait()
     assert model.result_names == ["updated.weights.total"]
-    assert only(model(7)) == 7
+    run = model(7)
+    assert run.wait() == []
+    assert float(run.updates()["updated.weights.total"]) == 7
 
 
 def test_dropout_draws_the_masks_that_flax_does(client: Client) -> None:

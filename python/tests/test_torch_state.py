@@ -92,8 +92,9 @@ def test_writes_to_arguments_come_back():
     model = compiled(Adds(), total, state, X)
     assert model.result_names[1:] == ["updated.total", "updated.state.last"]
     assert total.tolist() == [1, 1] and state["last"].tolist() == [0, 0]
-    found = [np.asarray(each).tolist() for each in model(total, state, X).wait()]
-    assert found == [[4, 6], [2, 3], [3, 6]]
+    run = model(total, state, X)
+    assert [each.tolist() for each in run.wait()] == [[4, 6]]
+    assert [each.tolist() for each in run.updates().values()] == [[2, 3], [3, 6]]
 
 
 class Remembers(nn.Module):

@@ -16,6 +16,12 @@ pub struct GraphBuilder {
     pub origin: Origin,
 }
 
+impl Default for GraphBuilder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl GraphBuilder {
     pub fn new() -> Self {
         Self { graph: Graph::default(), open: vec![Block::default()], origin: Origin::default() }

@@ -134,7 +134,8 @@ def _resized(
 
 def _run(model: Executable[Any], inputs: dict[str, Any]) -> list[Any]:
     arrays = map(as_stored, jax.tree.leaves(list(inputs.values())))
-    return model.with_options(discard_outfeed=True)(*arrays).wait()
+    run = model.with_options(discard_outfeed=True)(*arrays)
+    return [*run.wait(), *run.updates().values()]
 
 
 def _error_at_another_size(model: Executable[Any], source: Source) -> float:

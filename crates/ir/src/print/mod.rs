@@ -210,7 +210,7 @@ impl<'a> Printer<'a> {
     }
 
     fn constant(&mut self, literal: Literal) -> Result<Typed, fmt::Error> {
-        let value = self.temporary(&literal.shape().to_string());
+        let value = self.temporary(literal.shape().to_string());
         let attributes = attributes::of(&Op::Constant(literal));
         self.line("stablehlo.constant", &[], &attributes, std::slice::from_ref(&value))?;
         Ok(value)
