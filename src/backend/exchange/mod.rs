@@ -2,7 +2,7 @@
 
 mod boards;
 pub(super) mod meetings;
-mod partners;
+pub(super) mod partners;
 
 pub(crate) use partners::{Linkage, Partners};
 

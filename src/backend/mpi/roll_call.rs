@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytemuck::{Pod, Zeroable};
 
 use super::library::{MpiLibrary, Operations, Tag, WorldCollective};
-use crate::backend::exchange::party_leaders;
+use crate::backend::exchange::partners::party_leaders;
 use crate::compile::plan::{Plan, Step};
 use crate::error::{Error, err};
 

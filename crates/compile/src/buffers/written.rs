@@ -28,6 +28,7 @@ pub(crate) fn check_written(draft: &mut Draft, aliased: impl Fn(usize) -> bool) 
     let mut pieces: FxHashMap<usize, u64> = FxHashMap::default();
     let mut goes_on = true;
 
+    #[expect(clippy::needless_range_loop, reason = "a jump may also arrive after the last step")]
     for at in 0..=steps.len() {
         if let Some(jumped) = arriving.remove(&at) {
             if goes_on {

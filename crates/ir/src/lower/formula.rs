@@ -30,8 +30,7 @@ impl GraphBuilder {
         operands: [ValueId; N],
         write: impl for<'f> FnOnce([FormulaTerm<'f>; N]) -> [FormulaTerm<'f>; M],
     ) -> Result<[ValueId; M]> {
-        let formula =
-            RefCell::new(FormulaState { graph: std::mem::replace(self, Self::new()), error: None });
+        let formula = RefCell::new(FormulaState { graph: std::mem::take(self), error: None });
         let results = write(operands.map(|value| FormulaTerm { formula: &formula, value }))
             .map(|term| term.value);
         let FormulaState { graph, error } = formula.into_inner();
