@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hlostream import _native, _objects, _write_back
+from hlostream import _native, _objects, _switches, _write_back
 from hlostream._arrays import DType, as_named_array, is_jax_array, is_random_key
 from hlostream._buffer import Buffer
 
@@ -35,11 +35,16 @@ def _registered_children(value: Any) -> list[tuple[Any, Any]] | None:
 
 
 def children(
-    path: str, value: Any, write_back: _write_back.WriteBack | None = None
+    switches: _switches.Switches,
+    path: str,
+    value: Any,
+    write_back: _write_back.WriteBack | None = None,
 ) -> list[tuple[Any, Any]] | None:
     """The keys and values within a node of a tree, in JAX's order, or `None` for a tensor."""
     if type(value) in _jax_array_types:
         return None
+    if path in switches:
+        _switches.check(path, value, switches[path])
     if isinstance(value, tuple):
         return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if _objects.is_mutable(value):

@@ -69,12 +69,12 @@ class Client:
             files.append(Path(scratch.name, WEIGHTS))
             program._write_weights(files[-1])
             arrays = []
-        formats, rebuild = program._formats, program._rebuild
+        formats, rebuild, switches = program._formats, program._rebuild, program._switches
 
         def wrap(executable: _native.Executable) -> Executable[Buffer]:
             if scratch is not None:
                 scratch.cleanup()
-            return Executable(executable, formats, rebuild)
+            return Executable(executable, formats, rebuild, switches)
 
         weights = files, program._weights_argument, quantise
         return Pending(self._client.compile(source, weights, arrays, device), wrap)

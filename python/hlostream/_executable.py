@@ -19,6 +19,7 @@ from hlostream._functions import Function
 from hlostream._messages import Subscription
 from hlostream._pending import Pending, Token
 from hlostream._results import Rebuild, ResultForm, rebuild_from_names
+from hlostream._switches import Switches
 from hlostream._write_back import WriteBack
 
 Quantisation: TypeAlias = Literal["int8", "int4"]
@@ -42,11 +43,16 @@ class Executable(Generic[Output]):
     """
 
     def __init__(
-        self, executable: _native.Executable, formats: Mapping[int, str], rebuild: Rebuild | None
+        self,
+        executable: _native.Executable,
+        formats: Mapping[int, str],
+        rebuild: Rebuild | None,
+        switches: Switches,
     ) -> None:
         self._executable = executable
         self._formats = formats
         self._rebuild = rebuild
+        self._children = partial(children, switches)
         self._async_functions: Mapping[str, Function] = {}
         self._is_sharded = False
 
@@ -86,7 +92,9 @@ class Executable(Generic[Output]):
         """
         if self._async_functions or self._updates_by_path:
             return self._launch(args, kwargs, is_streamed=False)
-        run = self._executable.launch(HELPERS, children, args, kwargs, False, self._is_sharded)
+        run = self._executable.launch(
+            HELPERS, self._children, args, kwargs, False, self._is_sharded
+        )
         return Execution(run, self._form)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream[Output]:
@@ -106,7 +114,7 @@ class Executable(Generic[Output]):
             queues.append((function, requests))
 
         write_back = WriteBack(self._updates_by_path)
-        noting = partial(children, write_back=write_back)
+        noting = partial(self._children, write_back=write_back)
         run = executable.launch(HELPERS, noting, args, kwargs, is_streamed, self._is_sharded)
         for function, requests in queues:
             _functions.serve(function, requests, run)
@@ -120,7 +128,9 @@ class Executable(Generic[Output]):
 
     def bind(self, /, **arguments: Any) -> "Executable[Output]":
         """Gives arguments for every call. Each call copies an array, so upload a large one."""
-        return self._with(self._executable.bind(HELPERS, children, arguments, self._is_sharded))
+        return self._with(
+            self._executable.bind(HELPERS, self._children, arguments, self._is_sharded)
+        )
 
     def load(
         self,

@@ -11,6 +11,7 @@ from pathlib import Path
 from hlostream import _native
 from hlostream._arrays import Array
 from hlostream._results import Rebuild
+from hlostream._switches import Switches
 
 ARTIFACT = "model.jaxexport"
 TEXT = "model.mlir"
@@ -105,6 +106,7 @@ class Program:
         self._weights_argument: str | None = None
         self._formats: Mapping[int, str] = {}
         self._rebuild: Rebuild | None = None
+        self._switches: Switches = {}
 
     @staticmethod
     def from_bytes(contents: bytes | str) -> "Program":
@@ -124,6 +126,8 @@ class Program:
         program._weight_files = {weights.name: weights for weights in weight_files}
         program._weights_argument = weights_argument
         program._formats = _read_formats(path / WEIGHTS)
+        if (path / MANIFEST).exists():
+            program._switches = json.loads((path / MANIFEST).read_bytes()).get("switches", {})
         return program
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -141,9 +145,13 @@ class Program:
         weight_files = list(writers)
         writers[TEXT if is_text else ARTIFACT] = partial(_write_bytes, contents)
         saved = _saved_weight_files(folder)
-        if _foreign_weights(folder, writers, saved) or weight_files:
+        if _foreign_weights(folder, writers, saved) or weight_files or self._switches:
             argument = self._weights_argument if self._weights or self._weight_files else None
-            manifest = {"weights_argument": argument, "weight_files": weight_files}
+            manifest = {
+                "weights_argument": argument,
+                "weight_files": weight_files,
+                "switches": self._switches,
+            }
             writers[MANIFEST] = partial(_write_bytes, json.dumps(manifest, indent=2).encode())
 
         folder.mkdir(parents=True, exist_ok=True)

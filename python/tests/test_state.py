@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen, nnx, struct
 
 import hlostream
 from hlostream import Client, ExportError
@@ -109,6 +109,31 @@ def test_a_training_step_learns_as_it_does_in_flax(client: Client) -> None:
     step, optimizer = client.compile(program).wait().structured(), learner()[1]
     losses = [float(step(optimizer, X, Y).wait()) for _ in range(3)]
     np.testing.assert_allclose(losses, expected, rtol=1e-5)
+
+
+def test_a_call_in_another_mode_is_refused(client: Client, tmp_path: Path) -> None:
+    network, _ = learner()
+    hlostream.export(lambda network, x: network(x), network, X).save(tmp_path)
+    model = client.compile(tmp_path).wait()
+    model(network, X).wait()
+    network.eval()
+    with pytest.raises(ValueError, match=r"network.layers.1.use_running_average is True"):
+        model(network, X)
+
+
+def test_a_call_with_another_static_field_is_refused(client: Client) -> None:
+    @struct.dataclass
+    class Power:
+        base: Any
+        exponent: int = struct.field(pytree_node=False)
+
+    def f(powers: Any) -> Any:
+        return powers[0].base ** powers[0].exponent
+
+    model = client.compile(hlostream.export(f, [Power(2.0, 3)])).wait()
+    assert only(model([Power(3.0, 3)])) == 27
+    with pytest.raises(ValueError, match="powers.0.exponent is 4, .* exported for 3"):
+        model([Power(3.0, 4)])
 
 
 def test_shared_variables_and_refs_are_updated(client: Client) -> None:

@@ -55,6 +55,17 @@ def test_sizes_may_be_compared_with_each_other(example, taken, refused):
         model(numbers(*refused)).wait()
 
 
+def test_a_branch_that_only_a_size_of_one_reaches_is_guarded():
+    def function(x):
+        return x + 1 if x.shape[0] == 1 and x.shape[1] > 10 else x * 2
+
+    model = compiled(function, torch.ones(3, 4), varying={"x": {0: "n", 1: "m"}})
+    for shape in [(1, 10), (2, 11), (1, 1)]:
+        assert_agrees(model, function, torch.rand(shape))
+    with pytest.raises(hlostream.Error, match="size of 1 for n, .* m <= 10"):
+        model(torch.rand(1, 11)).wait()
+
+
 def test_arithmetic_on_sizes():
     def scale(x):
         n = x.shape[0]

@@ -38,7 +38,7 @@ def export(
         ExportError: With the op or the step that failed.
     """
     with needs_extra("jax"):
-        from hlostream.export import _check, _jax_source, _lowering
+        from hlostream.export import _check, _jax_source, _lowering, _opening
 
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.nn.Module):
@@ -52,6 +52,7 @@ def export(
 
     program, device_count = _lowering.lower(source, varying or {}, donate)
     program._weights = source.saved_weights()
+    program._switches = _opening.switches(source.inputs())
     if check:
         program.error = _check.compare(program, source, device_count)
     return program

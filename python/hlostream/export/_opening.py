@@ -13,7 +13,8 @@ from typing import Any
 
 import jax
 
-from hlostream import _objects
+from hlostream import _objects, _switches
+from hlostream._arguments import children
 from hlostream.export._errors import ExportError
 from hlostream.export._source import Updating, path_key
 
@@ -98,6 +99,19 @@ def open_argument(tree: Any) -> Any:
         return _Opened.of(leaf, {}) if opened is leaf and callable(leaf) else opened
 
     return _replace_leaves(open_leaf, tree, is_leaf)
+
+
+def switches(arguments: Mapping[str, Any]) -> _switches.Switches:
+    """What the export fixes within these opened arguments."""
+    found = {}
+    waiting = list(arguments.items())
+    while waiting:
+        path, node = waiting.pop()
+        parts = {str(key): part for key, part in children({}, path, node) or []}
+        if own := _switches.read(node.origin.value if _is_opened(node) else node, parts):
+            found[path] = own
+        waiting += [(f"{path}.{key}", part) for key, part in parts.items()]
+    return found
 
 
 def _open_result(tree: Any) -> Any:

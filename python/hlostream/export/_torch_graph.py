@@ -26,8 +26,7 @@ class Graph:
         self._trace = trace = Trace(call, varying)
         _torch_probes.refuse_hidden_state(trace)
         self.guards = trace.guards
-        for names in list(_torch_probes.special_ones(trace)):
-            self.guards.refuse_ones(names)
+        _torch_probes.guard_ones(trace)
 
         self.updated: list[Place] = list(trace.updates)
         read = [trace.inputs[node] for node in trace.nodes if node in trace.inputs]

@@ -81,15 +81,25 @@ class Guards:
         upper = [f"{name} <= {high}" for name, (_, high) in self._bounds.items() if high < 2**31]
         return lower + upper
 
+    def _unless_ones(self, names: Collection[str]) -> Any:
+        """False where these sizes are 1, and no other is."""
+        symbols = self._symbols.items()
+        return sympy.Or(*((sympy.Ne if name in names else sympy.Eq)(x, 1) for name, x in symbols))
+
     def refuse_ones(self, names: Collection[str]) -> None:
         """Adds that the trace does not hold where these sizes are 1, and no other is."""
-        differences = [
-            (sympy.Ne if name in names else sympy.Eq)(symbol, 1)
-            for name, symbol in self._symbols.items()
-        ]
         listed = " and ".join(names)
         reason = f"the module acts otherwise with a size of 1 for {listed} than it was traced to"
-        self._conditions[sympy.Or(*differences)] = reason
+        self._conditions[self._unless_ones(names)] = reason
+
+    def restrict_ones(self, names: Collection[str], others: "Guards") -> None:
+        """Adds that where just these sizes are 1, the rest must meet the conditions of `others`."""
+        ours = {symbol: self._symbols[name] for name, symbol in others._symbols.items()}
+        for condition, reason in others._conditions.items():
+            condition = condition.xreplace(ours)
+            if condition not in self._conditions:
+                either = sympy.Or(self._unless_ones(names), condition)
+                self._conditions[either] = f"with a size of 1 for {' and '.join(names)}, {reason}"
 
     def sizes(self, given: Mapping[str, Any]) -> Sizes:
         return Sizes({symbol: given[name] for symbol, name in self._names.items()})

@@ -1,6 +1,6 @@
 """Running a module to find what its trace cannot show: hidden state, and special sizes of 1."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -166,11 +166,21 @@ def _holds_with_ones(trace: Trace, arguments: Mapping[str, Any], names: Collecti
     return path == usual_path and _agree(found, expected)
 
 
-def special_ones(trace: Trace) -> Iterator[tuple[str, ...]]:
-    """Each choice of sizes that must not be 1. PyTorch assumes that none is, with no guard."""
-    names = list(trace.guards.examples)
+def guard_ones(trace: Trace) -> None:
+    """Adds guards for each choice of sizes that are 1. PyTorch assumes that none is."""
+    guards = trace.guards
+    names = list(guards.examples)
     arguments = _valid_inputs(trace, trace.examples) if names else {}
-    for count in range(1, len(names) + 1):
-        for chosen in combinations(names, count):
-            if not _holds_with_ones(trace, arguments, chosen):
-                yield chosen
+    choices = [each for count in range(len(names)) for each in combinations(names, count + 1)]
+    holding = [chosen for chosen in choices if _holds_with_ones(trace, arguments, chosen)]
+    for chosen in choices:
+        if chosen not in holding:
+            guards.refuse_ones(chosen)
+        elif len(chosen) < len(names):
+            # The module may then branch on the other sizes in a way that it otherwise does not.
+            try:
+                others = trace.guards_for(_resized(trace, arguments, dict.fromkeys(chosen, 1)))
+            except ExportError:
+                guards.refuse_ones(chosen)
+            else:
+                guards.restrict_ones(chosen, others)

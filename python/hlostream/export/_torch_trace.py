@@ -1,8 +1,10 @@
 """What `torch.export` makes of a call: its graph, and what the graph reads and writes."""
 
+import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -37,6 +39,19 @@ def _at_least_two(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor
             tensor = torch.cat([tensor, tensor], axis)
     tensor = tensor.detach().resolve_conj().resolve_neg()
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _varying_axes(name: str, tensor: torch.Tensor, varying: Varying) -> dict[int, str]:
+    names = axis_names(name, tensor.ndim, varying)
+    return {axis: size for axis, size in names.items() if tensor.shape[axis] != 1}
+
+
+@contextmanager
+def _without_deprecations() -> Iterator[None]:
+    """PyTorch's tracer sets off its own deprecation warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        yield
 
 
 def _fits(new: Any, old: Any) -> bool:
@@ -118,27 +133,38 @@ class Trace:
         self._loose = [name for name in firsts if name not in self._registered]
 
     def _export(self) -> None:
-        examples = by_place(self.examples)
+        with _without_deprecations():
+            traced, guards = self._trace(self.examples)
+            with step("decomposing PyTorch's ops"):
+                self.program = _torch_nodes.decompose(traced)
+        self.guards = guards()
+
+    def guards_for(self, arguments: Mapping[str, Any]) -> Guards:
+        """What another trace assumes, in which the sizes that are 1 in `arguments` are fixed."""
+        other = copy.copy(self)
+        other.other_changes = {}
+        with inference(self.call.module), _without_deprecations():
+            _, guards = other._trace(arguments)
+        return guards()
+
+    def _trace(self, arguments: Mapping[str, Any]) -> tuple[Any, Callable[[], Guards]]:
+        """The exported program, and what reads its guards, to which decomposing it may add."""
+        examples = by_place(arguments)
         tensors = [*examples.values(), *(self.held[name].clone() for name in self._loose)]
-        axes = [axis_names(name, x.ndim, self.varying) for (name, _), x in examples.items()]
+        axes = [_varying_axes(name, x, self.varying) for (name, _), x in examples.items()]
         axes += [{} for _ in self._loose]
         sizes = [dict.fromkeys(names, torch.export.Dim.DYNAMIC) for names in axes]
         module = self.call.module
-        with warnings.catch_warnings():
-            # PyTorch's tracer sets off its own deprecation warnings.
-            warnings.simplefilter("ignore", FutureWarning)
-            with step(f"tracing {type(module).__name__} with torch.export"):
-                traced = torch.export.export(
-                    _Flat(module, self._run),
-                    (tensors,),
-                    dynamic_shapes=(sizes,) if any(axes) else None,
-                    strict=False,
-                )
-            with step("decomposing PyTorch's ops"):
-                self.program = _torch_nodes.decompose(traced)
+        with step(f"tracing {type(module).__name__} with torch.export"):
+            traced = torch.export.export(
+                _Flat(module, self._run),
+                (tensors,),
+                dynamic_shapes=(sizes,) if any(axes) else None,
+                strict=False,
+            )
         given = traced.graph_signature.user_inputs
         nodes = [node for node in traced.graph.find_nodes(op="placeholder") if node.name in given]
-        self.guards = Guards([node.meta["val"] for node in nodes], axes)
+        return traced, lambda: Guards([node.meta["val"] for node in nodes], axes)
 
     def _run(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         """What is traced. It gives the results, and then the tensors that were assigned."""
