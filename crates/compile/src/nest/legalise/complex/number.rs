@@ -81,9 +81,10 @@ impl<'f> Complex<'f> {
         let bias = bias(element);
         let exponent_bits = |exponent: i32| (exponent as u64) << element.mantissa_bits();
         let Self { re: a, im: b } = self.map(FormulaTerm::abs);
-        let greater = a.is(Gt, b).select(a, b).binary(Maximum, 2f64.powi(1 - bias));
-        let unit =
-            greater.binary(Minimum, 2f64.powi(bias - 1)).to_bits() & exponent_bits(2 * bias + 1);
+        // Their bits are in the same order as they are, and integers are quicker to compare.
+        let greater = a.to_bits().binary(Maximum, b.to_bits()) & exponent_bits(2 * bias + 1);
+        let unit = greater.binary(Maximum, exponent_bits(1));
+        let unit = unit.binary(Minimum, exponent_bits(2 * bias - 1));
         let inverse = (unit.like(exponent_bits(2 * bias)) - unit).bitcast(element);
         let [x, y] = [a * inverse, b * inverse];
         let finite = (x * x + y * y).unary(Sqrt) * unit.bitcast(element);
