@@ -43,8 +43,20 @@ def children(
     """The keys and values within a node of a tree, in JAX's order, or `None` for a tensor."""
     if type(value) in _jax_array_types:
         return None
-    if path in switches:
-        _switches.check(path, value, switches[path])
+    parts = parts_of(path, value, write_back)
+    if parts == [] and callable(value) and "." not in path and not _objects.is_nnx(value):
+        raise TypeError("a function is fixed in the program: leave it out of the call")
+    if parts is None or path not in switches:
+        return parts
+    fixed = switches[path]
+    _switches.check(path, value, fixed)
+    return [(key, part) for key, part in parts if key not in fixed]
+
+
+def parts_of(
+    path: str, value: Any, write_back: _write_back.WriteBack | None = None
+) -> list[tuple[Any, Any]] | None:
+    """Like `children`, with those that the export has fixed."""
     if isinstance(value, tuple):
         return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if _objects.is_mutable(value):

@@ -19,7 +19,7 @@ from hlostream._functions import Function
 from hlostream._messages import Subscription
 from hlostream._pending import Pending, Token
 from hlostream._results import Rebuild, ResultForm, rebuild_from_names
-from hlostream._switches import Switches
+from hlostream._switches import SHARED, Switches
 from hlostream._write_back import WriteBack
 
 Quantisation: TypeAlias = Literal["int8", "int4"]
@@ -53,6 +53,7 @@ class Executable(Generic[Output]):
         self._formats = formats
         self._rebuild = rebuild
         self._children = partial(children, switches)
+        self._shared = switches.get(SHARED, {})
         self._async_functions: Mapping[str, Function] = {}
         self._is_sharded = False
 
@@ -113,7 +114,7 @@ class Executable(Generic[Output]):
             executable, requests = executable.with_requests(target)
             queues.append((function, requests))
 
-        write_back = WriteBack(self._updates_by_path)
+        write_back = WriteBack(self._updates_by_path, self._shared)
         noting = partial(self._children, write_back=write_back)
         run = executable.launch(HELPERS, noting, args, kwargs, is_streamed, self._is_sharded)
         for function, requests in queues:

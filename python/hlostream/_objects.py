@@ -36,6 +36,15 @@ def read(value: Any, *filters: Any) -> dict[str, Any]:
     return {"": value[...]} if is_ref(value) else _flatten(value, *filters)[0]
 
 
+def variables(value: Any) -> dict[str, Any]:
+    """The variables or the ref that hold the arrays which `read` gives, by the same paths."""
+    if is_ref(value):
+        return {"": value}
+    nnx = sys.modules["flax.nnx"]
+    nodes = nnx.iter_graph(value)
+    return {".".join(map(str, at)): node for at, node in nodes if isinstance(node, nnx.Variable)}
+
+
 def write(value: Any, arrays: Mapping[str, Any]) -> None:
     """Replaces some of the arrays that `read` gives."""
     if is_ref(value):

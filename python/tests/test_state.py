@@ -1,5 +1,6 @@
 """Programs that update their arguments, against the frameworks that they came from."""
 
+from collections import namedtuple
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen, nnx, struct
+from flax.training.train_state import TrainState
 
 import hlostream
 from hlostream import Client, ExportError
@@ -134,6 +136,65 @@ def test_a_call_with_another_static_field_is_refused(client: Client) -> None:
     assert only(model([Power(3.0, 3)])) == 27
     with pytest.raises(ValueError, match="powers.0.exponent is 4, .* exported for 3"):
         model([Power(3.0, 4)])
+
+
+def test_a_call_with_another_optimiser_or_function_is_refused(client: Client) -> None:
+    def state(rate: float) -> Any:
+        return TrainState.create(apply_fn=jnp.tanh, params={"w": jnp.ones(())}, tx=optax.sgd(rate))
+
+    def step(state: Any, scale: Any) -> Any:
+        return scale(state.apply_gradients(grads=state.params).params["w"])
+
+    model = client.compile(hlostream.export(step, state(0.5), jnp.negative)).wait()
+    assert only(model(state(0.5))) == -0.5
+    with pytest.raises(ValueError, match=r"state.tx is .*-0.25.* exported for .*-0.5"):
+        model(state(0.25))
+    with pytest.raises(ValueError, match="state.apply_fn is exp, .* exported for tanh"):
+        model(state(0.5).replace(apply_fn=jnp.exp))
+    with pytest.raises(TypeError, match="a function is fixed"):
+        model(state(0.5), scale=jnp.exp)
+
+
+def test_a_flag_among_arrays_is_fixed(client: Client) -> None:
+    Signed = namedtuple("Signed", ["size", "is_negative"])
+
+    def f(number: Any) -> Any:
+        return -number.size if number.is_negative else number.size
+
+    model = client.compile(hlostream.export(f, Signed(np.float32(1), True))).wait()
+    assert only(model(Signed(3, True))) == -3
+    with pytest.raises(ValueError, match="number.is_negative is False"):
+        model(Signed(3, False))
+
+
+def test_variables_must_be_shared_as_they_were_exported(client: Client) -> None:
+    def f(first: Any, second: Any) -> Any:
+        first.total[...] += 1
+        return second.total[...]
+
+    one = Total()
+    apart = client.compile(hlostream.export(f, Total(), Total())).wait()
+    with pytest.raises(ValueError, match="are one variable"):
+        apart(one, one)
+    together = client.compile(hlostream.export(f, one, one)).wait()
+    with pytest.raises(ValueError, match="exported as a shared variable"):
+        together(Total(), Total())
+    assert only(together(one, one)) == 1
+
+
+def test_updates_that_nothing_waits_for_keep_their_order(client: Client) -> None:
+    ones = np.ones(1, np.float32)
+    parent = nnx.Sequential(Total())
+    child = parent.layers[0]
+    whole, part = (
+        client.compile(hlostream.export(lambda module, x: module(x), module, ones)).wait()
+        for module in (parent, child)
+    )
+    whole(parent, ones)
+    assert only(part(child, ones)) == 4
+    part(child, ones)
+    child.total[...] = 100
+    assert only(part(child, ones)) == 202
 
 
 def test_shared_variables_and_refs_are_updated(client: Client) -> None:

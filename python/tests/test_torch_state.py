@@ -1,6 +1,7 @@
 """What a PyTorch module writes comes back as results, or the module is refused."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -48,6 +49,28 @@ def assigned(self, x):
     self.pair = (self.pair[1] + x, self.pair[0])
     self.table["rows"][0] = self.table["rows"][0] - x
     return before + self.pair[0] * self.table["rows"][0]
+
+
+def starts_otherwise(self, x):
+    if self.nothing is None:
+        self.buffer.copy_(x)
+        self.nothing = "started"
+    else:
+        self.buffer += x
+    return x * 2
+
+
+def test_a_flag_that_changes_how_state_is_written_is_refused():
+    module = Stateful(starts_otherwise)
+    module.buffer.zero_()
+    with pytest.raises(hlostream.ExportError, match="keeps state in nothing"):
+        hlostream.export(module, X)
+
+
+def test_tensors_in_a_dataclass_are_refused():
+    batch = dataclasses.make_dataclass("Batch", ["x"])(X)
+    with pytest.raises(hlostream.ExportError, match="'x' holds tensors in a dataclass"):
+        hlostream.export(Stateful(lambda self, batch: batch.x + self.buffer), batch)
 
 
 def through_data(self, x):

@@ -32,6 +32,19 @@ fn cancelling_wakes_parked_work_and_the_first_reason_stands() {
 }
 
 #[test]
+fn work_fails_exactly_if_its_cancellation_has_doomed_it() {
+    check(|| {
+        let resolver = Resolver::new(None);
+        let token = resolver.token();
+        let work = spawn(move || resolver.resolve(resolver.check_at_end()));
+        token.cancel();
+        let is_doomed = token.is_doomed();
+        work.join().unwrap();
+        assert_eq!(block_on(token).is_err(), is_doomed);
+    });
+}
+
+#[test]
 fn clones_resolve_alike_whether_the_work_ends_or_is_dropped() {
     for (resolves, expected) in [(true, None), (false, Some(ErrorKind::Internal))] {
         check(move || {

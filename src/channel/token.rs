@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use futures::future::{Either, select};
@@ -16,6 +16,8 @@ struct Signal {
     outcome: SetOnce<Result<()>>,
     /// Why the work should stop. The first reason stands.
     cancellation: SetOnce<Error>,
+    /// Whether the work ended before it was cancelled. Whoever asks first decides.
+    has_escaped: OnceLock<bool>,
     /// Whether the work should leave its loop, and succeed.
     is_finishing: AtomicBool,
     lock: Option<Arc<dyn HostLock>>,
@@ -104,6 +106,13 @@ impl Token {
 
     pub(crate) fn finish_early(&self) {
         self.signal.iter().for_each(|signal| signal.is_finishing.store(true, Relaxed));
+    }
+
+    /// Whether it has been cancelled in time, and so is sure to fail.
+    pub(crate) fn is_doomed(&self) -> bool {
+        self.signal.as_ref().is_some_and(|signal| {
+            signal.cancellation.initialized() && !signal.has_escaped.get_or_init(|| false)
+        })
     }
 
     /// Like [`Resolver::check`].
@@ -230,6 +239,7 @@ impl Resolver {
         Self(Arc::new(Signal {
             outcome: SetOnce::default(),
             cancellation: SetOnce::default(),
+            has_escaped: OnceLock::new(),
             is_finishing: AtomicBool::new(false),
             lock,
         }))
@@ -262,6 +272,13 @@ impl Resolver {
             Either::Left((reason, _)) => Err(reason.clone()),
             Either::Right((output, _)) => output,
         }
+    }
+
+    /// The last [`check`](Self::check). If it passes, a later cancellation dooms nothing.
+    pub(crate) fn check_at_end(&self) -> Result<()> {
+        let is_live = self.check().is_ok();
+        let has_escaped = self.0.has_escaped.get_or_init(|| is_live);
+        if *has_escaped { Ok(()) } else { self.check() }
     }
 
     pub(crate) fn resolve(&self, outcome: Result<()>) {

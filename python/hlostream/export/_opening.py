@@ -1,20 +1,22 @@
 """Shows JAX the arrays in what it cannot see into, or cannot see changes to.
 
 Those are NNX objects, refs and plain dataclasses. Each is replaced with a node of a tree, and made
-again inside the traced function. So is a function among arrays, as a node without any.
+again inside the traced function. So is a function, a flag or a string among arrays, as a node
+without any.
 """
 
 import copy
 import dataclasses
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 
 from hlostream import _objects, _switches
-from hlostream._arguments import children
+from hlostream._arguments import parts_of
 from hlostream.export._errors import ExportError
 from hlostream.export._source import Updating, path_key
 
@@ -87,6 +89,7 @@ def _open_dataclass(value: Any, open_field: Callable[[Any], Any]) -> Any:
 
 def open_argument(tree: Any) -> Any:
     nnx = sys.modules.get("flax.nnx")
+    has_arrays = any(map(_has_array_type, jax.tree.leaves(tree)))
 
     def is_leaf(value: Any) -> bool:
         # The variables of a `State` are plain values: a function returns those that it changes.
@@ -96,7 +99,8 @@ def open_argument(tree: Any) -> Any:
         if _objects.is_mutable(leaf):
             return _Opened.of(leaf, dict(sorted(_objects.read(leaf).items())))
         opened = _open_dataclass(leaf, open_argument)
-        return _Opened.of(leaf, {}) if opened is leaf and callable(leaf) else opened
+        is_fixed = callable(leaf) or (has_arrays and isinstance(leaf, bool | str))
+        return _Opened.of(leaf, {}) if opened is leaf and is_fixed else opened
 
     return _replace_leaves(open_leaf, tree, is_leaf)
 
@@ -104,14 +108,21 @@ def open_argument(tree: Any) -> Any:
 def switches(arguments: Mapping[str, Any]) -> _switches.Switches:
     """What the export fixes within these opened arguments."""
     found = {}
+    holders = defaultdict(list)
     waiting = list(arguments.items())
     while waiting:
         path, node = waiting.pop()
-        parts = {str(key): part for key, part in children({}, path, node) or []}
-        if own := _switches.read(node.origin.value if _is_opened(node) else node, parts):
-            found[path] = own
+        parts = {str(key): part for key, part in parts_of(path, node) or []}
+        original = node.origin.value if _is_opened(node) else node
+        given = [key for key, part in parts.items() if jax.tree.leaves(part)]
+        found[path] = _switches.read(original, given)
         waiting += [(f"{path}.{key}", part) for key, part in parts.items()]
-    return found
+        if _objects.is_mutable(original):
+            for key, variable in _objects.variables(original).items():
+                holders[id(variable)].append(f"{path}.{key}" if key else path)
+    shared = [paths for paths in holders.values() if len(paths) > 1]
+    found[_switches.SHARED] = {path: paths[0] for paths in shared for path in paths}
+    return {path: own for path, own in found.items() if own}
 
 
 def _open_result(tree: Any) -> Any:

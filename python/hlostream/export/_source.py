@@ -129,7 +129,11 @@ class NamedCall:
             if leaves and all(map(is_array, leaves)):
                 self.arguments[name] = value
             elif any(hasattr(leaf, "dtype") and is_array(leaf) for leaf in leaves):
-                raise ExportError(f"the argument {name!r} mixes arrays with other values")
+                others = (at for at, leaf in jax.tree.leaves_with_path(value) if not is_array(leaf))
+                raise ExportError(
+                    f"the argument {name!r} mixes arrays with other values: "
+                    f"give {name}{jax.tree_util.keystr(next(others))} as an argument of its own"
+                )
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Makes the call, with other values for the arguments that hold arrays."""

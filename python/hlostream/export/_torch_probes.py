@@ -57,23 +57,31 @@ def refuse_hidden_state(trace: Trace) -> None:
     if not trace.other_changes:
         return
     call = trace.call
+
+    def second_call() -> list[Any]:
+        result, after = call.run(call.examples)
+        return [*jax.tree.leaves(result), *(after[place] for place in trace.updates)]
+
     carried = {id(trace.held[key]) for argument, key in trace.updates if argument == WEIGHTS}
-    copies = call.copies(trace.updates).items()
-    initial = {name: copy for name, copy in copies if id(trace.held[name]) in carried}
+    carried_names = [name for name, tensor in trace.held.items() if id(tensor) in carried]
     with step("calling the module twice, since it changes its attributes"):
         others = _valid_inputs(trace, call.examples)
         with call.on_copies(trace.updates):
-            expected, _ = call.run(call.examples)
-        with call.on_copies(trace.updates):
             call.run(others)
             between = call.attributes()
-            between.replace(initial)
-            found, _ = call.run(call.examples)
+            held = between.tensors()
+            copies = {id(held[name]): held[name].clone() for name in carried_names}
+            state = {name: copies[id(held[name])] for name in carried_names}
+            found = second_call()
             changed_again = between.changes(call.attributes())
+        # A program's second call has that state, and all else as it was traced.
+        with call.on_copies(trace.updates):
+            call.attributes().replace(state)
+            expected = second_call()
 
     # A count of calls may matter only much later.
     names = [name for name in changed_again if type(trace.other_changes.get(name)) is int]
-    if not _agree(jax.tree.leaves(found), jax.tree.leaves(expected)):
+    if not _agree(found, expected):
         names = list(trace.other_changes)
     if names:
         raise ExportError(

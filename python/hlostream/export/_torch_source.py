@@ -1,5 +1,6 @@
 """PyTorch modules as sources."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from hlostream.export._errors import ExportError, step
 from hlostream.export._source import NamedCall, Source, Varying, check_names
-from hlostream.export._torch_call import WEIGHTS, Call, map_arguments, to_array
+from hlostream.export._torch_call import WEIGHTS, Call, map_arguments, tensor_tree, to_array
 from hlostream.export._torch_graph import Graph
 
 
@@ -32,6 +33,13 @@ def of_module(
     check_names(varying, named.arguments, "varying")
 
     fixed = {name: value for name, value in named.given.items() if name not in named.arguments}
+    for name, value in fixed.items():
+        for leaf in jax.tree.leaves(value):
+            if dataclasses.is_dataclass(leaf) and jax.tree.leaves(tensor_tree(leaf)):
+                raise ExportError(
+                    f"the argument {name!r} holds tensors in a dataclass, where they would be "
+                    "constants: use a NamedTuple or a dict"
+                )
     call = Call(module, lambda **given: named.apply(module, given), named.arguments, fixed)
     return of_graph(Graph(call, varying))
 

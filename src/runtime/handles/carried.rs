@@ -37,7 +37,7 @@ impl CarriedState {
         let mut generations = self.0.lock();
         let is_lost = |generation: &Generation| match generation.token.outcome() {
             Some(outcome) => outcome.is_err(),
-            None => generation.token.check_cancellation().is_err(),
+            None => generation.token.is_doomed(),
         };
         if let Some(lost) = generations.iter().position(is_lost) {
             generations.truncate(lost);

@@ -19,7 +19,7 @@ use crate::tensor::{ElementType, Shape, ShardLayout, argument_keys};
 /// Why there may be more arrays than a program has arguments.
 pub(crate) const DROPPED_ARGUMENTS: &str = "JAX leaves out the arguments that a function does not \
     use, which shifts the later ones: give arrays by name, export with `keep_unused=True`, or save \
-    the export with `serialize()`";
+    the export with `serialize()`. An argument that an export has fixed is left out of calls";
 
 /// An argument as a program declares it. It displays as its type: `tensor<?x3xf32>`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -98,7 +98,7 @@ impl PendingLaunch {
         let task = async move {
             let Registration { state, resolver, in_group, .. } = &self.registration;
             // Letting go of much memory takes time, in which the launch can still be cancelled.
-            let mut outcome = catch_panic(work).await.and_then(|()| resolver.check());
+            let mut outcome = catch_panic(work).await.and_then(|()| resolver.check_at_end());
             if let Some(in_group) = in_group {
                 outcome = in_group.end(outcome).await;
             }

@@ -32,7 +32,8 @@ def _top_k(x: Any, k: Any, dim: int = -1, largest: bool = True, is_sorted: bool 
     if is_float(x.dtype):
         # `top_k` ranks a NaN by its sign.
         x = jnp.where(jnp.isnan(x), jnp.nan, x)
-    return lax.top_k(x, k, axis=dim % x.ndim)
+    # With a `k` that varies, JAX ignores any axis but the last.
+    return [jnp.moveaxis(part, -1, dim) for part in lax.top_k(jnp.moveaxis(x, dim, -1), k)]
 
 
 def _pick(ordered: Any, rank: Any, dim: int, keepdim: bool) -> Any:

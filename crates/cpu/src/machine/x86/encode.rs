@@ -126,17 +126,18 @@ impl Default for X86Writer {
 
 impl X86Writer {
     pub(super) fn put(&mut self, code: Code, operands: &[X86Operand]) {
-        self.encode(Instruction::with(code), operands);
+        self.encode(code, Instruction::new(), operands);
     }
 
     pub(super) fn put_masked(&mut self, code: Code, operands: &[X86Operand], masking: Masking) {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = Instruction::new();
         instruction.set_op_mask(Register::K1);
         instruction.set_zeroing_masking(masking == Masking::Zero);
-        self.encode(instruction, operands);
+        self.encode(code, instruction, operands);
     }
 
-    fn encode(&mut self, mut instruction: Instruction, operands: &[X86Operand]) {
+    fn encode(&mut self, code: Code, mut instruction: Instruction, operands: &[X86Operand]) {
+        instruction.set_code(code);
         for (position, &operand) in (0..).zip(operands) {
             let kind = match operand {
                 X86Operand::Register(register) => {
