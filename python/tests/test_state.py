@@ -230,7 +230,8 @@ def test_the_mutable_collections_of_a_linen_module_are_state(client: Client) -> 
         rngs = {"dropout": jax.random.key(seed)}
         y, changed = module.apply(variables, X, mutable=["batch_stats"], rngs=rngs)
         variables = {**variables, **changed}
-        outputs = model(X, rngs=rngs).wait()
+        run = model(X, rngs=rngs)
+        outputs = [*run.wait(), *run.updates().values()]
         for found, expected in zip(outputs, jax.tree.leaves((y, changed)), strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
 

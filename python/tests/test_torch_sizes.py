@@ -68,7 +68,7 @@ def test_a_branch_that_only_a_size_of_one_reaches_is_guarded():
 
 def test_the_count_of_a_top_k_may_vary_along_any_axis():
     def function(x):
-        return x.topk(x.shape[0] - 1, 0)
+        return list(x.topk(x.shape[0] - 1, 0))
 
     model = compiled(function, torch.rand(5, 3), varying={"x": {0: "n"}})
     assert_agrees(model, function, torch.rand(7, 3))

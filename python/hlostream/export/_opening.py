@@ -105,6 +105,10 @@ def open_argument(tree: Any) -> Any:
     return _replace_leaves(open_leaf, tree, is_leaf)
 
 
+def _original(node: Any) -> Any:
+    return node.origin.value if _is_opened(node) else node
+
+
 def switches(arguments: Mapping[str, Any]) -> _switches.Switches:
     """What the export fixes within these opened arguments."""
     found = {}
@@ -113,7 +117,7 @@ def switches(arguments: Mapping[str, Any]) -> _switches.Switches:
     while waiting:
         path, node = waiting.pop()
         parts = {str(key): part for key, part in parts_of(path, node) or []}
-        original = node.origin.value if _is_opened(node) else node
+        original = _replace_leaves(_original, node, _is_opened)
         given = [key for key, part in parts.items() if jax.tree.leaves(part)]
         found[path] = _switches.read(original, given)
         waiting += [(f"{path}.{key}", part) for key, part in parts.items()]
