@@ -1,13 +1,11 @@
 //! The state of one function's assembly.
 
-use super::super::allocate::{Assembler, Location, Registers, allocate};
-use super::super::assemble::{FunctionWriter, JumpTarget};
-use super::super::function::{Instruction, Label, MachineFunction, MachineOp, Provenance};
-use super::super::types::{Class, MachineType};
+use super::super::allocate::{Assembler, Location};
+use super::super::assemble::JumpTarget;
+use super::super::function::{MachineFunction, Provenance};
+use super::super::types::MachineType;
 use super::encode::{LoadOrStore, NeonWriter};
-use super::registers::{
-    ADDRESS, BASES, CALL_BYTES, CONSTANTS, FIRST, SECOND, VECTOR_BYTES, WORKSPACE,
-};
+use super::registers::{BASES, VECTOR_BYTES, WORKSPACE};
 
 pub(super) struct NeonEmitter<'a> {
     pub writer: &'a mut NeonWriter,

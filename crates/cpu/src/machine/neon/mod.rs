@@ -14,11 +14,11 @@ mod vector;
 use emitter::NeonEmitter;
 use encode::LoadOrStore;
 pub(super) use encode::NeonWriter;
-use registers::{ADDRESS, BASES, CALL_BYTES, CONSTANTS, FIRST, SECOND, VECTOR_BYTES, WORKSPACE};
+use registers::{ADDRESS, CALL_BYTES, FIRST, VECTOR_BYTES, WORKSPACE};
 
 use super::allocate::{Assembler, Location, Registers, allocate};
 use super::assemble::{FunctionWriter, JumpTarget};
-use super::function::{Instruction, Label, MachineFunction, MachineOp, Provenance};
+use super::function::{Instruction, Label, MachineFunction, MachineOp};
 use super::types::{Class, MachineType};
 
 impl FunctionWriter for NeonWriter {
