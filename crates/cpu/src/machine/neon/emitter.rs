@@ -1,6 +1,6 @@
 //! The state of one function's assembly.
 
-use super::super::allocate::{Assembler, Location};
+use super::super::allocate::Location;
 use super::super::assemble::JumpTarget;
 use super::super::function::{MachineFunction, Provenance};
 use super::super::types::MachineType;
