@@ -43,7 +43,10 @@ impl Guarded {
             let mapping = libc::mmap(ptr::null_mut(), mapped_bytes, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED, "no room for {size_bytes} bytes");
             let inside = mapping.byte_add(page);
-            assert_eq!(libc::mprotect(inside, usable, libc::PROT_READ | libc::PROT_WRITE), 0);
+            // An emulator may refuse an empty range.
+            if usable > 0 {
+                assert_eq!(libc::mprotect(inside, usable, libc::PROT_READ | libc::PROT_WRITE), 0);
+            }
             inside.cast::<u8>().write_bytes(poison, usable);
             mapping.expose_provenance()
         };

@@ -28,11 +28,16 @@ pub fn verify_nest(nest: &Nest, extents: Extents, target: &Target) -> Result<()>
 
     let mut checker = Checker::new(extents);
     checker.nest(nest)?;
-    let loads = nest.loads().count();
+    let load_count = nest.loads().count();
     checker.overlaps(|written, read| {
-        let store = &nest.stores[written - loads];
-        let load = nest.loads().nth(read);
-        may_update(nest, store) && load.is_some_and(|load| load.coincides_with(&store.access))
+        let store = &nest.stores[written - load_count];
+        let mut loads = nest.terms.iter().enumerate().filter_map(|(id, term)| match &term.kind {
+            TermKind::Load(access) => Some((id, access)),
+            _ => None,
+        });
+        loads.nth(read).is_some_and(|(id, load)| {
+            load.coincides_with(&store.access) && may_update(nest, store, id)
+        })
     })
 }
 
@@ -74,11 +79,21 @@ fn is_well_typed(nest: &Nest, id: TermId, Term { element, kind }: &Term) -> bool
     }
 }
 
-/// Whether a store may overwrite what is loaded from the same address. Where several threads share
-/// a reduction, each of them loads what does not change along it, and one may do so late.
-fn may_update(nest: &Nest, store: &Output) -> bool {
+/// Whether a store may overwrite what the term `load` takes from the same address. Where several
+/// threads share a reduction, each loads what its steps need, and one may do so late. What comes
+/// after the totals is done by one thread.
+fn may_update(nest: &Nest, store: &Output, load: TermId) -> bool {
     let is_update = matches!(store.destination, Destination::Indexed(_) | Destination::InWindow);
-    is_update || nest.count(&[Role::Reduced]) == 1 || store.each_step && !nest.carries()
+    if is_update || nest.count(&[Role::Reduced]) == 1 {
+        return true;
+    }
+    if nest.carries() {
+        return false;
+    }
+    let totals = (0..nest.terms.len()).filter(|&id| nest.terms[id].kind.is_total());
+    let stored_in_steps = nest.stores.iter().filter(|store| store.each_step);
+    let in_steps = totals.chain(stored_in_steps.flat_map(Output::operands));
+    store.each_step || !nest.needed(in_steps, |_| false)[load]
 }
 
 /// Whether points that may run at once store to different positions.

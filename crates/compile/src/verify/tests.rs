@@ -5,9 +5,9 @@ use hlostream_ir::lower::combiner;
 use hlostream_ir::tensor::{Dims, ElementType, Shape};
 use hlostream_ir::{BinaryOp, ConvolutionSpec, Indexing, Op, Window};
 
-use super::verify;
+use super::{Extents, verify, verify_nest};
 use crate::kernel::{Convolution, Kernel};
-use crate::nest::{KernelOperand, Nest, Role, Values};
+use crate::nest::{KernelOperand, LoopAxis, Nest, Role, Term, TermKind, Values};
 use crate::plan::{Base, Place, Plan, PlanSlot, Step};
 use crate::target::Target;
 use crate::view::View;
@@ -37,22 +37,23 @@ fn ten(base: Base, offset_bytes: usize) -> View {
     (&PlanSlot { place, shape: Shape::new(ElementType::F32, [10]) }).into()
 }
 
-/// What the verifier says of a kernel, in a plan whose arena has 80 bytes.
-fn verdict(kernel: Kernel) -> Result<()> {
+/// A plan whose arena has 80 bytes.
+fn plan_of(steps: Vec<Step>) -> Plan {
     let shapes = vec![Shape::new(ElementType::F32, [10])];
-    verify(
-        &Plan {
-            steps: vec![Step::Kernel(kernel)],
-            origins: vec![Default::default()],
-            arguments: shapes.clone(),
-            results: shapes,
-            aliases: Vec::new(),
-            constants: Vec::new(),
-            arena_bytes: 80,
-            cost_ns: None,
-        },
-        &Target::BARE,
-    )
+    Plan {
+        origins: vec![Default::default(); steps.len()],
+        steps,
+        arguments: shapes.clone(),
+        results: shapes,
+        aliases: Vec::new(),
+        constants: Vec::new(),
+        arena_bytes: 80,
+        cost_ns: None,
+    }
+}
+
+fn verdict(kernel: Kernel) -> Result<()> {
+    verify(&plan_of(vec![Step::Kernel(kernel)]), &Target::BARE)
 }
 
 #[test]
@@ -104,6 +105,30 @@ fn a_scatter_whose_windows_may_meet_is_not_parallel() {
         nest.axes[axis].role = Role::Parallel;
         assert_refused(of_nest(nest), "twice");
     }
+}
+
+#[test]
+fn a_total_may_replace_only_what_its_steps_do_not_read() {
+    let element = ElementType::F32;
+    // Adds to each element, in place, the sum of a term: 0 is that element, and 1 an argument's.
+    let adding_sum_of = |summed| {
+        let mut nest = Nest::of_copy(&ten(Base::Arena, 0), &ten(Base::Arena, 40));
+        nest.stores[0].access.place.offset_bytes = 0;
+        nest.axes.push(LoopAxis { size: 64, role: Role::Reduced });
+        let mut argument = nest.stores[0].access.clone();
+        argument.place.base = Base::Argument(0);
+        let kinds = [
+            TermKind::Load(argument),
+            TermKind::Reduce(BinaryOp::Add, summed),
+            TermKind::Apply(Op::Binary(BinaryOp::Add), [0, 2][..].into()),
+        ];
+        nest.terms.extend(kinds.map(|kind| Term { element, kind }));
+        nest.stores[0].term = 3;
+        verify_nest(&nest, Extents::of(&plan_of(Vec::new())), &Target::BARE)
+    };
+    adding_sum_of(1).unwrap();
+    let message = adding_sum_of(0).unwrap_err().to_string();
+    assert!(message.contains("uses that for something else"), "{message}");
 }
 
 #[test]
