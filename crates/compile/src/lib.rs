@@ -1,8 +1,8 @@
 //! From a verified module to a plan that any back end can run.
 //!
 //! [`optimise`] rewrites the graph. [`plan`] then fuses its ops into kernels over draft buffers,
-//! legalises their nests, removes the copies that in-place updates make needless, gives each buffer its memory, and
-//! verifies the outcome.
+//! legalises their nests, removes the copies that in-place updates make needless, gives each
+//! buffer its memory, and verifies the outcome.
 
 mod buffers;
 pub mod comparators;

@@ -9,8 +9,8 @@ use hlostream_backend::{Code, Frame, Run};
 use hlostream_compile::kernel::Kernel;
 use hlostream_compile::plan::{Place, PlanSlot, Step};
 use hlostream_ir::error::{Result, ensure, err};
-use hlostream_ir::eval;
 use hlostream_ir::tensor::Literal;
+use hlostream_ir::{Op, eval};
 use rustc_hash::FxHashMap;
 
 use super::code::CudaCode;
@@ -135,7 +135,11 @@ impl CudaRun {
         };
         let operands = operands.iter().map(download).collect::<Result<Vec<_>>>()?;
         let shapes: Vec<_> = results.iter().map(|slot| slot.shape.clone()).collect();
-        let mut pairs = results.iter().zip(eval::apply(op, &operands, &shapes)?);
+        let values = match *op {
+            Op::Linalg(op) => hlostream_linalg::solve(op, &operands, &shapes)?,
+            _ => eval::apply(op, &operands, &shapes)?,
+        };
+        let mut pairs = results.iter().zip(values);
         pairs.try_for_each(|(slot, result)| self.write(slot.place, result.as_bytes()))
     }
 

@@ -14,7 +14,7 @@ pub fn evaluate(graph: &Graph, arguments: &[Literal]) -> Result<Vec<Literal>> {
 }
 
 /// Does the members of a batch one after another.
-fn solve(op: Linalg, operands: &[Literal], results: &[Shape]) -> Result<Vec<Literal>> {
+pub fn solve(op: Linalg, operands: &[Literal], results: &[Shape]) -> Result<Vec<Literal>> {
     let solver = Solver::new(op, &Vec::from_iter(operands.iter().map(Literal::shape)));
     let bytes = solver.workspace_bytes();
     let mut workspace = MemBuffer::try_new(StackReq::new::<u8>(bytes))

@@ -1,5 +1,5 @@
-//! What each [`Linalg`](hlostream_ir::Linalg) op does to one member of its batch. The evaluator and the CPU back end both
-//! run this code, so its tests check the equations that define each result.
+//! What each [`Linalg`](hlostream_ir::Linalg) op does to one member of its batch. The evaluator and
+//! the back ends all run this code, so its tests check the equations that define each result.
 //!
 //! Operands and results are row-major. All working memory comes from a stack that the caller lends.
 //! Work for a task that is cancelled ends early and leaves rubbish, so the caller must check.
@@ -25,7 +25,7 @@ mod tests;
 mod triangular;
 mod tridiagonal;
 
-pub use evaluate::evaluate;
+pub use evaluate::{evaluate, solve};
 pub use faer::dyn_stack::MemStack;
 pub use problem::BatchMember;
 pub use product::{RawMatrix, multiply};
