@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, err};
 const MOST_TEXT_BYTES: usize = 1000;
 
 /// An error's kind travels as its position here.
-const KINDS: [ErrorKind; 15] = {
+const KINDS: [ErrorKind; 16] = {
     use ErrorKind::*;
     [
         Internal,
@@ -32,6 +32,7 @@ const KINDS: [ErrorKind; 15] = {
         Closed,
         Callback,
         Device,
+        CheckFailed,
     ]
 };
 
