@@ -72,7 +72,7 @@ def parts_of(
         return [(key, value[key]) for key in keys]
     if isinstance(value, SimpleNamespace):
         return list(vars(value).items())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if _objects.is_record(value):
         fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
         return [field for field in fields if not isinstance(field[1], str | bool | enum.Enum)]
     # A function, such as a layer's activation, is fixed in the program.

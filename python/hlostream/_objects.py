@@ -3,6 +3,7 @@
 Neither library is imported here. If a value is one of theirs, the caller has done that.
 """
 
+import dataclasses
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,16 @@ def is_nnx(value: Any) -> bool:
 
 def is_mutable(value: Any) -> bool:
     return is_nnx(value) or is_ref(value)
+
+
+def is_record(value: Any) -> bool:
+    """Whether `value` is an instance of a dataclass."""
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def path_within(path: str, key: str) -> str:
+    """The dotted path of what `read` gives under `key`, for an object at `path`."""
+    return f"{path}.{key}" if key else path
 
 
 def _flatten(value: Any, *filters: Any) -> tuple[dict[str, Any], Any]:

@@ -23,10 +23,6 @@ _PLAIN = int | float | str | enum.Enum | np.dtype | np.generic | None
 _MOST_DEPTH = 8
 
 
-def _is_record(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
-
-
 def _attributes(node: Any) -> Iterator[tuple[str, Any]]:
     if _objects.is_nnx(node):
         nnx = sys.modules["flax.nnx"]
@@ -35,7 +31,7 @@ def _attributes(node: Any) -> Iterator[tuple[str, Any]]:
                 for name, value in vars(part).items():
                     if not name.startswith("_pytree"):
                         yield ".".join(map(str, (*path, name))), value
-    elif _is_record(node):
+    elif _objects.is_record(node):
         for field in dataclasses.fields(node):
             yield field.name, getattr(node, field.name, None)
     elif isinstance(node, tuple):
@@ -56,7 +52,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.__self__]
     if inspect.isfunction(value):
         return list(inspect.getclosurevars(value).nonlocals.values()) if value.__closure__ else []
-    if _is_record(value):
+    if _objects.is_record(value):
         return [part for _, part in _attributes(value)]
     return []
 
@@ -85,7 +81,7 @@ def read(node: Any, arguments: Collection[str] = ()) -> dict[str, str]:
 def check(path: str, node: Any, exported: Mapping[str, str]) -> None:
     for name, value in _attributes(node):
         if name in exported and (found := _describe(value)) != exported[name]:
-            place = f"{path}.{name}" if name else path
+            place = _objects.path_within(path, name)
             raise ValueError(
                 f"{place} is {found}, and the program was exported for {exported[name]}: "
                 "export another for that value"

@@ -50,10 +50,10 @@ class WriteBack:
         if self._updates and not path:
             kind = type(value).__name__
             raise TypeError(f"the {kind} is not like the argument that was exported in its place")
-        paths = {key: f"{path}.{key}" if key else path for key in arrays}
+        paths = {key: _objects.path_within(path, key) for key in arrays}
         results = {key: self._updates[at] for key, at in paths.items() if at in self._updates}
         for key, variable in _objects.variables(value).items() if self._updates else ():
-            self._check_sharing(f"{path}.{key}" if key else path, id(variable))
+            self._check_sharing(_objects.path_within(path, key), id(variable))
             if key in results:
                 self._reserved.append(id(variable))
         if results:

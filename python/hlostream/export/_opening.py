@@ -80,7 +80,7 @@ def _replace_leaves(change: Callable[[Any], Any], tree: Any, is_leaf: Any = None
 
 def _open_dataclass(value: Any, open_field: Callable[[Any], Any]) -> Any:
     """One that holds no array, such as a configuration, stays as it is."""
-    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+    if not _objects.is_record(value):
         return value
     fields = {f.name: open_field(getattr(value, f.name)) for f in dataclasses.fields(value)}
     parts = {k: field for k, field in fields.items() if all(map(is_array, jax.tree.leaves(field)))}
@@ -123,7 +123,7 @@ def switches(arguments: Mapping[str, Any]) -> _switches.Switches:
         waiting += [(f"{path}.{key}", part) for key, part in parts.items()]
         if _objects.is_mutable(original):
             for key, variable in _objects.variables(original).items():
-                holders[id(variable)].append(f"{path}.{key}" if key else path)
+                holders[id(variable)].append(_objects.path_within(path, key))
     shared = [paths for paths in holders.values() if len(paths) > 1]
     found[_switches.SHARED] = {path: paths[0] for paths in shared for path in paths}
     return {path: own for path, own in found.items() if own}
