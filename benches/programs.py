@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import analytics
+import images
 import jax
 import library_calls
 import networks
@@ -19,7 +20,7 @@ import numpy as np
 import science
 from inputs import Program
 
-MODULES = networks, science, analytics, library_calls
+MODULES = networks, science, analytics, library_calls, images
 TOLERANCE = 1e-3
 
 

@@ -38,6 +38,8 @@ struct Spelling {
     /// How far back a query sees.
     window: i32,
     cache: ElementType,
+    /// Whether the operands of both products are rounded.
+    is_in_bf16: bool,
     is_capped: bool,
     scales_last: bool,
     /// Where each head's sink is joined to the scores: at their start or at their end.
@@ -68,6 +70,7 @@ impl Spelling {
             masking: random.choice(maskings).unwrap(),
             window: random.choice([1, 5, 1000]).unwrap(),
             cache: random.choice([ElementType::F32, ElementType::Bf16]).unwrap(),
+            is_in_bf16: false,
             is_capped: random.usize(..3) == 0,
             scales_last: random.usize(..3) == 0,
             sinks_come_first: random.choice([None, None, Some(false), Some(true)]).unwrap(),
@@ -140,6 +143,12 @@ impl Spelling {
         from_end: usize,
         is_swapped: bool,
     ) -> Result<ValueId> {
+        if self.is_in_bf16 {
+            pair = [
+                out.convert(pair[0], ElementType::Bf16)?,
+                out.convert(pair[1], ElementType::Bf16)?,
+            ];
+        }
         if self.merges_heads {
             for operand in &mut pair {
                 let dims = out.dims(*operand);
@@ -262,6 +271,25 @@ fn every_spelling_is_one_kernel_and_agrees_with_the_evaluator() {
         let module = spelling.program(&arguments).unwrap();
         assert!(is_fused(&module), "{spelling:?}");
         check(&clients, &format!("{spelling:?}"), &module, &arguments, (2e-5, 1.0));
+    }
+}
+
+#[test]
+fn attention_in_bf16_is_as_close_as_the_rounding_of_its_weights() {
+    let clients = clients();
+    for seed in 0..program_count() / 12 {
+        let mut random = Rng::with_seed(seed);
+        let spelling = Spelling {
+            is_in_bf16: true,
+            queries: random.choice([1, 5, 14]).unwrap(),
+            depth: random.choice([9, 20]).unwrap(),
+            width: random.choice([3, 16, 48, 70]).unwrap(),
+            ..Spelling::random(&mut random)
+        };
+        let arguments = spelling.arguments(&mut random);
+        let module = spelling.program(&arguments).unwrap();
+        assert!(is_fused(&module), "{spelling:?}");
+        check(&clients, &format!("{spelling:?}"), &module, &arguments, (1.0 / 64.0, 1.0));
     }
 }
 

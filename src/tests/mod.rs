@@ -4,6 +4,7 @@
 mod accuracy;
 mod attention;
 mod bodies;
+mod bytes;
 mod dequantising;
 mod elementwise;
 mod factorisations;

@@ -233,8 +233,11 @@ fn fourier_transforms_of_even_and_odd_lengths_in_up_to_three_dimensions() {
                 }
                 let shape =
                     Shape::new(if kind == RealForward { complex.real() } else { complex }, dims);
-                let arguments =
-                    [literal(shape, || Scalar::Complex(Complex::new(random.f64(), random.f64())))];
+                // The last lines are zeros, as padding makes them.
+                let mut scales = (0..shape.element_count() * 3 / 5).map(|_| 1.0);
+                let mut element =
+                    || Complex::new(random.f64(), random.f64()) * scales.next().unwrap_or(0.0);
+                let arguments = [literal(shape, || Scalar::Complex(element()))];
                 let module = only(Op::Fft { kind, lengths: lengths.into() }, &arguments);
                 check(&clients, "a Fourier transform", &module, &arguments, (tolerance, 10.0));
             }

@@ -3,6 +3,8 @@
 use fastrand::Rng;
 
 use super::{EXACT, check, clients, literal, module, run, small_integers};
+use crate::compile::kernel::Kernel;
+use crate::compile::plan::Step;
 use crate::ir::eval::Scalar;
 use crate::ir::{BinaryOp, ConvolutionSpec, DotAxes, GraphBuilder, Module, Op, ValueId, Window};
 use crate::tensor::Dims;
@@ -118,6 +120,43 @@ fn a_bias_and_an_activation_follow_each_part_of_a_product_once() {
     }
 }
 
+#[test]
+fn a_normalisation_and_a_shortcut_follow_each_part_of_a_convolution_once() {
+    use ElementType::{Bf16, F32};
+    let clients = clients();
+    let mut random = Rng::with_seed(8);
+    for (element, groups, inputs, features) in [(F32, 1, 2, 80), (Bf16, 1, 3, 96), (F32, 2, 1, 128)]
+    {
+        let dims = [1, 15, 14, features];
+        let arguments = [
+            (&[1, 16, 15, groups * inputs][..], element),
+            (&[2, 2, inputs, features], element),
+            (&[features], F32),
+            (&dims, F32),
+        ]
+        .map(|(dims, element)| small_integers(&mut random, Shape::new(element, dims)));
+        let mut builder = GraphBuilder::new();
+        let [input, weights, gain, shortcut] =
+            arguments.each_ref().map(|each| builder.parameter(each.shape().clone()));
+        let window = vec![Window::of_size(2); 2];
+        let spec = ConvolutionSpec {
+            window,
+            feature_groups: groups,
+            highest_precision: false,
+            result: F32,
+        };
+        let sums = builder.value(Op::Convolution(Box::new(spec)), &[input, weights]).unwrap();
+        let scale = builder.value(Op::Binary(BinaryOp::Multiply), &[gain, gain]).unwrap();
+        let scale = builder.broadcast(scale, &dims, &[3]).unwrap();
+        let scaled = builder.value(Op::Binary(BinaryOp::Multiply), &[sums, scale]).unwrap();
+        let result = builder.value(Op::Binary(BinaryOp::Add), &[scaled, shortcut]).unwrap();
+        let module = module(builder.finish(vec![result]));
+        let steps = super::cpu_plan(&module).steps;
+        assert!(matches!(steps[..], [.., Step::Kernel(Kernel::Convolution(_)), _]), "{steps:?}");
+        check(&clients, "a layer", &module, &arguments, EXACT);
+    }
+}
+
 /// Channels first, as PyTorch has them, with a second op that the transposes can move past.
 fn convolution(arguments: &[Literal; 2], window: Vec<Window>, feature_groups: usize) -> Module {
     let spec = ConvolutionSpec {
@@ -194,7 +233,7 @@ fn convolutions_of_16_bits_and_fewer_agree_with_the_evaluator() {
     for (element, result) in [(Bf16, F32), (Bf16, Bf16), (I8, I32), (U8, I32), (I16, I32), (I8, I8)]
     {
         for [groups, inputs, features] in
-            [[1, 2, 16], [1, 3, 20], [2, 6, 7], [1, 70, 70], [16, 2, 6]]
+            [[1, 2, 16], [1, 3, 20], [2, 6, 7], [2, 5, 7], [1, 70, 70], [16, 2, 6]]
         {
             let padded = Window { pad_low: 1, pad_high: 2, ..Window::of_size(3) };
             let window = vec![Window { stride: random.usize(1..3), ..padded }, padded];

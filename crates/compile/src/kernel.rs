@@ -147,6 +147,7 @@ impl Convolution {
 pub struct Attending {
     pub scale: f32,
     pub shaping: Option<Computation>,
+    pub is_in_bf16: bool,
     pub batch_rank: usize,
     pub views: [View; Attention::VIEWS],
 }

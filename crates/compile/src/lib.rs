@@ -73,10 +73,11 @@ pub fn plan(
     let is_aliased = |result| module.aliases.iter().any(|alias| alias.1 == result);
     // The check needs the pieces of a buffer written in a row, and forks may put loops between them.
     buffers::check_written(&mut draft, is_aliased)?;
+    buffers::bring_epilogues_close(&mut draft);
     if target.runs_forks {
         buffers::add_forks(&mut draft);
     }
-    let arena_bytes = buffers::assign(&mut draft)?;
+    let buffers::Arena { arena_bytes, last_uses } = buffers::assign(&mut draft)?;
     let graph = &module.graph;
     let main = module.graph.main();
     let mut arguments = graph.shapes(&main.parameters);
@@ -94,6 +95,7 @@ pub fn plan(
         aliases: module.aliases.clone(),
         constants: draft.constants,
         arena_bytes,
+        last_uses,
     };
     verify::verify(&plan, target)?;
     Ok(plan)

@@ -24,6 +24,8 @@ pub struct Plan {
     /// Put on each device once, and never written.
     pub constants: Vec<Literal>,
     pub arena_bytes: usize,
+    /// In order of their steps: small parts of the arena whose contents are of no use after a kernel.
+    pub last_uses: Vec<(usize, Range<usize>)>,
     /// A rough bound on the work of one execution, in nanoseconds on one core. `None` if it loops.
     pub cost_ns: Option<u64>,
 }

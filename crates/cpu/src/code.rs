@@ -14,13 +14,14 @@ use smallvec::SmallVec;
 use super::batch::{BatchTicket, Batcher, GroupKey, GroupMember};
 use super::choice::routine_for;
 use super::context::{KernelContext, Routine};
+use super::epilogue::EpilogueCode;
 use super::generate::Bases;
 use super::generated::{Generated, Pace, StepCode};
 use super::isa::Level;
 use super::machine::CodeTarget;
 use super::matrix::MatrixView;
 use super::pages;
-use super::product::{Shareable, WithEpilogue};
+use super::product::Shareable;
 use super::scratch::Workspace;
 use super::strands::StrandPositions;
 use crate::config::CpuConfig;
@@ -59,8 +60,8 @@ struct Prepared {
     routine: Box<dyn Routine>,
     cost_ns: i64,
     shareable: Option<Shareable>,
-    /// Does the next step too.
-    with_epilogue: Option<Box<WithEpilogue>>,
+    /// The next step, if the routine can do that too.
+    epilogue: Option<Box<EpilogueCode>>,
 }
 
 impl CpuCode {
@@ -76,8 +77,8 @@ impl CpuCode {
             let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
             let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
             let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
-            let with_epilogue = WithEpilogue::new(plan, at, target)?.map(Box::new);
-            Ok(Some(Prepared { routine, cost_ns, shareable, with_epilogue }))
+            let epilogue = EpilogueCode::new(plan, at, &*routine, target)?.map(Box::new);
+            Ok(Some(Prepared { routine, cost_ns, shareable, epilogue }))
         };
         let routines = plan.steps.iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
         let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
@@ -184,9 +185,10 @@ impl CpuCode {
             if !is_first && cost_ns > budget_ns {
                 break;
             }
-            if let Some(Prepared { with_epilogue: Some(both), .. }) = &self.routines[step] {
+            if let Some(Prepared { routine, epilogue: Some(epilogue), .. }) = &self.routines[step] {
                 // SAFETY: both steps are of the frame's plan, and nothing runs between them.
-                pool::charged_to(Some(step), || unsafe { both.run(bases, context) });
+                let run = || unsafe { epilogue.run_with(&**routine, bases, context) };
+                pool::charged_to(Some(step), run)?;
                 step += 2;
             } else {
                 // SAFETY: the step is one of the frame's plan, and the one before it has ended.
@@ -217,7 +219,7 @@ impl CpuCode {
 impl Code for CpuCode {
     fn size_bytes(&self) -> usize {
         let routines = self.routines.iter().flatten().map(|each| {
-            let epilogue_bytes = each.with_epilogue.as_deref().map_or(0, WithEpilogue::size_bytes);
+            let epilogue_bytes = each.epilogue.as_deref().map_or(0, EpilogueCode::size_bytes);
             size_of_val(&*each.routine) + epilogue_bytes
         });
         routines.sum::<usize>() + self.generated.size_bytes() + size_of_val(&self.plan.steps[..])

@@ -13,6 +13,7 @@ use hlostream_ir::error::Result;
 use hlostream_pool::{self as pool, Pool};
 
 use super::address::Address;
+use super::epilogue::InBlocks;
 pub(crate) use super::scratch::Scratch;
 
 /// The estimated time of the longest piece. Estimates are out by a few times either way.
@@ -26,6 +27,11 @@ pub(crate) trait Routine: Send + Sync {
     /// The frame must have the sizes of the plan that the kernel is from, and be used meanwhile only
     /// by other strands of its fork. The plan then keeps every access in bounds and free of races.
     unsafe fn run(&self, context: &KernelContext) -> Result<()>;
+
+    /// Itself, if it can run a fusion on each block of its result.
+    fn in_blocks(&self) -> Option<&dyn InBlocks> {
+        None
+    }
 
     /// The sum of [`Scratch::counted_bytes`] over all that it may hold at once on so many threads.
     /// No number of threads may take that past a bound: see [`Jobs`](super::jobs::Jobs).

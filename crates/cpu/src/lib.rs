@@ -10,6 +10,7 @@ mod context;
 mod convolution;
 mod copy;
 mod device;
+mod epilogue;
 mod fft;
 mod generate;
 mod generated;

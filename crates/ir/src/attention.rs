@@ -13,6 +13,8 @@ pub struct Attention {
     pub shaping: Option<Computation>,
     /// Otherwise each is minus infinity.
     pub has_sinks: bool,
+    /// Whether both products have operands of `bf16`, so that the weights may be rounded to that.
+    pub is_in_bf16: bool,
     /// Into each operand and then the result. Each has the axes of the rows first, then that of the
     /// positions if it varies with them, and then that of its features if it has any.
     pub views: [Strided; Self::VIEWS],

@@ -7,6 +7,7 @@
 
 mod access;
 mod arena;
+mod epilogues;
 mod forks;
 mod liveness;
 mod strands;
@@ -14,7 +15,9 @@ mod units;
 mod written;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
+pub(crate) use epilogues::bring_epilogues_close;
 pub(crate) use forks::add_forks;
 use hlostream_ir::error::Result;
 use liveness::Ranges;
@@ -26,8 +29,17 @@ use super::lower::Draft;
 use super::plan::{Base, Place, Step};
 use super::view::View;
 
-/// Replaces every draft place, drops the steps that do nothing, and gives the arena's size.
-pub(super) fn assign(draft: &mut Draft) -> Result<usize> {
+/// A back end could hold no larger buffer in registers.
+const MOST_SMALL_BYTES: usize = 2048;
+
+/// See [`Plan`](crate::plan::Plan).
+pub(super) struct Arena {
+    pub arena_bytes: usize,
+    pub last_uses: Vec<(usize, Range<usize>)>,
+}
+
+/// Replaces every draft place, and drops the steps that do nothing.
+pub(super) fn assign(draft: &mut Draft) -> Result<Arena> {
     let strands = Strands::new(&draft.steps);
     let mut classes = Classes::new(draft, &strands);
     for (step, from, to) in whole_copies(draft) {
@@ -38,11 +50,19 @@ pub(super) fn assign(draft: &mut Draft) -> Result<usize> {
     for (from, to) in overwritable(draft) {
         classes.join(from, to);
     }
-    let (offsets, arena_bytes) = strands.pack((0..draft.buffers.len()).map(|buffer| {
+    let lives = Vec::from_iter((0..draft.buffers.len()).map(|buffer| {
         let in_arena = classes.parents[buffer] == buffer && classes.results[buffer].is_none();
         let steps = classes.ranges[buffer].steps().filter(|_| in_arena)?;
         Some((steps, draft.buffers[buffer].bytes))
-    }))?;
+    }));
+    let (offsets, arena_bytes) = strands.pack(lives.iter().cloned())?;
+    let mut last_uses =
+        Vec::from_iter(lives.into_iter().zip(&offsets).filter_map(|(life, &offset)| {
+            let (steps, bytes) = life?;
+            let is_kernel = matches!(draft.steps[*steps.end()], Step::Kernel(_));
+            (is_kernel && bytes <= MOST_SMALL_BYTES).then(|| (*steps.end(), offset..offset + bytes))
+        }));
+    last_uses.sort_unstable_by_key(|(step, bytes)| (*step, bytes.start));
     for step in &mut draft.steps {
         access::visit(step, &mut |place, _| {
             if let Base::Draft(buffer) = place.base {
@@ -57,8 +77,9 @@ pub(super) fn assign(draft: &mut Draft) -> Result<usize> {
             }
         });
     }
-    remove_idle_steps(draft);
-    Ok(arena_bytes)
+    let moved_to = remove_idle_steps(draft);
+    last_uses.iter_mut().for_each(|(step, _)| *step = moved_to[*step]);
+    Ok(Arena { arena_bytes, last_uses })
 }
 
 /// The steps that copy all of one buffer to another, those in the deepest loops first.
@@ -119,7 +140,8 @@ fn whole_buffer(draft: &Draft, view: &View) -> Option<usize> {
     }
 }
 
-fn remove_idle_steps(draft: &mut Draft) {
+/// Gives each step's new number.
+fn remove_idle_steps(draft: &mut Draft) -> Vec<usize> {
     let is_idle =
         |(index, step): (usize, &Step)| matches!(step, Step::Jump { to } if *to == index + 1);
     let idle: Vec<bool> = draft.steps.iter().enumerate().map(is_idle).collect();
@@ -132,6 +154,7 @@ fn remove_idle_steps(draft: &mut Draft) {
     draft.steps.retain(|_| for_steps.next() == Some(&false));
     draft.origins.retain(|_| for_origins.next() == Some(&false));
     draft.steps.iter_mut().flat_map(Step::targets_mut).for_each(|to| *to = moved_to[*to]);
+    moved_to
 }
 
 /// Sets of buffers that share their memory, as a union-find forest. Only roots' entries count.

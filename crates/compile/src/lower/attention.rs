@@ -26,6 +26,7 @@ impl Lowerer<'_> {
         let kernel = Attending {
             scale: f32::from_bits(attention.scale_bits),
             shaping: attention.shaping.clone(),
+            is_in_bf16: attention.is_in_bf16,
             batch_rank: order.iter().filter(|axis| !is_query(axis)).count(),
             views: std::array::from_fn(view),
         };

@@ -109,8 +109,8 @@ impl Lowerer<'_> {
             }
             _ => return None,
         };
-        let is_even = weights.dims()[weights.rank() - 2].is_multiple_of(2);
-        (is_even && self.target.convolves_pairs.contains(&paired)).then_some(paired)
+        let has_pairs = weights.dims()[weights.rank() - 2] > 1;
+        (has_pairs && self.target.convolves_pairs.contains(&paired)).then_some(paired)
     }
 
     fn is_thin(&self, node: &Node, axes: &DotAxes, depth: usize) -> bool {

@@ -1,17 +1,24 @@
-//! Whether a product and the nest after it may run as one kernel.
+//! Whether a product or a convolution and the nest after it may run as one kernel.
 
 use hlostream_ir::tensor::Dims;
 
 use super::memory::{Checker, Extents, Use};
-use crate::kernel::Product;
+use crate::kernel::Kernel;
 use crate::nest::{Access, Nest, Role, TermKind};
 use crate::plan::Plan;
-use crate::view::Layout;
+use crate::view::{Layout, View};
 
-/// Whether a nest is elementwise, and may do each of its points as soon as the product before it has
+/// Whether a nest is elementwise, and may do each of its points as soon as the kernel before it has
 /// finished that element of its dense result.
-pub fn may_interleave(plan: &Plan, product: &Product, nest: &Nest) -> bool {
-    let result = &product.result;
+pub fn may_interleave(plan: &Plan, kernel: &Kernel, nest: &Nest) -> bool {
+    let [mut of_kernel, mut of_nest] = [(); 2].map(|()| Checker::new(Extents::of(plan)));
+    let (result, checked) = match kernel {
+        Kernel::Product(product) => (product.result.clone(), of_kernel.product(product)),
+        Kernel::Convolution(convolution) => {
+            (View::from(&convolution.result), of_kernel.convolution(convolution))
+        }
+        _ => return false,
+    };
     let is_dense = result.layout.is_contiguous() && result.shifts.is_empty();
     let is_plain = |kind: &TermKind| !kind.is_total() && !matches!(kind, TermKind::Carried { .. });
     let is_elementwise = nest.axes.iter().all(|axis| axis.role == Role::Parallel)
@@ -20,11 +27,10 @@ pub fn may_interleave(plan: &Plan, product: &Product, nest: &Nest) -> bool {
     if !is_dense || !is_elementwise || nest.point_count() != result.layout.count() {
         return false;
     }
-    let [mut of_product, mut of_nest] = [(); 2].map(|()| Checker::new(Extents::of(plan)));
-    if of_product.product(product).and_then(|()| of_nest.nest(nest)).is_err() {
+    if checked.and_then(|()| of_nest.nest(nest)).is_err() {
         return false;
     }
-    let Some((written, operands)) = of_product.touches.split_last() else { return false };
+    let Some((written, operands)) = of_kernel.touches.split_last() else { return false };
 
     let dims: Dims = nest.axes.iter().map(|axis| axis.size).collect();
     let in_order = Layout::dense(&dims);

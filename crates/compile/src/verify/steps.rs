@@ -108,14 +108,13 @@ impl Checker<'_> {
         self.slots(&operands[results.len()..], results)
     }
 
-    fn convolution(&mut self, convolution: &Convolution) -> Result<()> {
+    pub(super) fn convolution(&mut self, convolution: &Convolution) -> Result<()> {
         let Convolution { spec, input, weights, result } = convolution;
         let element = input.shape.element_type();
-        let is_even = weights.layout.dims().iter().nth_back(1).is_some_and(|size| size % 2 == 0);
         let suits = match (element, result.shape.element_type()) {
-            (ElementType::Bf16, ElementType::F32) => is_even && weights.element == element,
+            (ElementType::Bf16, ElementType::F32) => weights.element == element,
             (ElementType::I16, ElementType::I32) => {
-                is_even && Product::SHORT_INTEGERS.contains(&weights.element)
+                Product::SHORT_INTEGERS.contains(&weights.element)
             }
             (_, sums) => {
                 element.is_short_float() && weights.element.is_short_float() && sums == element

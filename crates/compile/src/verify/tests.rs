@@ -41,6 +41,7 @@ fn ten(base: Base, offset_bytes: usize) -> View {
 fn plan_of(steps: Vec<Step>) -> Plan {
     let shapes = vec![Shape::new(ElementType::F32, [10])];
     Plan {
+        last_uses: Vec::new(),
         origins: vec![Default::default(); steps.len()],
         steps,
         arguments: shapes.clone(),

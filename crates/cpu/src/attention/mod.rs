@@ -14,6 +14,7 @@ use hlostream_compile::kernel::Attending;
 use hlostream_compile::view::{Layout, View};
 use hlostream_ir::Attention;
 use hlostream_ir::error::Result;
+use hlostream_ir::tensor::ElementType;
 pub(super) use operands::Attender;
 use operands::Operands;
 use shaping::Shaping;
@@ -21,6 +22,7 @@ use tile::QueryTile;
 
 use super::context::{KernelContext, Routine, Scratch, pieces, share, split};
 use super::machine::CodeTarget;
+use super::product::Grouped;
 
 /// Each tile packs the keys again, which then takes about a tenth of its time.
 const MOST_TILE_ROWS: usize = 96;
@@ -30,13 +32,17 @@ const PIECES_AND_POSITIONS: [[usize; 2]; 2] = [[4, 64], [64, 256]];
 
 impl Attender {
     pub(super) fn new(attending: &Attending, target: CodeTarget) -> Result<Self> {
-        let Attending { scale, ref shaping, batch_rank, ref views } = *attending;
+        let Attending { scale, ref shaping, is_in_bf16, batch_rank, ref views } = *attending;
         let dims = views[Attention::FIRST].layout.dims();
         let rows_of = |View { layout, .. }: &View| {
             Layout { start: layout.start, axes: layout.axes[..dims.len()].into() }.merged()
         };
         let [_, positions, depth, width] = attending.sizes();
+        let has_halves = |view: usize| views[view].element == ElementType::Bf16;
+        let is_in_halves = is_in_bf16
+            && [Attention::QUERY, Attention::KEY, Attention::VALUE].map(has_halves) == [true; 3];
         Ok(Self {
+            halves: Grouped::of_halves(target.level).filter(|_| is_in_halves),
             level: target.level,
             shaping: shaping.as_ref().map(|body| Shaping::new(body, target)).transpose()?,
             scale,

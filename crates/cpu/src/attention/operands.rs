@@ -10,11 +10,14 @@ use super::super::context::chunks;
 use super::super::copy::Grid;
 use super::super::isa::Level;
 use super::super::matrix::MatrixView;
+use super::super::product::Grouped;
 use super::shaping::Shaping;
 use super::softmax::Masks;
 
 pub(crate) struct Attender {
     pub level: Level,
+    /// For both products, if they are of `bf16` and the processor multiplies that.
+    pub halves: Option<Grouped>,
     pub shaping: Option<Shaping>,
     pub scale: f32,
     pub views: [View; Attention::VIEWS],

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use hlostream_ir::Attention;
 use hlostream_ir::error::Result;
+use hlostream_ir::tensor::ElementType;
 use hlostream_pool as pool;
 use pulp::Simd;
 
@@ -12,9 +13,10 @@ use super::shaping::SHAPED_AT_ONCE;
 use super::softmax::RunningSoftmax;
 use crate::address::Address;
 use crate::context::{chunks, share};
-use crate::isa::{Isa, LINE_BYTES, prefetch, vectorized, with_isa};
+use crate::copy::copy_grid;
+use crate::isa::{Isa, LINE_BYTES, Level, prefetch, vectorized, with_isa};
 use crate::matrix::MatrixView;
-use crate::product::multiply;
+use crate::product::{Grouped, multiply};
 
 /// A tile's scores for one stretch stay in the second-level cache.
 const STRETCH: usize = 4 * SHAPED_AT_ONCE;
@@ -22,9 +24,13 @@ const STRETCH: usize = 4 * SHAPED_AT_ONCE;
 const WIDEST_VECTOR: usize = 16;
 /// An odd number of cache lines apart, the rows of scores do not compete for the same sets.
 const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
+/// Fewer rows do not repay putting the keys and the values in pairs.
+const LEAST_ROWS_IN_HALVES: usize = 4;
 
 pub(super) struct QueryTile {
     rows: Range<usize>,
+    /// With these instructions, the queries stay in `bf16` and the weights are rounded to it.
+    halves: Option<Grouped>,
     scores: MatrixView,
     queries: MatrixView,
     /// What this stretch adds to the result, and what the earlier ones gave.
@@ -40,6 +46,27 @@ pub(super) struct QueryTile {
 unsafe fn floats<'a>(matrix: MatrixView, row: usize, length: usize) -> &'a mut [f32] {
     // SAFETY: a tile's memory is aligned and has been written.
     unsafe { std::slice::from_raw_parts_mut(matrix.grid.at(row, 0, 4).address.get(), length) }
+}
+
+/// The first half of each row of a tile's own matrix, as `bf16`.
+fn as_halves(mut matrix: MatrixView) -> MatrixView {
+    matrix.element = ElementType::Bf16;
+    matrix.grid.strides[0] *= 2;
+    matrix
+}
+
+/// Rounds some weights, which are never negative, into the first half of their own memory. A NaN
+/// may become anything, since it is in their sum too.
+#[inline(always)]
+fn round_to_halves(weights: &mut [f32]) {
+    for at in 0..weights.len() / WIDEST_VECTOR {
+        let bits: [u32; WIDEST_VECTOR] = bytemuck::cast_slice(weights)[at];
+        let mut halves = [0u16; WIDEST_VECTOR];
+        for (half, bits) in halves.iter_mut().zip(bits) {
+            *half = (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16;
+        }
+        bytemuck::cast_slice_mut(weights)[at] = halves;
+    }
 }
 
 /// Asks for a matrix's rows one after another.
@@ -69,7 +96,21 @@ impl QueryTile {
                 memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
                 matrix
             });
-        Self { rows, scores, queries, part, total, running: memory }
+        let halves = of.halves.filter(|_| rows.len() >= LEAST_ROWS_IN_HALVES);
+        let queries = if halves.is_some() { as_halves(queries) } else { queries };
+        Self { rows, halves, scores, queries, part, total, running: memory }
+    }
+
+    /// # Safety
+    /// As for [`multiply`]. The operands must be of `bf16` if the tile's are.
+    unsafe fn multiply(&self, level: Level, matrices: [MatrixView; 3]) {
+        // SAFETY: the instruction is for such operands.
+        unsafe {
+            match self.halves {
+                Some(halves) => halves.multiply(None, matrices, &[], None),
+                None => multiply(level, None, matrices),
+            }
+        }
     }
 
     fn running(&self, row: usize) -> *mut RunningSoftmax {
@@ -96,7 +137,11 @@ impl QueryTile {
         // SAFETY: the rows are the views' and the tile's.
         let Range { start: first, end } = unsafe {
             for (own, queries) in operands.matrices(Attention::QUERY, self.rows.clone(), depth) {
-                queries.copy_to(level, self.queries.part(own, 0..depth));
+                let own = self.queries.part(own, 0..depth);
+                match self.halves {
+                    Some(_) => copy_grid(level, size_of::<u16>(), queries.grid, own.grid, own.dims),
+                    None => queries.copy_to(level, own),
+                }
             }
             floats(self.total, 0, self.rows.len() * width).fill(0.0);
             (0..self.rows.len()).for_each(|at| self.running(at).write(RunningSoftmax::START));
@@ -131,7 +176,7 @@ impl QueryTile {
             let keys = keys.part(stretch.clone(), 0..depth);
             // They are about to be read across the grain.
             fetch_in_order(keys);
-            multiply(level, None, [self.queries, keys.transposed(), scores]);
+            self.multiply(level, [self.queries, keys.transposed(), scores]);
             if let Some(shaping) = &operands.of.shaping {
                 shaping.apply(scores);
             }
@@ -139,9 +184,13 @@ impl QueryTile {
                 for (at, masks) in operands.masks(self.rows.clone(), first).enumerate() {
                     let padded = floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
                     (*self.running(at)).weigh::<I>(padded, count, scale, masks);
+                    if self.halves.is_some() {
+                        round_to_halves(padded);
+                    }
                 }
             }));
-            multiply(level, None, [scores, values.part(stretch, 0..width), self.part]);
+            let weights = if self.halves.is_some() { as_halves(scores) } else { scores };
+            self.multiply(level, [weights, values.part(stretch, 0..width), self.part]);
             with_isa!(level, I => vectorized!(I, {
                 for at in 0..self.rows.len() {
                     self.add_row::<I>(at, self.part, [(*self.running(at)).shrinking, 1.0]);

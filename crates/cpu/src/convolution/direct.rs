@@ -4,7 +4,8 @@
 //! strip. One block of one strip's weights stays in the first-level cache while a few hundred pixels
 //! go by, and meanwhile the next is fetched.
 //!
-//! Two neighbouring features of a 16-bit input count as one, of 32 bits.
+//! Two neighbouring features of a 16-bit input count as one, of 32 bits. Each group of the
+//! input has an [even number](super::pairs) of them.
 
 use std::ops::Range;
 
@@ -16,6 +17,7 @@ use super::coverage::{PixelCoverage, WindowGeometry};
 use super::tile::{self, Strip, StripKernels, TILE_PIXELS};
 use crate::address::Address;
 use crate::context::{MOST_PIECE_NS, chunks, pieces, share};
+use crate::epilogue::Epilogue;
 use crate::instruction::packing::Group;
 use crate::instruction::{Floats, ForInstruction, GroupKernels};
 use crate::isa::{Isa, Level, with_isa};
@@ -60,8 +62,9 @@ impl Direct {
     ) -> Self {
         let element = input.element_type();
         let mut input = Dims::from_slice(input.dims());
-        *input.last_mut().expect("the input has features") /=
-            size_of::<Group>() / element.size_bytes();
+        let inputs = input.last_mut().expect("the input has features");
+        let terms = size_of::<Group>() / element.size_bytes();
+        *inputs = (*inputs / spec.feature_groups).div_ceil(terms) * spec.feature_groups;
         let (&features, places) = result.split_last().expect("the result has features");
         let geometry =
             WindowGeometry::new(&spec.window, [&input, result], spec.feature_groups, BLOCK_ROWS);
@@ -96,6 +99,15 @@ impl Direct {
 
     pub(super) fn group_features(&self) -> usize {
         self.group_features
+    }
+
+    pub(super) fn feature_count(&self) -> usize {
+        self.groups * self.group_features
+    }
+
+    /// Whether each strip starts at a multiple of the width.
+    pub(super) fn has_even_strips(&self) -> bool {
+        self.groups == 1 || self.group_features.is_multiple_of(self.width)
     }
 
     pub(super) fn strip_count(&self) -> usize {
@@ -148,7 +160,12 @@ impl Direct {
 
     /// # Safety
     /// The addresses must be those of the convolution's input, packed weights and result.
-    pub(super) unsafe fn run(&self, pool: &Pool, addresses: [Address; 3]) {
+    pub(super) unsafe fn run(
+        &self,
+        pool: &Pool,
+        addresses: [Address; 3],
+        epilogue: Option<Epilogue>,
+    ) {
         let strips = self.strip_count();
         let cost_ns = (self.pixels * strips * self.width.max(16)).saturating_mul(self.depth + 8)
             / STEPS_PER_NS;
@@ -161,7 +178,11 @@ impl Direct {
                 let pixels = share(self.pixels, down, piece / across);
                 let strips = share(strips, across, piece % across);
                 // SAFETY: the addresses are the caller's, and pieces have disjoint parts of the result.
-                unsafe { self.sum(addresses, pixels, strips, stage.clone()) };
+                unsafe { self.sum(addresses, pixels.clone(), strips.clone(), stage.clone()) };
+                if let Some(epilogue) = epilogue.filter(|_| stage.end == blocks) {
+                    let [first, last] = [strips.start, strips.end - 1].map(|at| self.features(at));
+                    epilogue(pixels, first.range.start..last.range.end);
+                }
             });
         }
     }

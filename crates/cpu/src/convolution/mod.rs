@@ -5,6 +5,7 @@
 
 mod coverage;
 mod direct;
+mod pairs;
 mod tile;
 mod weights;
 mod winograd;
@@ -14,15 +15,18 @@ use hlostream_compile::kernel::Convolution;
 use hlostream_compile::plan::Place;
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
+use pairs::OddInput;
 use weights::{FilterWeights, Packing};
 use winograd::Winograd;
 
 use super::context::{KernelContext, Routine, Scratch};
+use super::epilogue::{Epilogue, InBlocks};
 use super::isa::Level;
 use crate::config::CpuConfig;
 
 pub(super) struct Convolving {
     input: Place,
+    odd_input: Option<OddInput>,
     weights: FilterWeights,
     result: Place,
     direct: Direct,
@@ -34,13 +38,47 @@ impl Convolving {
         let Convolution { spec, input, weights, result } = convolution;
         let is_paired = input.shape.element_type() != ElementType::F32;
         let may_lose_accuracy = config.winograd && !spec.highest_precision && !is_paired;
+        let features = input.shape.dims()[input.shape.rank() - 1] / spec.feature_groups;
+        let is_odd = is_paired && features % 2 == 1;
         Self {
             input: input.place,
+            odd_input: is_odd
+                .then(|| OddInput { groups: input.shape.element_count() / features, features }),
             weights: FilterWeights::new(weights.clone(), is_paired, level),
             result: result.place,
             direct: Direct::new(spec, &input.shape, result.shape.dims(), level),
             winograd: may_lose_accuracy.then(|| Winograd::new(convolution, level)).flatten(),
         }
+    }
+
+    /// # Safety
+    /// As for [`Routine::run`].
+    unsafe fn run_directly(
+        &self,
+        context: &KernelContext,
+        epilogue: Option<Epilogue>,
+    ) -> Result<()> {
+        let [input, result] = [self.input, self.result].map(|place| context.address(place));
+        // SAFETY: the frame is this kernel's, and both operands are as `direct` reads them.
+        unsafe {
+            let packed = self.weights.packed(context, Packing::Strips(&self.direct))?;
+            let mut evened =
+                self.odd_input.map(|odd| odd.evened(context.pool, input)).transpose()?;
+            let input = evened.as_mut().map_or(input, Scratch::address);
+            self.direct.run(context.pool, [input, packed.address, result], epilogue);
+        }
+        Ok(())
+    }
+}
+
+impl InBlocks for Convolving {
+    fn columns(&self) -> [usize; 2] {
+        [self.direct.feature_count(), self.direct.width()]
+    }
+
+    unsafe fn run_then(&self, context: &KernelContext, epilogue: Epilogue) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.run_directly(context, Some(epilogue)) }
     }
 }
 
@@ -59,19 +97,19 @@ impl Routine for Convolving {
                 return Ok(());
             }
         }
-        // SAFETY: the frame is this kernel's, and the weights are packed as `direct` reads them.
-        unsafe {
-            let packed = self.weights.packed(context, Packing::Strips(&self.direct))?;
-            self.direct.run(pool, [input, packed.address, result]);
-        }
-        Ok(())
+        // SAFETY: the contract is the same.
+        unsafe { self.run_directly(context, None) }
+    }
+
+    fn in_blocks(&self) -> Option<&dyn InBlocks> {
+        (self.winograd.is_none() && self.direct.has_even_strips()).then_some(self)
     }
 
     fn scratch_bytes(&self, _threads: usize) -> usize {
-        if self.weights.are_fixed() {
-            return 0;
-        }
         let transformed = self.winograd.as_ref().map_or(0, Winograd::packed_bytes);
-        Scratch::counted_bytes(self.direct.packed_bytes().max(transformed))
+        let packed =
+            if self.weights.are_fixed() { 0 } else { self.direct.packed_bytes().max(transformed) };
+        let evened = self.odd_input.map_or(0, OddInput::evened_bytes);
+        Scratch::counted_bytes(packed).saturating_add(Scratch::counted_bytes(evened))
     }
 }

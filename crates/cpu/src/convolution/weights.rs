@@ -130,14 +130,15 @@ impl FilterWeights {
     unsafe fn pack_pairs(&self, pool: &Pool, origin: Address, direct: &Direct, to: Address) {
         let [inputs, outputs] = self.tap(origin, 0).dims;
         let taps = self.view.layout.count() / (inputs * outputs);
+        let pairs = inputs.div_ceil(2);
         split(pool, direct.strip_count() * taps, direct.packed_bytes() / 4, |some| {
             for (strip, tap) in some.map(|copy| (copy / taps, copy % taps)) {
                 let source = self.tap(origin, tap).part(0..inputs, direct.features(strip).range);
-                let target = direct.packed_row(to, strip, tap * inputs / 2).get::<Group>();
+                let target = direct.packed_row(to, strip, tap * pairs).get::<Group>();
                 // SAFETY: this tap of this strip lies within both, and no other copy has it.
                 unsafe {
                     if source.dims[1] < direct.width() {
-                        target.write_bytes(0, inputs / 2 * direct.width());
+                        target.write_bytes(0, pairs * direct.width());
                     }
                     packing::Packing::Pairs.pack(self.level, source, target, [direct.width(), 1]);
                 }

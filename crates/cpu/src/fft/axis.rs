@@ -65,6 +65,11 @@ fn whole_table_length(length: usize) -> usize {
     length.saturating_mul(if rest > 1 { 6 } else { 1 })
 }
 
+/// Padding makes many lines of zeros, which are their own transforms.
+fn are_zeros<T: Part>(parts: &[T]) -> bool {
+    parts.iter().all(T::is_zero)
+}
+
 impl<T: Part> AxisTransform<T> {
     pub(super) fn new(lines: Lines, tensor_bytes: usize) -> Self {
         let Lines { outer, length, inner, is_real, .. } = lines;
@@ -164,11 +169,16 @@ impl<T: Part> AxisTransform<T> {
                 match plan {
                     AxisPlan::Complex(plan) => self.whole_lines(&**plan, to, job, room())?,
                     AxisPlan::FromReal(plan) => {
+                        let line = from_raw_parts(reals(from, job).get(), length);
+                        let spectrum = from_raw_parts_mut(halved(to, job).get(), half);
+                        if are_zeros(line) {
+                            spectrum.fill(T::zero().into());
+                            continue;
+                        }
                         // The transform uses up its input.
                         let (copy, work) = room();
                         let copy = &mut bytemuck::cast_slice_mut(copy)[..length];
-                        copy.copy_from_slice(from_raw_parts(reals(from, job).get(), length));
-                        let spectrum = from_raw_parts_mut(halved(to, job).get(), half);
+                        copy.copy_from_slice(line);
                         plan.process_with_scratch(copy, spectrum, work).expect(FITS);
                     }
                     AxisPlan::ToReal(plan) => {
@@ -206,7 +216,9 @@ impl<T: Part> AxisTransform<T> {
         unsafe {
             if inner == 1 {
                 let line = from_raw_parts_mut(data.get::<Complex<T>>().add(group * length), length);
-                plan.process_with_scratch(line, work);
+                if !are_zeros::<T>(bytemuck::cast_slice(line)) {
+                    plan.process_with_scratch(line, work);
+                }
                 return Ok(());
             }
             let groups = inner.div_ceil(ABREAST);
@@ -218,6 +230,9 @@ impl<T: Part> AxisTransform<T> {
                 (0..width).for_each(|line| {
                     own.add(line * length + at).write(origin.add(at * inner + line).read())
                 });
+            }
+            if are_zeros::<T>(bytemuck::cast_slice(&lines[..width * length])) {
+                return Ok(());
             }
             let stretches =
                 lines[..width * length].chunks_mut(UNCHECKED_ELEMENTS.next_multiple_of(length));

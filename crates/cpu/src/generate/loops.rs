@@ -4,9 +4,9 @@ use hlostream_compile::nest::Role;
 
 use super::bases::Bases;
 use super::point::{Coordinate, NestGenerator, Point};
-use super::schedule::{Blocking, Scheduled};
+use super::schedule::{Blocking, Schedule, Scheduled};
 use crate::context::MOST_PIECE_NS;
-use crate::machine::{EntryPoint, FunctionBuilder, Linker, MachineValue, RunParameter};
+use crate::machine::{EntryPoint, FunctionBuilder, LaneKind, Linker, MachineValue, RunParameter};
 
 /// Adds a function with one entry, whose code `body` writes.
 fn add_function(
@@ -117,16 +117,21 @@ impl<'a> NestGenerator<'a> {
         first: Coordinate,
         count: usize,
     ) -> Vec<Point<'a>> {
-        let span = self.schedule.span(axis);
+        let Schedule { lane_axis, lanes, packs_bytes, .. } = *self.schedule;
         let mut spread = Vec::new();
         for point in points {
-            for skipped in (0..count).step_by(span) {
+            let mut skipped = 0;
+            while skipped < count {
                 let mut point = point.clone();
                 point.at[axis] = Coordinate { offset: first.offset + skipped, ..first };
-                if self.schedule.lane_axis == Some(axis) {
-                    point.active = span.min(count - skipped);
+                let mut span = self.schedule.span(axis);
+                if lane_axis == Some(axis) {
+                    point.is_packed = packs_bytes && count - skipped >= span;
+                    point.active = lanes.min(count - skipped);
+                    span = if point.is_packed { span } else { lanes };
                 }
                 spread.push(point);
+                skipped += span;
             }
         }
         spread
@@ -159,12 +164,27 @@ impl<'a> NestGenerator<'a> {
         self.schedule.unrolled >> axis & 1 == 1 || self.even_end(axis) <= self.step(axis)
     }
 
+    /// Does all that is inside the outer loops.
+    fn finish_points(&self, points: &mut [Point<'a>]) {
+        self.reduce(points);
+        let count = points.len();
+        let Some(axis) = self.schedule.row_axis else {
+            return self.builder.side_by_side(count, |at| self.store_all(&mut points[at], false));
+        };
+        for row in points.chunks_mut(self.nest.axes[axis].size) {
+            self.focus(&row[0]);
+            if self.schedule.keeps_runs && self.builder.is_full(LaneKind::I32) {
+                self.in_runs(row);
+                continue;
+            }
+            self.builder.side_by_side(row.len(), |at| self.evaluate_stored(&mut row[at], false));
+            self.store_rows(row);
+        }
+    }
+
     fn walk(&self, axes: &[usize], chunk: Option<Chunk>, mut points: Vec<Point<'a>>) {
         let Some((&axis, inner)) = axes.split_first() else {
-            self.reduce(&mut points);
-            return self
-                .builder
-                .side_by_side(points.len(), |at| self.store_all(&mut points[at], false));
+            return self.finish_points(&mut points);
         };
         let builder = self.builder;
         let size = self.nest.axes[axis].size;

@@ -18,7 +18,12 @@ impl<'a> NestGenerator<'a> {
     }
 
     /// Where an access is, with its offset as one lane has it, or without its offset.
-    fn memory(&self, access: &Access, point: &Point<'a>, offset_lane: Option<usize>) -> Memory {
+    pub(super) fn memory(
+        &self,
+        access: &Access,
+        point: &Point<'a>,
+        offset_lane: Option<usize>,
+    ) -> Memory {
         let builder = self.builder;
         let Sum { mut constant, mut parts } = self.locate(&access.position, point);
         for shift in &access.shifts {
@@ -54,6 +59,9 @@ impl<'a> NestGenerator<'a> {
     }
 
     pub(super) fn load(&self, access: &Access, point: &Point<'a>) -> Number<'a> {
+        if let Some(column) = self.load_column(access, point) {
+            return column;
+        }
         let builder = self.builder;
         let element = access.element;
         let kind = kind_of(element).int();
@@ -106,17 +114,26 @@ impl<'a> NestGenerator<'a> {
             .then_some(Memory { storage: Storage::Half, ..memory })
     }
 
-    pub(super) fn store(&self, Output { term, access, guard, .. }: &Output, point: &Point<'a>) {
-        let bits = point.value(*term).map(|part| encode(part, access.element.real()));
-        let guard_at = |lane| guard.map(|guard| point.value(guard).real.lane(lane));
+    /// The bytes that a store may change.
+    pub(super) fn extent(&self, access: &Access) -> StoreExtent {
         let byte = |position: i128| {
             access.place.offset_bytes + position as usize * access.element.size_bytes()
         };
         let [first, last] = self.nest.reach(access);
-        let extent = StoreExtent {
+        StoreExtent {
             base: self.bases.index(access.place.base),
             bytes: byte(first)..byte(last + 1),
-        };
+        }
+    }
+
+    pub(super) fn store(&self, store: &Output, point: &Point<'a>) {
+        if point.is_packed {
+            return self.store_packed(store, point);
+        }
+        let Output { term, access, guard, .. } = store;
+        let bits = point.value(*term).map(|part| encode(part, access.element.real()));
+        let guard_at = |lane| guard.map(|guard| point.value(guard).real.lane(lane));
+        let extent = self.extent(access);
 
         let mut conditions = guard.iter().copied().chain(access.offset.map(|offset| offset.term));
         if !conditions.any(|term| self.varies_across_lanes(term)) {

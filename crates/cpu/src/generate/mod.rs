@@ -1,11 +1,13 @@
 //! From plans and loop nests to functions of the [`machine`](super::machine).
 
 mod bases;
+mod bytes;
 mod loops;
 mod memory;
 mod parts;
 mod point;
 mod reduction;
+mod rows;
 mod scalar;
 mod schedule;
 mod steps;

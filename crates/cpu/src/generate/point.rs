@@ -31,6 +31,8 @@ pub(super) struct Point<'a> {
     pub at: SmallVec<[Coordinate; 6]>,
     /// How many lanes are points of the nest.
     pub active: usize,
+    /// Whether each lane has [four points](super::bytes).
+    pub is_packed: bool,
     /// The terms that are known there.
     pub values: Vec<Option<Number<'a>>>,
 }
@@ -52,6 +54,7 @@ impl<'a> NestGenerator<'a> {
         Point {
             at: SmallVec::from_elem(Coordinate::default(), self.nest.axes.len()),
             active: 1,
+            is_packed: false,
             values: vec![None; self.nest.terms.len()],
         }
     }
@@ -113,6 +116,7 @@ impl<'a> NestGenerator<'a> {
                 continue;
             }
             point.values[id] = Some(match &term.kind {
+                _ if point.is_packed => self.packed_term(term, point).into(),
                 TermKind::Load(access) => self.load(access, point),
                 TermKind::Constant(literal) => scalar::constant(self.builder, literal),
                 TermKind::Position(position) => self.position(position, term.element, point).into(),
@@ -127,10 +131,16 @@ impl<'a> NestGenerator<'a> {
         }
     }
 
+    /// Evaluates what the stores of each step need, or the others.
+    pub(super) fn evaluate_stored(&self, point: &mut Point<'a>, each_step: bool) {
+        let stores = self.nest.stores.iter().filter(|store| store.each_step == each_step);
+        self.evaluate(point, stores.flat_map(Output::operands));
+    }
+
     /// Does the stores of each step, or the others.
     pub(super) fn store_all(&self, point: &mut Point<'a>, each_step: bool) {
+        self.evaluate_stored(point, each_step);
         let stores = self.nest.stores.iter().filter(|store| store.each_step == each_step);
-        self.evaluate(point, stores.clone().flat_map(Output::operands));
         stores.for_each(|store| self.store(store, point));
     }
 }

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use hlostream_compile::nest::{Access, Nest, Role, TermId, TermKind};
+use hlostream_compile::nest::{Access, Nest, Output, Role, TermId, TermKind};
 use hlostream_ir::tensor::ElementType;
 use hlostream_ir::{BinaryOp, Op};
 
+use super::bytes::{BYTES_PER_LANE, packs_bytes};
 use super::scalar::{kind_of, weight};
 use crate::machine::CodeTarget;
 
@@ -23,6 +24,10 @@ const LEAST_BLOCK_NS: f64 = 700.0;
 /// passes its results on in registers.
 const MOST_UNROLLED_WEIGHT: usize = 80;
 const MOST_STRAIGHT_WEIGHT: usize = 240;
+/// Beside a heavier body, it matters little how short rows are moved.
+const MOST_ROW_WEIGHT: usize = 150;
+/// The instructions for each vector of [short rows](super::rows).
+const ROW_TRANSFER_WORK: usize = 4;
 
 /// A nest, and how it is to run.
 pub(crate) struct Scheduled {
@@ -42,11 +47,13 @@ impl Scheduled {
         let mut schedule = Schedule::new(&nest, target);
         let last = nest.axes.len() - 1;
         let fits = |vectors: &usize| {
-            let step = vectors * schedule.lanes;
+            let step = vectors * schedule.span(last);
             width.is_multiple_of(step) && nest.axes[last].size.is_multiple_of(step)
         };
         schedule.abreast[last] = (1..=schedule.abreast[last]).rfind(fits)?;
-        let is_plain = schedule.lane_axis == Some(last) && schedule.reduced.is_empty();
+        let is_plain = schedule.lane_axis == Some(last)
+            && schedule.reduced.is_empty()
+            && schedule.row_axis.is_none();
         is_plain.then_some(Self { nest: Arc::new(nest), schedule })
     }
 
@@ -70,6 +77,12 @@ impl Scheduled {
 pub(super) struct Schedule {
     pub(super) lane_axis: Option<usize>,
     pub(super) lanes: usize,
+    /// Whether each lane has [four bytes](super::bytes), but for the ragged end.
+    pub(super) packs_bytes: bool,
+    /// The axis along [short rows](super::rows). It is innermost, with all its indices side by side.
+    pub(super) row_axis: Option<usize>,
+    /// Whether those indices stand for runs of the rows, and not for their columns.
+    pub(super) keeps_runs: bool,
     /// The axes outside the reduced ones, and the reduced ones, each outermost first.
     pub(super) outer: Vec<usize>,
     pub(super) reduced: Vec<usize>,
@@ -136,6 +149,9 @@ impl Schedule {
         let mut schedule = Self {
             lane_axis: None,
             lanes: 2,
+            packs_bytes: false,
+            row_axis: None,
+            keeps_runs: false,
             abreast: vec![1; nest.axes.len()],
             unrolled: 0,
             varies: variations(nest, reduced.iter().map(|axis| 1 << axis).sum()),
@@ -145,10 +161,18 @@ impl Schedule {
             cost_ns: 0,
             has_masks: target.vector_bytes >= 64,
         };
-        let work = schedule.choose_lanes(nest, target);
+        let mut work = schedule.choose_lanes(nest, target);
+        if let Some(axis) = schedule.lane_axis
+            && nest.axes[axis].size >= BYTES_PER_LANE * schedule.lanes
+            && packs_bytes(nest, axis)
+        {
+            schedule.packs_bytes = true;
+            work /= BYTES_PER_LANE as f64;
+        }
         schedule.cost_ns =
             (work / WEIGHT_PER_NS + schedule.bytes_moved(nest) / BYTES_PER_NS) as usize + 2;
         schedule.choose_loops(nest);
+        schedule.keeps_runs = schedule.suits_runs(nest, target.vector_bytes);
         schedule
     }
 
@@ -171,7 +195,8 @@ impl Schedule {
 
     /// How many indices of an axis one vector has.
     pub(super) fn span(&self, axis: usize) -> usize {
-        if self.lane_axis == Some(axis) { self.lanes } else { 1 }
+        let per_lane = if self.packs_bytes { BYTES_PER_LANE } else { 1 };
+        if self.lane_axis == Some(axis) { self.lanes * per_lane } else { 1 }
     }
 
     /// Takes the axis that needs the fewest instructions, and gives their number.
@@ -190,6 +215,7 @@ impl Schedule {
         // A few scalars stay in registers from kernel to kernel, and a part of a vector does not.
         let mut bar = match nest.point_count() {
             ..=9 if least <= 64.0 => 0.0,
+            ..=27 if least <= 128.0 && nest.axes.iter().all(|axis| axis.size <= 3) => 0.0,
             ..=16 => 0.6 * least,
             _ => least,
         };
@@ -217,8 +243,8 @@ impl Schedule {
         let outer_turns = turns(&self.outer);
         let all_turns = outer_turns * turns(&self.reduced);
 
-        let transfer = |access: &Access, is_store| match lane_axis {
-            Some(axis) => self.transfer_work(nest, access, axis, lanes, is_store),
+        let transfer = |access: &Access, store: Option<&Output>| match lane_axis {
+            Some(axis) => self.transfer_work(nest, access, axis, lanes, store),
             None => Some(1),
         };
         let reduced = self.reduced_axes();
@@ -226,7 +252,7 @@ impl Schedule {
         let mut work = 0.0;
         for (id, term) in nest.terms.iter().enumerate() {
             let each = match &term.kind {
-                TermKind::Load(access) => transfer(access, false)?,
+                TermKind::Load(access) => transfer(access, None)?,
                 _ => self.weights[id],
             };
             let is_inner = self.varies[id] & reduced != 0 || term.kind.is_total();
@@ -236,7 +262,7 @@ impl Schedule {
             }
         }
         for store in &nest.stores {
-            let each = transfer(&store.access, true)?;
+            let each = transfer(&store.access, Some(store))?;
             work += each as f64 * if store.each_step { all_turns } else { outer_turns };
         }
         Some(work)
@@ -248,7 +274,7 @@ impl Schedule {
         access: &Access,
         axis: usize,
         lanes: usize,
-        is_store: bool,
+        store: Option<&Output>,
     ) -> Option<usize> {
         // Instructions have displacements and indices of 32 bits.
         const FARTHEST_BYTES: usize = 1 << 29;
@@ -265,7 +291,14 @@ impl Schedule {
         let vector_bytes = lanes * bytes.clamp(4, 8);
         let has_masks = self.has_masks && vector_bytes >= 64;
         let is_whole = has_masks || active == lanes && vector_bytes >= 16;
+        let is_store = store.is_some();
+        let row_axis = match store {
+            Some(store) => self.stored_row_axis(nest, store, axis),
+            None => self.row_axis_of(nest, access, axis),
+        };
+        let has_rows = row_axis.is_some() && nest.axes[axis].size >= 4 * lanes;
         Some(match stride {
+            _ if has_rows && self.outer.contains(&axis) => ROW_TRANSFER_WORK,
             _ if scattered.is_some() => 2 * lanes + if is_store { 8 * active } else { 0 },
             0 => 1,
             1 if is_whole && access.position.stride(axis) == 1 => 1,
@@ -288,6 +321,18 @@ impl Schedule {
         nest.accesses().map(bytes).sum()
     }
 
+    /// That of a store, or else of a load, if it can be moved innermost.
+    fn choose_row_axis(&self, nest: &Nest) -> Option<usize> {
+        let lane_axis = self.lane_axis.filter(|axis| self.outer.contains(axis))?;
+        let is_free = self.outer.iter().all(|&axis| nest.axes[axis].role == Role::Parallel);
+        if !is_free || nest.axes[lane_axis].size < 4 * self.lanes {
+            return None;
+        }
+        let stored = nest.stores.iter().map(|store| self.stored_row_axis(nest, store, lane_axis));
+        let loaded = nest.loads().map(|access| self.row_axis_of(nest, access, lane_axis));
+        stored.chain(loaded).flatten().find(|axis| self.outer.contains(axis))
+    }
+
     fn choose_loops(&mut self, nest: &Nest) {
         let turns =
             |schedule: &Self, axis: usize| nest.axes[axis].size.div_ceil(schedule.span(axis));
@@ -301,6 +346,13 @@ impl Schedule {
             if inside.fold(1, usize::saturating_mul) > 64 {
                 self.outer[at..].rotate_left(1);
             }
+        }
+
+        self.row_axis = self.choose_row_axis(nest).filter(|_| body <= MOST_ROW_WEIGHT);
+        if let Some(axis) = self.row_axis {
+            self.outer.retain(|&other| other != axis);
+            self.outer.push(axis);
+            self.abreast[axis] = nest.axes[axis].size;
         }
 
         // Each total is a chain of dependent instructions, and several chains run side by side.
@@ -317,8 +369,11 @@ impl Schedule {
         } else if all < 2000 {
             wanted = 1;
         }
+        if let Some(axis) = self.row_axis {
+            wanted = (wanted / self.abreast[axis]).max(1);
+        }
         if let Some(axis) = self.lane_axis {
-            let whole_vectors = nest.axes[axis].size / self.lanes;
+            let whole_vectors = nest.axes[axis].size / self.span(axis);
             let is_short_row = self.reduces_across_lanes() && whole_vectors < 2 * wanted;
             self.abreast[axis] = if is_short_row { 1 } else { wanted.min(whole_vectors).max(1) };
             wanted /= self.abreast[axis];

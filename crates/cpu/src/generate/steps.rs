@@ -3,7 +3,7 @@
 //! next one once its budget is spent.
 
 use hlostream_compile::kernel::Kernel;
-use hlostream_compile::plan::{Plan, Step};
+use hlostream_compile::plan::{Base, Plan, Step};
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
 use hlostream_pool as pool;
@@ -11,7 +11,7 @@ use hlostream_pool as pool;
 use super::bases::Bases;
 use super::point::NestGenerator;
 use super::schedule::Scheduled;
-use crate::machine::{Condition, EntryPoint, FunctionBuilder, Label, Linker, Width};
+use crate::machine::{Condition, EntryPoint, FunctionBuilder, Label, Linker, StoreExtent, Width};
 
 /// Code without loops looks at its budget after this much work.
 const MOST_UNCHECKED_NS: usize = 20_000;
@@ -41,9 +41,11 @@ pub(crate) fn function_of_steps(
         if unchecked_ns > MOST_UNCHECKED_NS || unchecked_ns > 0 && !is_own(at) {
             spending[at] = std::mem::take(&mut unchecked_ns);
         }
-        // A product may take the step after it along.
-        let is_product = |at: usize| matches!(steps[at], Step::Kernel(Kernel::Product(_)));
-        let follows_epilogue = at >= 2 && !is_own(at - 2) && is_product(at - 2);
+        // A product or a convolution may take the step after it along.
+        let may_have_epilogue = |at: usize| {
+            matches!(steps[at], Step::Kernel(Kernel::Product(_) | Kernel::Convolution(_)))
+        };
+        let follows_epilogue = at >= 2 && !is_own(at - 2) && may_have_epilogue(at - 2);
         if at == 0 || !is_own(at - 1) || follows_epilogue || spending[at] > 0 && is_own(at) {
             mark(at);
         }
@@ -91,6 +93,11 @@ pub(crate) fn function_of_steps(
             _ => {
                 if let Some(Scheduled { nest, schedule }) = &small[at] {
                     NestGenerator { builder: &builder, bases, nest, schedule }.whole();
+                }
+                let earlier = plan.last_uses.partition_point(|(step, _)| *step < at);
+                for (_, bytes) in plan.last_uses[earlier..].iter().take_while(|last| last.0 == at) {
+                    let base = bases.index(Base::Arena);
+                    builder.discard(&StoreExtent { base, bytes: bytes.clone() });
                 }
             }
         }

@@ -12,6 +12,7 @@ mod x86;
 use std::marker::PhantomData;
 
 use bytemuck::cast;
+use packing::Group;
 use pulp::Simd;
 
 use crate::isa::{Isa, Level, vectorized, with_isa};
@@ -27,6 +28,22 @@ pub(crate) trait Instruction: 'static {
     /// # Safety
     /// The processor must have the instruction.
     unsafe fn add_products(sums: Groups<Self>, a: Groups<Self>, b: Groups<Self>) -> Groups<Self>;
+
+    /// Adds to a tile of sums the products of its first groups, if the processor has an instruction
+    /// that takes several at once, and gives their number. `across` gives the columns' groups at a
+    /// depth.
+    ///
+    /// # Safety
+    /// The processor must have the instruction, and each row `groups` groups. `ROWS` must be even.
+    #[inline(always)]
+    unsafe fn add_several_groups<const ROWS: usize, const VECTORS: usize>(
+        _sums: &mut [[Groups<Self>; VECTORS]; ROWS],
+        _rows: &[*mut Group],
+        _across: impl Fn(usize) -> [Groups<Self>; VECTORS],
+        _groups: usize,
+    ) -> usize {
+        0
+    }
 
     /// Runs a closure compiled with the instruction. The closure must be `#[inline(always)]`.
     ///
@@ -85,7 +102,7 @@ impl<I: Isa> Instruction for Shorts<I> {
 /// Defines an [`Instruction`] of an extension, from the features that it needs.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! extension {
-    ($name:ident: $isa:ty, $features:literal, sums_floats = $floats:literal, $add:expr) => {
+    ($name:ident: $isa:ty, $features:literal, sums_floats = $floats:literal, $add:expr $(, $more:item)?) => {
         struct $name;
 
         impl super::Instruction for $name {
@@ -107,6 +124,8 @@ macro_rules! extension {
             unsafe fn enable(work: impl FnOnce()) {
                 work()
             }
+
+            $($more)?
         }
     };
 }

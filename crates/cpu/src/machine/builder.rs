@@ -168,15 +168,9 @@ impl FunctionBuilder {
         self.state.borrow().facts[value.index()].is_uniform
     }
 
-    /// The arguments of the instruction that gives a value, if that does `op` on this type.
-    pub(super) fn arguments_of(
-        &self,
-        value: MachineValue,
-        op: MachineOp,
-        ty: MachineType,
-    ) -> Option<[MachineValue; 4]> {
-        let source = self.state.borrow().facts[value.index()].source?;
-        (source.op == op && source.ty == ty).then_some(source.arguments)
+    /// The instruction that gives a value, if that has no effects and is on this type.
+    pub(super) fn source_of(&self, value: MachineValue, ty: MachineType) -> Option<Instruction> {
+        self.state.borrow().facts[value.index()].source.filter(|source| source.ty == ty)
     }
 
     pub(super) fn declare_uniform(&self, value: MachineValue) {
@@ -450,6 +444,11 @@ impl FunctionBuilder {
         self.rarely(self.compute(MachineOp::Lane(ty, 0), MachineType::ADDRESS, &[stops]), || {
             self.leave(0)
         });
+    }
+
+    /// Says that nothing reads what some bytes now hold.
+    pub(crate) fn discard(&self, extent: &StoreExtent) {
+        self.control(MachineOp::Discard(self.extent(extent)), &[]);
     }
 
     pub(crate) fn leave(&self, number: usize) {

@@ -116,6 +116,16 @@ pub(crate) enum Condition {
     Less,
 }
 
+/// On unsigned bytes. A comparison gives bytes of all ones or all zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ByteOp {
+    Add,
+    Subtract,
+    Minimum,
+    Maximum,
+    IsEqual,
+}
+
 /// A mask is a lane of all ones or all zeros. Integer arithmetic wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum MachineOp {
@@ -164,6 +174,8 @@ pub(super) enum MachineOp {
     IntMaximum {
         signed: bool,
     },
+    /// On each byte of a lane.
+    Bytewise(ByteOp),
     /// The unsigned product of the lower halves of wide lanes.
     MultiplyHalves,
 
@@ -198,6 +210,11 @@ pub(super) enum MachineOp {
     JoinHalves,
     /// Lane `i` becomes lane `i ^ distance`.
     Swap(u8),
+    /// Lane `i` of a full vector becomes lane `first + i * step`, modulo their number.
+    Pick {
+        first: u8,
+        step: u8,
+    },
     /// One half of `a0 b0 a1 b1 …`.
     Zip {
         upper: bool,
@@ -232,6 +249,9 @@ pub(super) enum MachineOp {
         /// Among [`MachineFunction::extents`].
         extent: u32,
     },
+    /// Says that nothing reads what one of [`MachineFunction::extents`] now holds. It is gone before
+    /// the function runs.
+    Discard(u32),
     /// Runs one of [`MachineFunction::callouts`].
     Call(u32),
 

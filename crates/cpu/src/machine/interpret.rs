@@ -4,7 +4,7 @@ use half::f16;
 
 use super::CodeTarget;
 use super::function::{
-    Condition, Instruction, Label, LaneTransfer, MachineFunction, MachineOp, MachineValue,
+    ByteOp, Condition, Instruction, Label, LaneTransfer, MachineFunction, MachineOp, MachineValue,
     Provenance, Rounding, RunParameter, Storage,
 };
 use super::lifetimes::{lifetimes, loops};
@@ -247,6 +247,9 @@ macro_rules! either_width {
             MachineOp::Swap(distance) => {
                 $step.fill(|lane| $step.get::<$bits>(0, lane ^ usize::from(distance)))
             }
+            MachineOp::Pick { first, step } => $step.fill(|lane| {
+                $step.get::<$bits>(0, (usize::from(first) + lane * usize::from(step)) % $step.lanes)
+            }),
             MachineOp::Zip { upper } => {
                 let first = if upper { $step.lanes / 2 } else { 0 };
                 $step.fill(|lane| $step.get::<$bits>(lane % 2, first + lane / 2));
@@ -311,6 +314,16 @@ impl LaneOperands {
     unsafe fn narrow(self, op: MachineOp) {
         match op {
             MachineOp::IntMultiply => self.binary(u32::wrapping_mul),
+            MachineOp::Bytewise(op) => {
+                let bytes = Self { lanes: 4 * self.lanes, ..self };
+                match op {
+                    ByteOp::Add => bytes.binary(u8::wrapping_add),
+                    ByteOp::Subtract => bytes.binary(u8::wrapping_sub),
+                    ByteOp::Minimum => bytes.binary(<u8 as Ord>::min),
+                    ByteOp::Maximum => bytes.binary(<u8 as Ord>::max),
+                    ByteOp::IsEqual => bytes.binary(|a: u8, b| if a == b { u8::MAX } else { 0 }),
+                }
+            }
             MachineOp::MultiplyHigh => {
                 self.binary(|a: u32, b| ((u64::from(a) * u64::from(b)) >> 32) as u32)
             }

@@ -34,7 +34,8 @@ mod x86;
 pub(super) use builder::{FunctionBuilder, Memory, Width};
 pub(super) use executable::{LinkedCode, Linker, Locals};
 pub(super) use function::{
-    Condition, EntryPoint, Label, MachineValue, Rounding, RunParameter, Storage, StoreExtent,
+    ByteOp, Condition, EntryPoint, Label, MachineValue, Rounding, RunParameter, Storage,
+    StoreExtent,
 };
-pub(super) use lanes::{LaneKind, Lanes};
+pub(super) use lanes::{LaneKind, Lanes, Vectors};
 pub(super) use target::CodeTarget;

@@ -1,10 +1,12 @@
 //! Keeps what small kernels pass to one another in registers.
 //!
 //! A load from a fixed place takes its value from the store before it. In a loop without branches
-//! inside, it takes it from the turn before. The stores all stay, so memory is up to date wherever
-//! the function returns.
+//! inside, it takes it from the turn before. A store goes only if nothing can read it, so memory is
+//! up to date wherever the function returns.
 
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::function::{
     Instruction, LaneTransfer, MachineFunction, MachineOp, MachineValue, Provenance, Storage,
@@ -51,6 +53,17 @@ impl Cell {
         first as usize..(first + reach.abs()) as usize + storage.size_bytes()
     }
 
+    fn has_no_gaps(self) -> bool {
+        self.bytes().len() == usize::from(self.transfer.count) * self.transfer.storage.size_bytes()
+    }
+
+    fn is_within(self, extent: &StoreExtent) -> bool {
+        let bytes = self.bytes();
+        self.base == extent.base
+            && extent.bytes.start <= bytes.start
+            && bytes.end <= extent.bytes.end
+    }
+
     fn overlaps(self, extent: &StoreExtent) -> bool {
         let bytes = self.bytes();
         self.base == extent.base && bytes.start < extent.bytes.end && extent.bytes.start < bytes.end
@@ -68,7 +81,12 @@ fn changed(function: &MachineFunction, instruction: &Instruction) -> Option<Stor
 
 pub(super) fn promote(function: &mut MachineFunction) {
     forward(function);
+    // Straight code runs once, and this would take longer than it saves.
+    if function.code.iter().any(|instruction| matches!(instruction.op, MachineOp::Jump(_))) {
+        share_computations(function);
+    }
     function.remove_dead_code();
+    remove_unread_stores(function);
     let old = std::mem::take(&mut function.code);
     function.code.clone_from(&old);
     let found: Vec<LoopSpan> = innermost(&loops(function)).collect();
@@ -117,6 +135,75 @@ fn forward(function: &mut MachineFunction) {
             known.drain(..MOST_REMEMBERED / 3);
         }
     }
+}
+
+/// Makes one of the computations that are equal now that their loads are one, such as the clamping
+/// of an index in each kernel that uses it.
+fn share_computations(function: &mut MachineFunction) {
+    let mut renamed: Vec<MachineValue> =
+        (0..function.values.len() as u32).map(MachineValue).collect();
+    let mut known = FxHashMap::default();
+    for at in 0..function.code.len() {
+        for argument in function.code[at].arguments.iter_mut().filter(|value| value.is_some()) {
+            *argument = renamed[argument.index()];
+        }
+        let instruction = function.code[at];
+        let is_variable = |value| function.origin(value) == Provenance::Variable;
+        match instruction.op {
+            MachineOp::Label(_) => known = FxHashMap::default(),
+            MachineOp::Load(_) | MachineOp::Gather(_) | MachineOp::Call(_) | MachineOp::Assign => {}
+            _ if !instruction.result.is_some() || instruction.reads().any(is_variable) => {}
+            _ => {
+                let computation = Instruction { result: MachineValue::NONE, ..instruction };
+                let first = known.entry(computation).or_insert(instruction.result);
+                renamed[instruction.result.index()] = *first;
+            }
+        }
+    }
+}
+
+/// Removes the stores that are discarded or overwritten before any load or jump could see them.
+fn remove_unread_stores(function: &mut MachineFunction) {
+    let mut code = std::mem::take(&mut function.code);
+    let mut unread: Vec<StoreExtent> = Vec::new();
+    code.reverse();
+    code.retain(|instruction| {
+        let cell = Cell::of(function, instruction);
+        if unread.len() > MOST_REMEMBERED {
+            unread.drain(..MOST_REMEMBERED / 3);
+        }
+        match instruction.op {
+            MachineOp::Discard(extent) => {
+                unread.push(function.extents[extent as usize].clone());
+                return false;
+            }
+            MachineOp::Store { .. } => {
+                let Some(cell) = cell else { return true };
+                if unread.iter().any(|extent| cell.is_within(extent)) {
+                    return false;
+                }
+                let stored = StoreExtent { base: cell.base, bytes: cell.bytes() };
+                unread.extend(cell.has_no_gaps().then_some(stored));
+            }
+            MachineOp::Load(_) | MachineOp::Gather(_) => {
+                match (cell, function.origin(instruction.arguments[0])) {
+                    (Some(cell), _) => unread.retain(|extent| !cell.overlaps(extent)),
+                    (_, Provenance::Base(base)) => unread.retain(|extent| extent.base != base),
+                    _ => unread.clear(),
+                }
+            }
+            MachineOp::Label(_)
+            | MachineOp::Jump(_)
+            | MachineOp::Branch(..)
+            | MachineOp::Return(_)
+            | MachineOp::Spend { .. } => unread.clear(),
+            _ => {}
+        }
+        true
+    });
+    code.reverse();
+    function.code = code;
+    function.remove_dead_code();
 }
 
 /// Appends a loop over `body` in which the cells that go from turn to turn are variables.

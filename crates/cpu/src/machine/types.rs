@@ -23,6 +23,14 @@ impl MachineType {
         if self.class == Class::Narrow { 4 } else { 8 }
     }
 
+    /// For a [`Pick`](super::function::MachineOp::Pick), where each unit of so many bytes comes from.
+    pub(super) fn picked(self, [first, step]: [u8; 2], unit_bytes: usize, unit: usize) -> usize {
+        let units = self.lane_bytes() / unit_bytes;
+        let lane =
+            (usize::from(first) + unit / units * usize::from(step)) % usize::from(self.lanes);
+        lane * units + unit % units
+    }
+
     pub(super) fn size_bytes(self) -> usize {
         self.lane_bytes() * usize::from(self.lanes)
     }

@@ -3,6 +3,9 @@
 //! A block of `b` is packed into panels, each a tile wide, and stays in the second-level cache.
 //! Six rows of `a` at a time stay in the first level, and meet every panel. Rows of `a` are read
 //! where they are, since a tile takes their elements one by one anyway.
+//!
+//! With fewer rows, fetching and packing `b` would take much of the time. It is then *streamed*: its
+//! blocks are shallow, the tiles of each ask for the next, and the widest tiles read it where it lies.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -11,16 +14,21 @@ use hlostream_ir::tensor::ElementType;
 use hlostream_pool::Pool;
 
 use super::cost::{Cutting, MOST_BLOCK_NS, cost_ns, for_each};
+use super::lines::{Lines, NextBlock};
 use super::tile::{self, Ahead, TILE_ROWS, Tile};
 use crate::address::Address;
 use crate::context::{Scratch, chunks, share};
-use crate::isa::{Isa, Level, with_isa};
-use crate::matrix::MatrixView;
+use crate::epilogue::Epilogue;
+use crate::isa::{Isa, Level, vectorized, with_isa};
+use crate::matrix::{MatrixView, Stored, with_stored};
 
 /// Six rows this deep take 18 KiB.
 const MOST_DEPTH: usize = 768;
 /// The elements in a packed block: 384 KiB, which leaves room in a 512 KiB cache.
 const BLOCK_ELEMENTS: usize = 96 << 10;
+const MOST_STREAMED_ROWS: usize = 256;
+const LEAST_STREAMED_ELEMENTS: usize = 64 << 10;
+const STREAMED_DEPTH: usize = 128;
 /// Rows of `a` that are converted or transposed at once, when they have to be.
 pub(super) const STAGED_ROWS: usize = 8 * TILE_ROWS;
 /// The widest tile of any instruction set.
@@ -74,29 +82,54 @@ impl Panels {
     pub(crate) unsafe fn fill(self, level: Level, from: MatrixView) {
         let width = Self::width(level);
         let [depth, count] = from.dims;
-        // A few rows across all panels at a time reads contiguous rows in order.
-        let height = if from.grid.strides[1] == 1 { 8 } else { depth };
-        for rows in chunks(0..depth, height) {
-            for columns in chunks(0..count, width) {
-                let to = self.part(level, rows.clone(), columns.clone());
-                // SAFETY: these rows of this panel are within the panels, each a whole `width`
-                // long.
-                unsafe {
-                    if columns.len() < width {
-                        to.address.get::<f32>().write_bytes(0, rows.len() * width);
-                    }
-                    from.part(rows.clone(), columns)
-                        .copy_to(level, MatrixView::rows(to.address, to.dims, width));
+        let whole = if from.grid.strides[1] == 1 { count / width * width } else { 0 };
+        // SAFETY: each panel has `depth` rows that are a whole `width` long, and `level` proves the
+        // instructions.
+        unsafe {
+            let in_rows = from.part(0..depth, 0..whole);
+            with_isa!(level, I => with_stored!(from.element, T => self.fill_by_rows::<I, T>(in_rows)));
+            for columns in chunks(whole..count, width) {
+                let to = self.part(level, 0..depth, columns.clone());
+                if columns.len() < width {
+                    to.address.get::<f32>().write_bytes(0, depth * width);
                 }
+                let to = MatrixView::rows(to.address, to.dims, width);
+                from.part(0..depth, columns).copy_to(level, to);
             }
         }
     }
 
+    /// # Safety
+    /// As for [`Self::fill`], with contiguous rows of `T` that fill whole panels. The processor must
+    /// have the instructions.
+    unsafe fn fill_by_rows<I: Isa, T: Stored>(self, from: MatrixView) {
+        let width = I::TILE_VECTORS * I::LANES;
+        // SAFETY: every vector is within both the matrix and its panel.
+        unsafe {
+            vectorized!(I, {
+                // A few rows across all panels at a time reads the rows in order.
+                for rows in chunks(0..from.dims[0], 8) {
+                    for panel in 0..from.dims[1] / width {
+                        let first = self.address.at(panel as isize * self.strides[1], 4);
+                        for row in rows.clone() {
+                            let source = from.grid.at(row, panel * width, size_of::<T>()).address;
+                            let target = first.get::<I::f32s>().add(row * I::TILE_VECTORS);
+                            for vector in 0..I::TILE_VECTORS {
+                                let loaded = T::load::<I>(source.get::<T>().add(vector * I::LANES));
+                                target.add(vector).write_unaligned(loaded);
+                            }
+                        }
+                    }
+                }
+            });
+        }
+    }
+
     /// A matrix as it lies, if it is a fair substitute for a packed copy.
-    fn in_place(level: Level, b: MatrixView, rows_of_a: usize) -> Option<Self> {
+    fn in_place(level: Level, b: MatrixView, may_be_spread: bool) -> Option<Self> {
         let MatrixView { grid, dims: [depth, columns], .. } = b;
         let whole_vectors = columns.is_multiple_of(with_isa!(level, I => I::LANES));
-        let compact = depth * grid.strides[0].unsigned_abs() <= 16 << 10 || rows_of_a <= TILE_ROWS;
+        let compact = depth * grid.strides[0].unsigned_abs() <= 16 << 10 || may_be_spread;
         (b.element == ElementType::F32 && grid.strides[1] == 1 && whole_vectors && compact)
             .then_some(Self {
                 address: grid.address,
@@ -105,9 +138,6 @@ impl Panels {
             })
     }
 }
-
-/// Is given the rows and the columns of each part of a result, as soon as that is complete.
-pub(super) type Epilogue<'a> = &'a (dyn Fn(Range<usize>, Range<usize>) + Sync);
 
 /// # Safety
 /// As for [`super::multiply`], with a result of `f32`.
@@ -127,12 +157,16 @@ pub(super) unsafe fn multiply_then(
     let [m, k] = a.dims;
     let n = b.dims[1];
     let width = Panels::width(level);
-    let depth = depth_block(k);
+    let is_streamed = m <= MOST_STREAMED_ROWS && k * n >= LEAST_STREAMED_ELEMENTS;
+    let (depth, block_elements) = match is_streamed {
+        true => (k.div_ceil(k.div_ceil(STREAMED_DEPTH)), BLOCK_ELEMENTS / 2),
+        false => (depth_block(k), BLOCK_ELEMENTS),
+    };
     let panels = n.div_ceil(width);
     let slivers = m.div_ceil(TILE_ROWS);
 
     // A piece that would take too long gets fewer rows, or the depth is done in several rounds.
-    let across = panels.div_ceil((BLOCK_ELEMENTS / depth / width).max(1));
+    let across = panels.div_ceil((block_elements / depth / width).max(1));
     let block_ns = |across: usize| cost_ns(m, depth, n.div_ceil(across));
     let down = block_ns(across).div_ceil(MOST_BLOCK_NS).min(slivers);
     let reading = if is_read_in_place(a.part(0..m, 0..depth)) { READING } else { PACKING };
@@ -144,6 +178,8 @@ pub(super) unsafe fn multiply_then(
     let [down, across] = cutting.parts(pool, cost_ns(m, k, n));
     let round_depth = depth * (MOST_BLOCK_NS * down / block_ns(across)).max(1);
 
+    // A single cache line from each of many rows is read too slowly.
+    let has_long_runs = is_streamed && width == MOST_TILE_COLUMNS;
     let do_piece = |round: Range<usize>, piece: usize| {
         let some_panels = share(panels, across, piece % across);
         let some_slivers = share(slivers, down, piece / across);
@@ -154,17 +190,31 @@ pub(super) unsafe fn multiply_then(
             let block = b.part(inner.clone(), columns.clone());
             // SAFETY: the parts lie within the caller's matrices, and pieces write disjoint parts.
             unsafe {
-                let panels = Panels::in_place(level, block, rows.len()).unwrap_or_else(|| {
-                    let packed = Panels::at(level, scratch.address(), block.dims);
-                    packed.fill(level, block);
-                    packed
-                });
+                let panels =
+                    Panels::in_place(level, block, has_long_runs || rows.len() <= TILE_ROWS)
+                        .unwrap_or_else(|| {
+                            let packed = Panels::at(level, scratch.address(), block.dims);
+                            packed.fill(level, block);
+                            packed
+                        });
+                let later = b.part(inner.end..k.min(inner.end + depth), columns.clone());
+                let mut next_block = NextBlock::new(
+                    if is_streamed { Lines::of(later) } else { Lines::NONE },
+                    rows.len() / TILE_ROWS * (columns.len() / width),
+                );
                 let epilogue = epilogue.filter(|_| inner.end == k);
                 let height = if epilogue.is_some() { STAGED_ROWS } else { rows.len() };
                 for rows in chunks(rows.clone(), height) {
                     let factors = a.part(rows.clone(), inner.clone());
                     let results = c.part(rows.clone(), columns.clone());
-                    multiply_rows(level, factors, panels, results, inner.start > 0);
+                    multiply_fetching(
+                        level,
+                        factors,
+                        panels,
+                        results,
+                        inner.start > 0,
+                        &mut next_block,
+                    );
                     if let Some(epilogue) = epilogue {
                         epilogue(rows, columns.clone());
                     }
@@ -195,29 +245,53 @@ pub(crate) unsafe fn multiply_rows(
     c: MatrixView,
     accumulate: bool,
 ) {
+    // SAFETY: the contract is the same.
+    unsafe { multiply_fetching(level, a, b, c, accumulate, &mut NextBlock::new(Lines::NONE, 0)) }
+}
+
+/// # Safety
+/// As for [`multiply_rows`].
+unsafe fn multiply_fetching(
+    level: Level,
+    a: MatrixView,
+    b: Panels,
+    c: MatrixView,
+    accumulate: bool,
+    next_block: &mut NextBlock,
+) {
     let [m, k] = a.dims;
     // SAFETY: the tiles get `a` itself if it is of `f32`, or else a copy for which the scratch
     // space has room. `level` proves the instructions.
     unsafe {
         if is_read_in_place(a) {
-            return with_isa!(level, I => tiles::<I>(a, b, c, accumulate));
+            return with_isa!(level, I => tiles::<I>(a, b, c, accumulate, next_block));
         }
         let mut scratch = Scratch::new(STAGED_ROWS * k * 4);
         for rows in chunks(0..m, STAGED_ROWS) {
             let staged = MatrixView::rows(scratch.address(), [rows.len(), k], k);
             a.part(rows.clone(), 0..k).copy_to(level, staged);
-            with_isa!(level, I => tiles::<I>(staged, b, c.part(rows, 0..c.dims[1]), accumulate));
+            with_isa!(level, I => tiles::<I>(staged, b, c.part(rows, 0..c.dims[1]), accumulate, next_block));
         }
     }
 }
 
 /// # Safety
 /// As for [`multiply_rows`], with an `a` of `f32`. The processor must have the instructions.
-unsafe fn tiles<I: Isa>(a: MatrixView, b: Panels, c: MatrixView, accumulate: bool) {
+unsafe fn tiles<I: Isa>(
+    a: MatrixView,
+    b: Panels,
+    c: MatrixView,
+    accumulate: bool,
+    next_block: &mut NextBlock,
+) {
     let width = I::TILE_VECTORS * I::LANES;
     for rows in chunks(0..a.dims[0], TILE_ROWS) {
         for (panel, columns) in chunks(0..b.dims[1], width).enumerate() {
-            let kernel = tile::cached::<I>(rows.len(), columns.len().div_ceil(I::LANES));
+            let is_whole = [rows.len(), columns.len()] == [TILE_ROWS, width];
+            let kernel = match is_whole && next_block.is_due(a.dims[1]) {
+                true => tile::fetching::<I>(),
+                false => tile::cached::<I>(rows.len(), columns.len().div_ceil(I::LANES)),
+            };
             let target = c.part(rows.clone(), columns.clone());
             let tile = Tile {
                 a: a.grid.at(rows.start, 0, 4).address.get(),
@@ -230,6 +304,7 @@ unsafe fn tiles<I: Isa>(a: MatrixView, b: Panels, c: MatrixView, accumulate: boo
                 accumulate,
                 ahead: Ahead::NONE,
                 copy: std::ptr::null_mut(),
+                next_block: &mut next_block.lines,
             };
             // SAFETY: the tile lies within `a` and the panels, whose rows are whole vectors. A tile
             // that is not whole vectors of `c` goes by a buffer.

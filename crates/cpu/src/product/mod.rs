@@ -7,8 +7,8 @@
 mod blocked;
 mod cost;
 mod deep;
-mod epilogue;
 mod grouped;
+mod lines;
 mod narrow;
 mod shared;
 mod tile;
@@ -17,8 +17,7 @@ mod wide;
 pub(super) use blocked::{Panels, depth_block, multiply_rows};
 pub(super) use cost::cost_ns;
 use cost::slowness;
-pub(super) use epilogue::WithEpilogue;
-use grouped::Grouped;
+pub(super) use grouped::Grouped;
 use hlostream_backend::memory::Allocation;
 use hlostream_compile::kernel::Product;
 use hlostream_compile::plan::Base;
@@ -31,6 +30,7 @@ use smallvec::SmallVec;
 
 use super::context::{KernelContext, MOST_PIECE_NS, Routine, split};
 use super::copy::Grid;
+use super::epilogue::{Epilogue, InBlocks};
 use super::isa::Level;
 use super::matrix::MatrixView;
 
@@ -109,6 +109,47 @@ impl Routine for Products {
         }
         Ok(())
     }
+
+    fn in_blocks(&self) -> Option<&dyn InBlocks> {
+        let [lhs, rhs, result] = &self.views;
+        let [m, n] = matrix_dims(result);
+        let is_tiled = match result.element {
+            ElementType::F32 => true,
+            ElementType::I32 => {
+                [lhs, rhs].iter().all(|view| Product::SHORT_INTEGERS.contains(&view.element))
+            }
+            _ => false,
+        };
+        let is_single = self.batches[0].count() == 1;
+        (is_single && is_tiled && m.min(n) > narrow::FEW_ROWS).then_some(self)
+    }
+}
+
+impl InBlocks for Products {
+    fn columns(&self) -> [usize; 2] {
+        [matrix_dims(&self.views[2])[1], Panels::width(self.level)]
+    }
+
+    unsafe fn run_then(&self, context: &KernelContext, epilogue: Epilogue) -> Result<()> {
+        let pool = Some(context.pool);
+        // SAFETY: the frame is this kernel's, and the product is a single one of `f32` or of short
+        // integers.
+        unsafe {
+            let matrices = self.member(self.origins(context), 0);
+            match Grouped::of(self.level, pool, matrices) {
+                Some(grouped) => {
+                    grouped.multiply(pool, matrices, &self.fixed(context), Some(epilogue))
+                }
+                None => blocked::multiply_then(self.level, pool, matrices, Some(epilogue)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn matrix_dims(view: &View) -> [usize; 2] {
+    let axes = view.layout.axes.last_chunk().expect("a matrix has two axes");
+    axes.map(|axis| axis.size)
 }
 
 /// Sets `c` to `a × b`, on the pool's threads if it is given.

@@ -15,10 +15,8 @@ use crate::context::{MOST_PIECE_NS, Scratch, chunks, pieces, share, split};
 use crate::isa::{Isa, LINE_BYTES, Level, with_isa};
 use crate::matrix::{MatrixView, Stored, with_stored};
 
-/// So many rows suit a matrix in either layout.
+/// With more, the matrix is better taken in [blocks](super::blocked).
 pub(super) const FEW_ROWS: usize = 32;
-/// With more, packing the matrix is cheap beside the arithmetic.
-const MOST_ROWS: usize = 128;
 /// The most rows of the matrix that are read side by side.
 const STREAMS: usize = 16;
 /// How many elements ahead of each stream to prefetch.
@@ -27,9 +25,6 @@ const LEAD: usize = 128;
 /// stretch of a block of contiguous columns. Two blocks fit in the second-level cache.
 const BLOCK_TILES: usize = 16;
 const BLOCK_STRETCH: usize = 8 << 10;
-/// The tiles across a block for more than a few rows, and the fewest such blocks for threads to share.
-const TALL_BLOCK_TILES: usize = 6;
-const LEAST_TALL_BLOCKS: usize = 4;
 /// A tile adds this many terms at a time, unless its block would then have more than so many columns.
 const BLOCK_DEPTH: usize = 48;
 const MOST_WIDENED_COLUMNS: usize = 512;
@@ -55,18 +50,7 @@ pub(super) fn suits(level: Level, [a, b, _]: [MatrixView; 3]) -> bool {
         [1, _] => k >= 16 && m <= 2 || k >= 256 && (is_large || m <= TILE_ROWS),
         _ => false,
     };
-    let takes_more_rows = b.grid.strides[1] == 1 && suits_more_rows(level, [m, k, n]);
-    worthwhile && m <= FEW_ROWS && m * k <= MOST_STAGED || takes_more_rows
-}
-
-/// Whether a product of these sizes suits, though it has more than a few rows, if the rows of its
-/// matrix are contiguous.
-pub(super) fn suits_more_rows(level: Level, [m, k, n]: [usize; 3]) -> bool {
-    (FEW_ROWS + 1..=MOST_ROWS).contains(&m)
-        && n >= LEAST_TALL_BLOCKS * TALL_BLOCK_TILES * Panels::width(level)
-        && k * n >= 128 << 10
-        && k >= 2 * m
-        && m * k <= MOST_STAGED
+    worthwhile && m <= FEW_ROWS && m * k <= MOST_STAGED
 }
 
 /// # Safety
@@ -153,6 +137,7 @@ unsafe fn by_columns<I: Isa, T: Stored>([a, b, c]: [MatrixView; 3], columns: Ran
                     accumulate: false,
                     ahead,
                     copy: std::ptr::null_mut(),
+                    next_block: std::ptr::null_mut(),
                 };
                 // SAFETY: the tile lies within the caller's matrices.
                 unsafe { kernel(&tile) };
@@ -180,13 +165,12 @@ unsafe fn by_rows(level: Level, pool: Option<&Pool>, [a, b, c]: [MatrixView; 3])
     let tiles = n / width;
     let block_tiles = match m {
         ..=TILE_ROWS => (LEAST_RUN_BYTES / b.element.size_bytes() / width).max(1),
-        _ if m <= FEW_ROWS => {
+        _ => {
             let usual =
                 if tiles * parts < 32 * BLOCK_TILES { BLOCK_TILES / 2 } else { BLOCK_TILES };
             let deep = (BLOCK_DEPTH / m.div_ceil(TILE_ROWS)).min(MOST_WIDENED_COLUMNS / width);
             tiles.div_ceil(tiles.div_ceil(usual.max(deep)))
         }
-        _ => TALL_BLOCK_TILES,
     };
     let blocks = tiles.div_ceil(block_tiles);
     let cost_ns = cost_ns(m, k, n);
@@ -269,7 +253,7 @@ unsafe fn in_one_pass<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3]) 
 /// for the others.
 ///
 /// # Safety
-/// As for [`in_one_pass`], with up to [`MOST_ROWS`] rows.
+/// As for [`in_one_pass`], with up to [`FEW_ROWS`] rows.
 unsafe fn in_blocks<I: Isa, T: Stored>(matrices @ [a, b, _]: [MatrixView; 3], across: usize) {
     let [m, k] = a.dims;
     let n = b.dims[1];
@@ -334,16 +318,17 @@ fn terms<T: Stored>(
         accumulate: inner.start > 0,
         ahead: Ahead::NONE,
         copy: std::ptr::null_mut(),
+        next_block: std::ptr::null_mut(),
     }
 }
 
 /// The rows in as few tiles as possible, of nearly equal heights.
 #[inline]
 fn even_chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    const HEIGHTS: [usize; MOST_ROWS + 1] = {
-        let mut heights = [1; MOST_ROWS + 1];
+    const HEIGHTS: [usize; FEW_ROWS + 1] = {
+        let mut heights = [1; FEW_ROWS + 1];
         let mut rows = 1usize;
-        while rows <= MOST_ROWS {
+        while rows <= FEW_ROWS {
             heights[rows] = rows.div_ceil(rows.div_ceil(TILE_ROWS));
             rows += 1;
         }

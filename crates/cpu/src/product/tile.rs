@@ -1,5 +1,6 @@
 //! The innermost kernels, each of which keeps a small tile of the result in registers.
 
+use super::lines::Lines;
 use crate::isa::{Isa, LINE_BYTES, prefetch, vectorized};
 use crate::matrix::Stored;
 
@@ -7,10 +8,12 @@ use crate::matrix::Stored;
 /// for a row of `b` and an element of `a`.
 pub(super) const TILE_ROWS: usize = 6;
 
-/// What a kernel does beside its sums: nothing; prefetch; or prefetch and keep a compact copy of `b`.
+/// What a kernel does beside its sums: nothing; prefetch; prefetch and keep a compact copy of `b`;
+/// or ask for one line of the next block in each turn.
 const CACHED: u8 = 0;
 pub(super) const STREAMED: u8 = 1;
 pub(super) const KEPT: u8 = 2;
+const FETCHING: u8 = 3;
 
 /// The arguments of a tile kernel. Strides count elements.
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ pub(super) struct Tile {
     pub ahead: Ahead,
     /// For a [`KEPT`] kernel: room for `depth` rows of a tile's width.
     pub copy: *mut f32,
+    /// For a [`FETCHING`] kernel.
+    pub next_block: *mut Lines,
 }
 
 /// What a kernel prefetches as it goes: in each turn of its loop, as many lines as it reads.
@@ -89,12 +94,22 @@ pub(super) fn streaming<I: Isa, T: Stored, const MODE: u8>(rows: usize) -> TileK
     }
 }
 
+/// The [`FETCHING`] kernel, which is for whole tiles.
+pub(super) fn fetching<I: Isa>() -> TileKernel {
+    if const { I::TILE_VECTORS == 4 } {
+        outer::<I, f32, FETCHING, 4, TILE_ROWS>
+    } else {
+        outer::<I, f32, FETCHING, 2, TILE_ROWS>
+    }
+}
+
 /// Sums outer products of columns of `a` and rows of `b`.
 ///
 /// # Safety
 /// The processor must have the instructions. `a` must be valid for `ROWS` × `depth`, `b` for
 /// `depth` rows of `VECTORS` vectors of `T`, and `c` for `ROWS` rows of as many. If `MODE` is
-/// [`KEPT`], `copy` must have room for that much of `b` as `f32`.
+/// [`KEPT`], `copy` must have room for that much of `b` as `f32`; if it is [`FETCHING`],
+/// `next_block` must be valid.
 unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const ROWS: usize>(
     tile: &Tile,
 ) {
@@ -127,6 +142,7 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
             let rows: [*const f32; ROWS] = std::hint::black_box(std::array::from_fn(|row| {
                 a.offset(row as isize * a_strides[0])
             }));
+            let mut next_block = if MODE == FETCHING { *tile.next_block } else { Lines::NONE };
             let mut along = 0;
             for _ in 0..depth {
                 let mut across = [isa.splat_f32s(0.0); VECTORS];
@@ -137,7 +153,9 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
                     copy.cast::<[I::f32s; VECTORS]>().write_unaligned(across);
                     copy = copy.add(VECTORS * I::LANES);
                 }
-                if MODE != CACHED {
+                if MODE == FETCHING {
+                    next_block.fetch();
+                } else if MODE != CACHED {
                     ahead.fetch((VECTORS * I::LANES * size_of::<T>()).div_ceil(LINE_BYTES));
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
@@ -148,6 +166,9 @@ unsafe fn outer<I: Isa, T: Stored, const MODE: u8, const VECTORS: usize, const R
                 }
                 along += a_strides[1];
                 b = b.wrapping_offset(b_stride);
+            }
+            if MODE == FETCHING {
+                *tile.next_block = next_block;
             }
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, &sum) in sums.iter().enumerate() {

@@ -67,13 +67,13 @@ impl KernelGenerator<'_> {
 
     /// Does the step `at` and the next as one nest if they are such a pair, and says whether it did.
     pub(super) fn product_with_epilogue(&mut self, at: usize) -> Result<bool> {
-        let [Step::Kernel(Kernel::Product(product)), Step::Kernel(Kernel::Nest(after)), ..] =
+        let [Step::Kernel(first @ Kernel::Product(product)), Step::Kernel(Kernel::Nest(after)), ..] =
             &self.plan.steps[at..]
         else {
             return Ok(false);
         };
         let is_pair =
-            self.library_kind(product).is_none() && may_interleave(self.plan, product, &after.nest);
+            self.library_kind(product).is_none() && may_interleave(self.plan, first, &after.nest);
         if is_pair {
             self.nest(Nest::of_product_then(product, &after.nest))?;
         }

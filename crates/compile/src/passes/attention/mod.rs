@@ -307,6 +307,7 @@ impl Emitter {
             scale_bits: scores.scale.to_bits(),
             shaping: scores.shaping,
             has_sinks: found.steps.iter().any(|step| matches!(step, ScoreStep::Sink { .. })),
+            is_in_bf16: found.factors().all(|x| graph.shape(x).element_type() == ElementType::Bf16),
             views: strided.try_into().ok()?,
             dims: graph.shape(last.results[0]).dims().into(),
         };

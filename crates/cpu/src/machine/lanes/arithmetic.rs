@@ -3,7 +3,7 @@
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 use super::{LaneKind, Lanes, LanesOrNumber};
-use crate::machine::function::{MachineOp, Rounding};
+use crate::machine::function::{ByteOp, MachineOp, Rounding};
 
 impl<'a> Lanes<'a> {
     fn unary(self, op: MachineOp, kind: LaneKind) -> Self {
@@ -156,6 +156,11 @@ impl<'a> Lanes<'a> {
         }
         let is_less = if signed { self.lt(other) } else { self.biased().lt(other.biased()) };
         is_less.select(other, self)
+    }
+
+    /// An op on each of the four bytes of narrow lanes.
+    pub(crate) fn bytewise(self, op: ByteOp, other: Self) -> Self {
+        self.binary(MachineOp::Bytewise(op), other)
     }
 
     /// This mask, for lanes of a kind's width.

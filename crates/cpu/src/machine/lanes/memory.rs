@@ -36,6 +36,11 @@ impl FunctionBuilder {
         self.width().active == self.width().lanes && self.type_of(kind).size_bytes() >= 16
     }
 
+    /// Whether the vector is full, and not in halves.
+    pub(crate) fn is_one_full_register(&self, kind: LaneKind) -> bool {
+        self.is_full(kind) && !self.halves(kind)
+    }
+
     /// Loads elements that have two parts each, as a vector for each part.
     pub(crate) fn load_pairs(&self, kind: LaneKind, memory: Memory) -> [Lanes<'_>; 2] {
         let size = memory.storage.size_bytes() as i64;

@@ -5,9 +5,11 @@
 
 mod arithmetic;
 mod memory;
+mod rows;
 
 use hlostream_ir as ir;
 use hlostream_ir::tensor::ElementType;
+pub(crate) use rows::Vectors;
 
 use super::builder::FunctionBuilder;
 use super::callout::{Callout, ScalarFunction};
@@ -202,8 +204,8 @@ impl<'a> Lanes<'a> {
     /// The argument that `op` made this vector from, with its second argument if that is a constant.
     fn made_by(self, op: MachineOp) -> Option<(Self, Option<u64>)> {
         let ty = self.builder.type_of(self.kind);
-        let [low, high] = self.halves.map(|half| self.builder.arguments_of(half, op, ty));
-        let (low, high) = low.zip(high)?;
+        let source = |half| self.builder.source_of(half, ty).filter(|source| source.op == op);
+        let [low, high] = [source(self.halves[0])?.arguments, source(self.halves[1])?.arguments];
         let is_shared = low[1].is_some() && low[1] == high[1];
         let constant = is_shared.then(|| self.builder.constant_bits(low[1])).flatten();
         Some((Self { halves: [low[0], high[0]], ..self }, constant))

@@ -3,7 +3,7 @@
 use super::emitter::NeonEmitter;
 use super::registers::{FIRST, SECOND};
 use crate::machine::allocate::Location;
-use crate::machine::function::{MachineOp, Rounding};
+use crate::machine::function::{ByteOp, MachineOp, Rounding};
 use crate::machine::types::{Class, MachineType};
 
 pub(super) const AND: u32 = 0x4e20_1c00;
@@ -14,6 +14,7 @@ const SELECT: u32 = 0x6e60_1c00;
 const INSERT_IF_TRUE: u32 = 0x6ea0_1c00;
 const INSERT_IF_FALSE: u32 = 0x6ee0_1c00;
 const SWAP_HALVES: u32 = 0x6e00_4000;
+const LOOK_UP_BYTES: u32 = 0x4e00_0000;
 
 // These need the bits that `floats` gives.
 const IS_EQUAL: u32 = 0x4e20_e400;
@@ -22,7 +23,11 @@ const MULTIPLY_ADD: u32 = 0x4e20_cc00;
 const TO_FLOAT: u32 = 0x4e21_d800;
 const TO_INT: u32 = 0x4ea1_b800;
 
-// These need the bits that `integers` gives.
+// These are for bytes, or need the bits that `integers` gives.
+const INT_ADD: u32 = 0x4e20_8400;
+const INT_SUBTRACT: u32 = 0x6e20_8400;
+const INT_IS_EQUAL: u32 = 0x6e20_8c00;
+const UNSIGNED_MAXIMUM: u32 = 0x6e20_6400;
 const NEGATE: u32 = 0x6e20_b800;
 const IS_ABOVE: u32 = 0x6e20_3400;
 const UNSIGNED_MINIMUM: u32 = 0x6e20_6c00;
@@ -72,15 +77,20 @@ fn plain_binary(op: MachineOp, ty: MachineType) -> Option<(u32, bool)> {
         MachineOp::Multiply => 0x6e20_dc00 | floats(ty),
         MachineOp::Divide => 0x6e20_fc00 | floats(ty),
         MachineOp::IsEqual => IS_EQUAL | floats(ty),
-        MachineOp::IntAdd => 0x4e20_8400 | integers(ty),
-        MachineOp::IntSubtract => 0x6e20_8400 | integers(ty),
-        MachineOp::IntIsEqual => 0x6e20_8c00 | integers(ty),
+        MachineOp::IntAdd => INT_ADD | integers(ty),
+        MachineOp::IntSubtract => INT_SUBTRACT | integers(ty),
+        MachineOp::IntIsEqual => INT_IS_EQUAL | integers(ty),
         MachineOp::IntIsGreater => 0x4e20_3400 | integers(ty),
         MachineOp::IntMultiply => 0x4e20_9c00 | integers(ty),
         MachineOp::IntMinimum { signed: true } => 0x4e20_6c00 | integers(ty),
         MachineOp::IntMinimum { signed: false } => UNSIGNED_MINIMUM | integers(ty),
         MachineOp::IntMaximum { signed: true } => 0x4e20_6400 | integers(ty),
-        MachineOp::IntMaximum { signed: false } => 0x6e20_6400 | integers(ty),
+        MachineOp::IntMaximum { signed: false } => UNSIGNED_MAXIMUM | integers(ty),
+        MachineOp::Bytewise(ByteOp::Add) => INT_ADD,
+        MachineOp::Bytewise(ByteOp::Subtract) => INT_SUBTRACT,
+        MachineOp::Bytewise(ByteOp::Minimum) => UNSIGNED_MINIMUM,
+        MachineOp::Bytewise(ByteOp::Maximum) => UNSIGNED_MAXIMUM,
+        MachineOp::Bytewise(ByteOp::IsEqual) => INT_IS_EQUAL,
         MachineOp::And => AND,
         MachineOp::Or => OR,
         MachineOp::Xor => 0x6e20_1c00,
@@ -157,6 +167,11 @@ impl NeonEmitter<'_> {
         }
         match op {
             MachineOp::UpperHalf | MachineOp::Swap(_) => self.writer.put(SWAP_HALVES, [to, a, a]),
+            MachineOp::Pick { first, step } => {
+                self.writer
+                    .load_constant(FIRST, 1, |byte| ty.picked([first, step], 1, byte) as u64);
+                self.writer.put(LOOK_UP_BYTES, [to, a, FIRST]);
+            }
             MachineOp::MultiplyAdd => self.multiply_add(ty, to, [a, b.register(), c.register()]),
             MachineOp::Select => self.select(to, [a, b.register(), c.register()]),
             _ => self.compound_binary(op, ty, to, [a, b.register()]),

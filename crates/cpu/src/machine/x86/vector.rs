@@ -2,11 +2,12 @@
 
 use iced_x86::Code::*;
 
+use super::avx512::short::resized;
 use super::emitter::X86Emitter;
 use super::encode::{Forms, Size, X86Operand, at, general};
 use super::registers::{FIRST, SECOND, WORKSPACE};
 use crate::machine::allocate::Location;
-use crate::machine::function::{MachineOp, Provenance};
+use crate::machine::function::{ByteOp, MachineOp, Provenance};
 use crate::machine::types::{Class, MachineType};
 
 const XMM: Size = Size::Xmm;
@@ -98,6 +99,13 @@ pub(super) fn plain_binary(op: MachineOp, ty: MachineType) -> Option<(Forms, Opt
         MachineOp::IntMaximum { signed: false } => {
             [VEX_Vpmaxud_xmm_xmm_xmmm128, VEX_Vpmaxud_ymm_ymm_ymmm256]
         }
+        MachineOp::Bytewise(op) => match op {
+            ByteOp::Add => [VEX_Vpaddb_xmm_xmm_xmmm128, VEX_Vpaddb_ymm_ymm_ymmm256],
+            ByteOp::Subtract => [VEX_Vpsubb_xmm_xmm_xmmm128, VEX_Vpsubb_ymm_ymm_ymmm256],
+            ByteOp::Minimum => [VEX_Vpminub_xmm_xmm_xmmm128, VEX_Vpminub_ymm_ymm_ymmm256],
+            ByteOp::Maximum => [VEX_Vpmaxub_xmm_xmm_xmmm128, VEX_Vpmaxub_ymm_ymm_ymmm256],
+            ByteOp::IsEqual => [VEX_Vpcmpeqb_xmm_xmm_xmmm128, VEX_Vpcmpeqb_ymm_ymm_ymmm256],
+        },
         MachineOp::And => [VEX_Vpand_xmm_xmm_xmmm128, VEX_Vpand_ymm_ymm_ymmm256],
         MachineOp::Or => [VEX_Vpor_xmm_xmm_xmmm128, VEX_Vpor_ymm_ymm_ymmm256],
         MachineOp::Xor => [VEX_Vpxor_xmm_xmm_xmmm128, VEX_Vpxor_ymm_ymm_ymmm256],
@@ -364,6 +372,14 @@ impl X86Emitter<'_> {
                 let operands = [YMM.register(to), YMM.register(first), upper, X86Operand::Byte(1)];
                 self.writer.put(VEX_Vinserti128_ymm_ymm_xmmm128_imm8, &operands);
             }
+            MachineOp::Pick { first: start, step } => {
+                let order =
+                    self.writer.constant(4, |word| ty.picked([start, step], 4, word) as u64);
+                self.move_vector(size, FIRST, order);
+                let forms = [VEX_Vpermilps_xmm_xmm_xmmm128, VEX_Vpermps_ymm_ymm_ymmm256];
+                let registers = if size == XMM { [to, first, FIRST] } else { [to, FIRST, first] };
+                self.on(size, forms, registers, None);
+            }
             MachineOp::Zip { upper } => self.zip(ty, to, [first, b.register()], upper),
             MachineOp::Unzip { odd } => {
                 let forms = [VEX_Vshufps_xmm_xmm_xmmm128_imm8, VEX_Vshufps_ymm_ymm_ymmm256_imm8];
@@ -449,7 +465,12 @@ impl X86Emitter<'_> {
         };
 
         let last = self.operand(size, last);
-        self.writer.put(forms[size as usize], &[size.register(to), size.register(second), last]);
+        let operands = [size.register(to), size.register(second), last];
+        let code = match operands.iter().any(|operand| operand.is_high()) {
+            true => resized(forms[Size::Zmm as usize], size),
+            false => forms[size as usize],
+        };
+        self.writer.put(code, &operands);
     }
 
     fn zip(&mut self, ty: MachineType, to: u8, [a, b]: [u8; 2], upper: bool) {

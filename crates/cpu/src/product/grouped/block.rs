@@ -10,6 +10,7 @@ use super::{BLOCK_DEPTH, Grouped};
 use crate::context::{Scratch, chunks};
 use crate::instruction::add_sum;
 use crate::instruction::packing::{Group, Packing};
+use crate::isa::{Isa, with_isa};
 use crate::matrix::MatrixView;
 use crate::product::blocked::{MOST_TILE_COLUMNS, Panels, STAGED_ROWS};
 use crate::product::tile::TILE_ROWS;
@@ -17,6 +18,10 @@ use crate::product::tile::TILE_ROWS;
 type TileBuffer = [[i32; MOST_TILE_COLUMNS]; TILE_ROWS];
 
 impl Grouped {
+    fn lanes(self) -> usize {
+        with_isa!(self.level, I => I::LANES)
+    }
+
     /// The groups that a panel takes, for a block of some depth.
     pub(super) fn panel_length(self, depth: usize) -> usize {
         (1 + depth.div_ceil(self.packings[1].terms())) * Panels::width(self.level)
@@ -94,7 +99,9 @@ impl Grouped {
                 let ones = GroupTile::new([ones.as_mut_ptr(); TILE_ROWS], 1, depth.div_ceil(terms));
                 for (panel, _) in all() {
                     panel.copy_from_nonoverlapping(
-                        self.run_apart(GroupTile { panel, ..ones })[0].as_ptr(),
+                        self.run_apart(GroupTile { panel, vectors: width / self.lanes(), ..ones })
+                            [0]
+                        .as_ptr(),
                         width,
                     );
                 }
@@ -139,9 +146,11 @@ impl Grouped {
     /// # Safety
     /// The tile's rows and panel must be readable, and `c` valid and at most a tile.
     unsafe fn run(self, tile: &mut GroupTile, c: MatrixView) {
-        // SAFETY: only a whole tile of contiguous rows is written by the kernel itself.
+        let lanes = self.lanes();
+        tile.vectors = c.dims[1].div_ceil(lanes);
+        // SAFETY: only whole vectors of contiguous rows are written by the kernel itself.
         unsafe {
-            if c.dims == [tile.height, Panels::width(self.level)] && c.grid.strides[1] == 1 {
+            if c.dims == [tile.height, tile.vectors * lanes] && c.grid.strides[1] == 1 {
                 tile.c = c.grid.address.get();
                 tile.c_stride = c.grid.strides[0];
                 return (self.kernel)(tile);

@@ -14,11 +14,12 @@ use hlostream_ir::tensor::ElementType;
 use hlostream_pool::Pool;
 use tile::GroupKernel;
 
-use super::blocked::{Epilogue, Panels};
+use super::blocked::Panels;
 use super::cost::{Cutting, MOST_BLOCK_NS, cost_ns, for_each};
 use super::narrow;
 use super::tile::TILE_ROWS;
 use crate::context::{Scratch, chunks, share};
+use crate::epilogue::Epilogue;
 use crate::instruction::GroupKernels;
 use crate::instruction::packing::{Group, Packing, byte_offset};
 use crate::isa::Level;
@@ -33,13 +34,19 @@ const READING: f32 = 6.0;
 
 /// The instruction for one product, and how its two operands are packed for that.
 #[derive(Clone, Copy)]
-pub(super) struct Grouped {
+pub(crate) struct Grouped {
     level: Level,
     kernel: GroupKernel,
     packings: [Packing; 2],
 }
 
 impl Grouped {
+    /// For any product of `bf16`, if the processor multiplies that.
+    pub(crate) fn of_halves(level: Level) -> Option<Self> {
+        let kernel = GroupKernels::of(level).halves?;
+        Some(Self { level, kernel, packings: [Packing::Pairs; 2] })
+    }
+
     /// `None` if a product of floats is better done in `f32`.
     ///
     /// # Safety
@@ -83,7 +90,7 @@ impl Grouped {
     ///
     /// # Safety
     /// As for [`super::multiply`], with the matrices that it was chosen for.
-    pub(super) unsafe fn multiply(
+    pub(crate) unsafe fn multiply(
         self,
         pool: Option<&Pool>,
         [a, b, c]: [MatrixView; 3],

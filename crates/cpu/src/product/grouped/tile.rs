@@ -19,6 +19,8 @@ pub(super) struct GroupTile {
     pub groups: usize,
     /// How many of the rows to do. It is even.
     pub height: usize,
+    /// How many of a panel's vectors to do.
+    pub vectors: usize,
     pub c: *mut i32,
     pub c_stride: isize,
     /// Whether to add to `c` rather than set it.
@@ -26,7 +28,7 @@ pub(super) struct GroupTile {
 }
 
 impl GroupTile {
-    /// For at least `height` rows. It has no panel and no result yet.
+    /// For at least `height` rows. It has no panel, width or result yet.
     pub(super) fn new(rows: [*mut Group; TILE_ROWS], height: usize, groups: usize) -> Self {
         Self {
             rows,
@@ -35,6 +37,7 @@ impl GroupTile {
             column_factor: 0,
             groups,
             height: height.next_multiple_of(2),
+            vectors: 0,
             c: std::ptr::null_mut(),
             c_stride: 0,
             accumulate: false,
@@ -62,13 +65,15 @@ impl ForInstruction for GroupKernel {
 /// # Safety
 /// That of a [`GroupKernel`], for tiles of so many rows.
 unsafe fn of_height<X: Instruction, const ROWS: usize>(tile: &GroupTile) {
-    // SAFETY: the tile is as wide as the panels of these instructions.
+    // SAFETY: the tile is no wider than the panels of these instructions.
     unsafe {
         X::enable(
             #[inline(always)]
-            || match const { X::Isa::TILE_VECTORS == 4 } {
-                true => sum::<X, ROWS, 4>(tile),
-                false => sum::<X, ROWS, 2>(tile),
+            || match tile.vectors {
+                1 => sum::<X, ROWS, 1>(tile),
+                3 if const { X::Isa::TILE_VECTORS == 4 } => sum::<X, ROWS, 3>(tile),
+                4 if const { X::Isa::TILE_VECTORS == 4 } => sum::<X, ROWS, 4>(tile),
+                _ => sum::<X, ROWS, 2>(tile),
             },
         )
     }
@@ -84,22 +89,26 @@ unsafe fn sum<X: Instruction, const ROWS: usize, const VECTORS: usize>(tile: &Gr
     // SAFETY: the loops read `groups` groups of each row and column, and write one tile of `c`.
     unsafe {
         let isa = X::Isa::assume();
-        let panel = panel.cast::<[Groups<X>; VECTORS]>();
+        let panel_row = |row: usize| {
+            let first = panel.cast::<Groups<X>>().add(row * X::Isa::TILE_VECTORS);
+            first.cast::<[Groups<X>; VECTORS]>().read_unaligned()
+        };
         for row in 0..ROWS as isize {
             let cells = c.wrapping_offset(row * c_stride).cast::<Groups<X>>();
             (0..VECTORS).for_each(|vector| prefetch(cells.wrapping_add(vector)));
         }
         let mut sums = [[isa.splat_i32s(0); VECTORS]; ROWS];
         if !X::SUMS_FLOATS {
-            for (vector, column_sums) in panel.read_unaligned().into_iter().enumerate() {
+            for (vector, column_sums) in panel_row(0).into_iter().enumerate() {
                 let starts = isa.mul_i32s(column_sums, isa.splat_i32s(column_factor));
                 for (sums, start) in sums.iter_mut().zip(row_starts) {
                     sums[vector] = isa.add_i32s(starts, isa.splat_i32s(start));
                 }
             }
         }
-        for group in 0..groups {
-            let across = panel.add(1 + group).read_unaligned();
+        let done = X::add_several_groups(&mut sums, &rows, |group| panel_row(1 + group), groups);
+        for group in done..groups {
+            let across = panel_row(1 + group);
             for (sums, row) in sums.iter_mut().zip(rows) {
                 let factors = isa.splat_i32s(row.add(group).read_unaligned());
                 for (sum, &loaded) in sums.iter_mut().zip(&across) {

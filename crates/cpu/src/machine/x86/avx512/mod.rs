@@ -1,9 +1,11 @@
 //! Vectors of 512 bits, and the sixteen further registers that come with them.
 //!
-//! Smaller vectors keep the instructions of AVX2, which cannot name those registers. Their
-//! arguments and results pass through three low ones that are set aside for that.
+//! Smaller vectors keep the instructions of AVX2, which cannot name those registers. Unless
+//! one has a [short form](short), its arguments and results pass through three low ones that are set
+//! aside for that.
 
 mod memory;
+pub(super) mod short;
 mod vector;
 
 use iced_x86::Code::VEX_Kmovw_kr_km16;
@@ -44,6 +46,11 @@ impl X86Emitter<'_> {
         result: u8,
         mut from: [Location; 4],
     ) {
+        let is_high = |at: &Location| matches!(at, Location::Register(FIRST_HIGH_REGISTER..));
+        let has_high = result >= FIRST_HIGH_REGISTER || from.iter().any(is_high);
+        if has_high && self.in_high_registers(instruction, result, from) {
+            return;
+        }
         let mut unused = STAND_INS.into_iter();
         for location in &mut from {
             if let Location::Register(high @ FIRST_HIGH_REGISTER..) = *location {

@@ -5,7 +5,7 @@ use iced_x86::Register::K1;
 
 use super::ZMM;
 use crate::machine::allocate::Location;
-use crate::machine::function::MachineOp;
+use crate::machine::function::{ByteOp, MachineOp};
 use crate::machine::types::{Class, MachineType};
 use crate::machine::x86::encode::{Masking, Size, X86Operand, general};
 use crate::machine::x86::{FIRST, SECOND, X86Emitter, vector};
@@ -17,7 +17,7 @@ fn by_width(ty: MachineType, narrow: Code, wide: Code) -> Code {
 }
 
 /// The instruction that does an op of two vectors on its own.
-fn plain_binary(op: MachineOp, ty: MachineType) -> Option<Code> {
+pub(super) fn plain_binary(op: MachineOp, ty: MachineType) -> Option<Code> {
     let either = |narrow, wide| by_width(ty, narrow, wide);
     Some(match op {
         MachineOp::Add => {
@@ -57,6 +57,10 @@ fn plain_binary(op: MachineOp, ty: MachineType) -> Option<Code> {
         MachineOp::IntMinimum { signed: false } => EVEX_Vpminud_zmm_k1z_zmm_zmmm512b32,
         MachineOp::IntMaximum { signed: true } => EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32,
         MachineOp::IntMaximum { signed: false } => EVEX_Vpmaxud_zmm_k1z_zmm_zmmm512b32,
+        MachineOp::Bytewise(ByteOp::Add) => EVEX_Vpaddb_zmm_k1z_zmm_zmmm512,
+        MachineOp::Bytewise(ByteOp::Subtract) => EVEX_Vpsubb_zmm_k1z_zmm_zmmm512,
+        MachineOp::Bytewise(ByteOp::Minimum) => EVEX_Vpminub_zmm_k1z_zmm_zmmm512,
+        MachineOp::Bytewise(ByteOp::Maximum) => EVEX_Vpmaxub_zmm_k1z_zmm_zmmm512,
         MachineOp::And => EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32,
         MachineOp::Or => EVEX_Vpord_zmm_k1z_zmm_zmmm512b32,
         MachineOp::Xor => EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32,
@@ -69,6 +73,7 @@ fn plain_binary(op: MachineOp, ty: MachineType) -> Option<Code> {
 fn comparison(op: MachineOp, ty: MachineType) -> Option<Code> {
     let either = |narrow, wide| Some(by_width(ty, narrow, wide));
     match op {
+        MachineOp::Bytewise(ByteOp::IsEqual) => Some(EVEX_Vpcmpeqb_kr_k1_zmm_zmmm512),
         MachineOp::IntIsEqual => {
             either(EVEX_Vpcmpeqd_kr_k1_zmm_zmmm512b32, EVEX_Vpcmpeqq_kr_k1_zmm_zmmm512b64)
         }
@@ -149,7 +154,10 @@ impl X86Emitter<'_> {
         if let Some(code) = comparison(op, ty) {
             let second = self.operand(ZMM, b);
             self.put_with_byte(code, &[K1.into(), first, second], vector::predicate(op));
-            let spread = by_width(ty, EVEX_Vpmovm2d_zmm_kr, EVEX_Vpmovm2q_zmm_kr);
+            let spread = match op {
+                MachineOp::Bytewise(_) => EVEX_Vpmovm2b_zmm_kr,
+                _ => by_width(ty, EVEX_Vpmovm2d_zmm_kr, EVEX_Vpmovm2q_zmm_kr),
+            };
             return self.writer.put(spread, &[result, K1.into()]);
         }
         if let Some((code, byte, sizes)) = plain_unary(op, ty) {
@@ -173,6 +181,13 @@ impl X86Emitter<'_> {
             MachineOp::Swap(_) => {
                 let operands = [result, first, first, X86Operand::Byte(0b01_00_11_10)];
                 self.writer.put(EVEX_Vshufi64x2_zmm_k1z_zmm_zmmm512b64_imm8, &operands);
+            }
+            MachineOp::Pick { first: start, step } => {
+                let order =
+                    self.writer.constant(4, |word| ty.picked([start, step], 4, word) as u64);
+                self.move_vector(ZMM, FIRST, order);
+                let operands = [result, ZMM.register(FIRST), first];
+                self.writer.put(EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32, &operands);
             }
             MachineOp::Zip { upper } => {
                 let lanes = usize::from(ty.lanes);
