@@ -10,11 +10,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 import jax
 import jax.numpy as jnp
 import numpy as np
+from timing import median_us
 
 COUNTS = 1, 2, 4, 8, 16
 TOLERANCE = 1e-3
@@ -66,16 +65,6 @@ def one_cpu_of_each_core() -> list[int]:
     return list({siblings(cpu): cpu for cpu in sorted(os.sched_getaffinity(0))}.values())
 
 
-def median_ms(work: Callable[[], object], seconds: float) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
 def race(name: str, runner: str, cores: int, seconds: float, folder: Path) -> None:
     function, shapes = PROGRAMS[name]
     random = np.random.default_rng(0)
@@ -97,7 +86,7 @@ def race(name: str, runner: str, cores: int, seconds: float, folder: Path) -> No
     if not error <= TOLERANCE * abs(expected).max():
         sys.exit(f"{name}: the answer differs from JAX's by {error}")
 
-    theirs = median_ms(lambda: compiled(*on_device).block_until_ready(), seconds)
+    theirs = median_us(lambda: compiled(*on_device).block_until_ready(), seconds) / 1e3
     ours = json.loads(hlostream("bench", "--seconds", str(seconds), "--json"))["median_us"] / 1e3
     counted = json.loads(hlostream("bench", "--seconds", "0", "--profile", "--json"))
     usable = counted["work_us"] / counted["span_us"]

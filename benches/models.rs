@@ -3,12 +3,14 @@
 //!
 //! ```sh
 //! cargo bench --bench models [chat] [embedding]
+//! cargo bench --bench models bits -- MODEL 16|8|4
 //! ```
 
 use std::time::Instant;
 
 use futures::future::try_join_all;
-use hlostream_models::{ChatModel, Client, Config, Embedder, Input, Request, Result};
+use hlostream_models::hlostream::Quantisation;
+use hlostream_models::{ChatModel, ChatOptions, Client, Config, Embedder, Input, Request, Result};
 
 const ROUNDS: usize = 3;
 const RAGGED_LENGTHS: [usize; 8] = [11, 13, 10, 13, 13, 12, 4, 128];
@@ -53,6 +55,26 @@ async fn chat(client: &Client) -> Result<()> {
     Ok(())
 }
 
+/// One model at so many bits a weight, for `llama_peer.py`.
+async fn at_bits(client: &Client, name: &str, bits: &str) -> Result<()> {
+    let mut options = ChatOptions::default();
+    options.quantisation = match bits {
+        "8" => Some(Quantisation::Int8),
+        "4" => Some(Quantisation::Int4),
+        _ => None,
+    };
+    let model = ChatModel::open(client, name, options).await?;
+    println!("Tokens per second of a prompt of 256, and of decoding 64 more.");
+    for _ in 0..ROUNDS {
+        let start = Instant::now();
+        let times = arrivals(&model, 256, 65).await?;
+        let prompt = 256.0 / (times[0] - start).as_secs_f64();
+        let decoding = (times.len() - 1) as f64 / times[0].elapsed().as_secs_f64();
+        println!("{prompt:.1} {decoding:.1}");
+    }
+    Ok(())
+}
+
 async fn embedding(client: &Client) -> Result<()> {
     let model = Embedder::open(client, "Xenova/all-MiniLM-L6-v2", <_>::default()).await?;
     for (name, lengths) in [("204 tokens, ragged", RAGGED_LENGTHS), ("8 × 128 tokens", [128; 8])] {
@@ -74,6 +96,11 @@ async fn main() -> Result<()> {
     let names = Vec::from_iter(std::env::args().skip(1).filter(|name| !name.starts_with('-')));
     let is_wanted = |part: &str| names.is_empty() || names.iter().any(|name| name == part);
     let client = Client::new(Config::default())?;
+    if let [part, name, bits] = &names[..]
+        && part == "bits"
+    {
+        return at_bits(&client, name, bits).await;
+    }
     if is_wanted("chat") {
         chat(&client).await?;
     }

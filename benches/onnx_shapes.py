@@ -3,12 +3,11 @@ whatever the call compiles.
 
     python benches/onnx_shapes.py target/release/hlostream [DECODER.onnx]...
 
-It needs onnxruntime and huggingface_hub. A decoder takes `input_ids`, `attention_mask`, perhaps
-`position_ids`, and its cache as inputs whose third dimension grows.
+It needs onnxruntime, torch, onnxscript and transformers. A decoder takes `input_ids`,
+`attention_mask`, perhaps `position_ids`, and its cache as inputs whose third dimension grows.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,24 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from huggingface_hub import hf_hub_download
+from onnx_files import RANDOM, Inputs, e5_small, minilm, piper, sentence, session, text
 
-Inputs = dict[str, Any]
-RANDOM = np.random.default_rng(0)
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-
-
-def text(length: int) -> Inputs:
-    ids = RANDOM.integers(1000, 20000, (1, length))
-    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-
-
-def sentence(phonemes: int) -> Inputs:
-    ids = np.zeros((1, 2 * phonemes + 1), np.int64)
-    ids[0, 1::2] = RANDOM.integers(14, 38, phonemes)
-    scales = np.array([0, 1, 0], np.float32)
-    return {"input": ids, "input_lengths": np.array([ids.size]), "scales": scales}
+ROUNDS = 3
 
 
 def next_token(declared: list[Any], past: int) -> Inputs:
@@ -49,12 +33,6 @@ def next_token(declared: list[Any], past: int) -> Inputs:
         else RANDOM.standard_normal((1, each.shape[1], past, each.shape[3]), np.float32)
         for each in declared
     }
-
-
-def session(model: str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = os.cpu_count()
-    return onnxruntime.InferenceSession(model, options)
 
 
 def theirs_ms(model: str, calls: list[Inputs]) -> list[float]:
@@ -77,16 +55,17 @@ def ours_ms(runner: str, model: str, calls: list[Inputs]) -> list[float]:
 
 
 def race(runner: str, name: str, model: str, calls: list[Inputs]) -> None:
-    """Makes the calls twice. The very first, which also touches the weights, has its own row."""
+    """Each round loads the model and makes the calls twice. The very first, which also touches the
+    weights, has its own row. Each side keeps its best mean."""
     count = len(calls)
     twice = calls + calls[1:]
-    sides = theirs_ms(model, twice), ours_ms(runner, model, twice)
+    rounds = [(theirs_ms(model, twice), ours_ms(runner, model, twice)) for _ in range(ROUNDS)]
     for what, some in [
         ("first", slice(1)),
         ("new", slice(1, count)),
         ("again", slice(count, None)),
     ]:
-        theirs, ours = (np.mean(side[some]) for side in sides)
+        theirs, ours = np.array(rounds)[:, :, some].mean(2).min(0)
         print(f"{name:26}{what:8}{theirs:16.2f}{ours:14.2f}{theirs / ours:9.2f}x", flush=True)
 
 
@@ -97,16 +76,11 @@ def main() -> None:
         declared = session(decoder).get_inputs()
         race(runner, Path(decoder).name, decoder, [next_token(declared, n) for n in range(64, 85)])
     if not decoders:
-        encoder = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-        lengths = [12, *RANDOM.integers(4, 129, 100)]
-        race(runner, "MiniLM, 4 to 128 tokens", encoder, [text(n) for n in lengths])
-        voice = hf_hub_download("rhasspy/piper-voices", VOICE)
-        race(
-            runner,
-            "Piper, 30 to 50 phonemes",
-            voice,
-            [sentence(n) for n in RANDOM.permutation(np.arange(30, 51, 2))],
-        )
+        texts = [text(length) for length in [12, *RANDOM.integers(4, 129, 100)]]
+        race(runner, "MiniLM, 4 to 128 tokens", minilm(), texts)
+        race(runner, "e5-small, 4 to 128 tokens", e5_small(), texts)
+        sentences = [sentence(count) for count in RANDOM.permutation(np.arange(30, 51, 2))]
+        race(runner, "Piper, 30 to 50 phonemes", piper(), sentences)
 
 
 if __name__ == "__main__":

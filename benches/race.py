@@ -7,18 +7,16 @@ then take turns, and each keeps its best median.
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import numpy as np
 from inputs import Program
 from programs import MODULES, TOLERANCE, export
+from timing import command_us, in_turns, median_us
 
 
 def hlostream(runner: str, action: str, folder: Path, *options: str) -> str:
@@ -38,28 +36,18 @@ def is_right(runner: str, folder: Path) -> bool:
     return True
 
 
-def median_us(work: Callable[[], object], seconds: float) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
-
-
-def race(program: Program, runner: str, folder: Path, seconds: float) -> tuple[float, float]:
+def race(program: Program, runner: str, folder: Path, seconds: float) -> list[float]:
     """The best median of XLA, and that of hlostream, in microseconds."""
     function, arguments = program
     compiled = jax.jit(function).lower(*arguments).compile()
     on_device = jax.device_put(arguments)
-    theirs = []
-    ours = []
-    for _ in range(3):
-        theirs.append(median_us(lambda: jax.block_until_ready(compiled(*on_device)), seconds))
-        report = hlostream(runner, "bench", folder, "--seconds", str(seconds), "--json")
-        ours.append(json.loads(report)["median_us"])
-    return min(theirs), min(ours)
+    job: list[str | Path] = [folder / "program.mlir", "--input", folder / "inputs.npz"]
+    return in_turns(
+        [
+            lambda: median_us(lambda: jax.block_until_ready(compiled(*on_device)), seconds),
+            lambda: command_us(runner, job, seconds),
+        ]
+    )
 
 
 def main() -> None:
