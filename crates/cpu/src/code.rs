@@ -14,7 +14,6 @@ use smallvec::SmallVec;
 use super::batch::{BatchTicket, Batcher, GroupKey, GroupMember};
 use super::choice::routine_for;
 use super::context::{KernelContext, Routine};
-use super::epilogue::EpilogueCode;
 use super::generate::Bases;
 use super::generated::{Generated, Pace, StepCode};
 use super::isa::Level;
@@ -60,8 +59,10 @@ struct Prepared {
     routine: Box<dyn Routine>,
     cost_ns: i64,
     shareable: Option<Shareable>,
-    /// The next step, if the routine can do that too.
-    epilogue: Option<Box<EpilogueCode>>,
+}
+
+fn routine_at(routines: &[Option<Prepared>], step: usize) -> Option<&dyn Routine> {
+    routines[step].as_ref().map(|prepared| &*prepared.routine)
 }
 
 impl CpuCode {
@@ -72,16 +73,15 @@ impl CpuCode {
         pool: &Pool,
     ) -> Result<Self> {
         let target = CodeTarget::new(level, config.machine_code);
-        let prepare = |(at, step): (usize, &Step)| {
+        let prepare = |step: &Step| {
             let Step::Kernel(kernel) = step else { return Ok(None) };
             let Some(routine) = routine_for(kernel, target, config)? else { return Ok(None) };
             let shareable = Shareable::new(kernel, level).filter(|_| config.batch_products);
             let cost_ns = kernel.cost_ns().min(STRETCH_NS as u64 + 1) as i64;
-            let epilogue = EpilogueCode::new(plan, at, &*routine, target)?.map(Box::new);
-            Ok(Some(Prepared { routine, cost_ns, shareable, epilogue }))
+            Ok(Some(Prepared { routine, cost_ns, shareable }))
         };
-        let routines = plan.steps.iter().enumerate().map(prepare).collect::<Result<Vec<_>>>()?;
-        let generated = Generated::new(plan, target, Pace::Freely, |at| routines[at].is_some())?;
+        let routines = plan.steps.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let generated = Generated::new(plan, target, Pace::Freely, |at| routine_at(&routines, at))?;
         let shareable = routines.iter().flatten().filter(|each| each.shareable.is_some()).count();
         let forks =
             FxHashMap::from_iter(forks(&plan.steps).map(|strands| (strands[0].start - 1, strands)));
@@ -110,8 +110,8 @@ impl CpuCode {
         if let Some(generated) = self.generated_singly.get() {
             return Ok(generated);
         }
-        let has_routine = |at: usize| self.routines[at].is_some();
-        let generated = Generated::new(&self.plan, self.target, Pace::Singly, has_routine)?;
+        let routine = |at: usize| routine_at(&self.routines, at);
+        let generated = Generated::new(&self.plan, self.target, Pace::Singly, routine)?;
         ensure!(
             generated.arena_bytes == self.generated.arena_bytes,
             Internal,
@@ -180,14 +180,16 @@ impl CpuCode {
                         nests.iter().map(|nest| nest.cost_ns).fold(0, usize::saturating_add);
                     cost_ns.min(STRETCH_NS as usize + 1) as i64
                 }
-                (_, StepCode::Absent) => i64::MAX,
+                (_, StepCode::Absent | StepCode::Epilogue(_)) => i64::MAX,
             };
             if !is_first && cost_ns > budget_ns {
                 break;
             }
-            if let Some(Prepared { routine, epilogue: Some(epilogue), .. }) = &self.routines[step] {
+            if let Some(routine) = routine_at(&self.routines, step)
+                && let Some(&StepCode::Epilogue(entry)) = generated.part(step + 1)
+            {
                 // SAFETY: both steps are of the frame's plan, and nothing runs between them.
-                let run = || unsafe { epilogue.run_with(&**routine, bases, context) };
+                let run = || unsafe { generated.run_with_epilogue(routine, entry, bases, context) };
                 pool::charged_to(Some(step), run)?;
                 step += 2;
             } else {
@@ -204,7 +206,8 @@ impl CpuCode {
 
     /// Whether a step is in the one function of the small kernels and the jumps.
     fn is_small(&self, step: usize) -> bool {
-        let is_large = matches!(self.generated.part(step), Some(StepCode::Large(_)));
+        let is_large =
+            matches!(self.generated.part(step), Some(StepCode::Large(_) | StepCode::Epilogue(_)));
         match &self.plan.steps[step] {
             Step::Kernel(_) => !is_large && self.routines[step].is_none(),
             other => !other.targets().is_empty(),
@@ -218,10 +221,7 @@ impl CpuCode {
 
 impl Code for CpuCode {
     fn size_bytes(&self) -> usize {
-        let routines = self.routines.iter().flatten().map(|each| {
-            let epilogue_bytes = each.epilogue.as_deref().map_or(0, EpilogueCode::size_bytes);
-            size_of_val(&*each.routine) + epilogue_bytes
-        });
+        let routines = self.routines.iter().flatten().map(|each| size_of_val(&*each.routine));
         routines.sum::<usize>() + self.generated.size_bytes() + size_of_val(&self.plan.steps[..])
     }
 

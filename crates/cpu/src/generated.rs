@@ -3,6 +3,7 @@
 //! Small nests and the jumps between them form one function. Each large nest is a function of its
 //! own, whose blocks the threads share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hlostream_compile::kernel::Kernel;
@@ -11,9 +12,13 @@ use hlostream_compile::plan::{Base, Place, Plan, Step};
 use hlostream_compile::verify::{Extents, verify_nest};
 use hlostream_ir::error::Result;
 use hlostream_pool as pool;
+use rustc_hash::FxHashSet;
 
-use super::context::{KernelContext, split};
-use super::generate::{Bases, Scheduled, function_of, function_of_steps, in_parts};
+use super::context::{KernelContext, Routine, split};
+use super::epilogue::epilogue_after;
+use super::generate::{
+    Bases, Scheduled, function_of, function_of_rows, function_of_steps, in_parts,
+};
 use super::machine::{CodeTarget, EntryPoint, LinkedCode, Linker, Locals, RunParameter};
 use crate::target::TARGET;
 
@@ -42,6 +47,8 @@ pub(crate) enum StepCode {
     /// From here the code goes on to further steps by itself.
     Small(EntryPoint),
     Large(Vec<Large>),
+    /// It runs as the [epilogue](super::epilogue) of the step before.
+    Epilogue(EntryPoint),
 }
 
 pub(crate) struct Large {
@@ -64,12 +71,12 @@ fn nest_of(plan: &Plan, kernel: &Kernel) -> Result<Option<Arc<Nest>>> {
 }
 
 impl Generated {
-    /// Generates the kernels that are not `done_elsewhere`, by the number of their step.
-    pub(crate) fn new(
+    /// Generates the kernels that have no routine. `routine` gives that of a step.
+    pub(crate) fn new<'a>(
         plan: &Plan,
         target: CodeTarget,
         pace: Pace,
-        done_elsewhere: impl Fn(usize) -> bool,
+        routine: impl Fn(usize) -> Option<&'a dyn Routine>,
     ) -> Result<Self> {
         let bases = Bases::of(plan);
         // Each strand of a fork has its partial totals after those of the one before.
@@ -80,13 +87,23 @@ impl Generated {
         let mut arena_bytes = plan.arena_bytes;
         let mut parts: Vec<StepCode> = plan.steps.iter().map(|_| StepCode::Absent).collect();
         let mut small: Vec<Option<Scheduled>> = plan.steps.iter().map(|_| None).collect();
+        let jumped_to = FxHashSet::from_iter(plan.steps.iter().flat_map(Step::targets).copied());
 
-        for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| !done_elsewhere(at)) {
+        for (at, step) in plan.steps.iter().enumerate().filter(|&(at, _)| routine(at).is_none()) {
             pool::check()?;
             match step {
                 Step::Fork { .. } => [partials.offset_bytes, partials_end] = [first_partial; 2],
                 Step::Join => partials.offset_bytes = partials_end.next_multiple_of(64),
                 _ => {}
+            }
+            let before =
+                at.checked_sub(1).filter(|_| pace == Pace::Freely && !jumped_to.contains(&at));
+            if let Some(epilogue) =
+                before.and_then(|at| epilogue_after(plan, at, routine(at)?, target))
+            {
+                verify_nest(&epilogue.nest, Extents::of(plan), &TARGET)?;
+                parts[at] = StepCode::Epilogue(function_of_rows(&mut linker, bases, &epilogue));
+                continue;
             }
             let Step::Kernel(kernel) = step else { continue };
             let Some(nest) = nest_of(plan, kernel)? else { continue };
@@ -153,10 +170,36 @@ impl Generated {
         next
     }
 
+    /// Runs a routine, and the step after it as its epilogue.
+    ///
+    /// # Safety
+    /// As for [`Self::run_small`], with the routine that the epilogue was made for.
+    pub(crate) unsafe fn run_with_epilogue(
+        &self,
+        routine: &dyn Routine,
+        entry: EntryPoint,
+        bases: &[usize],
+        context: &KernelContext,
+    ) -> Result<()> {
+        let finish = |rows: Range<usize>, columns: Range<usize>| {
+            let mut locals = self.locals();
+            locals.set(RunParameter::Start, rows.start as i64);
+            locals.set(RunParameter::End, rows.end as i64);
+            locals.set(RunParameter::FirstColumn, columns.start as i64);
+            locals.set(RunParameter::EndColumn, columns.end as i64);
+            // SAFETY: the nest was verified, blocks are disjoint and start at a multiple of its
+            // width, and `may_interleave` keeps the fusion from what the routine still uses.
+            unsafe { self.executable.run(entry, bases, &mut locals) };
+        };
+        let in_blocks = routine.in_blocks().expect("only such a routine has an epilogue");
+        // SAFETY: the frame is this plan's.
+        unsafe { in_blocks.run_then(context, &finish) }
+    }
+
     /// # Safety
     /// As for [`Self::run_small`].
     pub(crate) unsafe fn run_large(&self, large: &Large, bases: &[usize], context: &KernelContext) {
-        let run = |blocks: std::ops::Range<usize>| {
+        let run = |blocks: Range<usize>| {
             let mut locals = self.locals();
             locals.set(RunParameter::Start, blocks.start as i64);
             locals.set(RunParameter::End, blocks.end as i64);

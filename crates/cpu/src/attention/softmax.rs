@@ -45,12 +45,12 @@ impl RunningSoftmax {
         factors
     }
 
-    /// Turns `count` products into weights. `padded` has them first, and is whole vectors long.
+    /// Turns `count` products into scores. `padded` has them first, and is whole vectors long.
     ///
     /// # Safety
     /// The masks must be readable for `count` positions, and the processor have the instructions.
     #[inline(always)]
-    pub(super) unsafe fn weigh<I: Isa>(
+    pub(super) unsafe fn score<I: Isa>(
         &mut self,
         padded: &mut [f32],
         count: usize,
@@ -72,18 +72,23 @@ impl RunningSoftmax {
             greatest = isa.max_f32s(greatest, *vector);
         }
         let greatest = isa.reduce_max_f32s(greatest);
-        let shift = if greatest == f32::NEG_INFINITY { 0.0 } else { greatest };
+        self.shrinking = match self.greatest {
+            f32::NEG_INFINITY => 0.0,
+            earlier => isa.reduce_max_f32s(exp(isa, isa.splat_f32s(earlier - greatest))),
+        };
+        self.greatest = greatest;
+    }
+
+    /// Turns the latest scores into weights.
+    #[inline(always)]
+    pub(super) fn weigh<I: Isa>(&mut self, isa: I, padded: &mut [f32]) {
+        let shift = if self.greatest == f32::NEG_INFINITY { 0.0 } else { self.greatest };
         let mut sum = isa.splat_f32s(0.0);
-        for vector in vectors {
+        for vector in I::as_mut_simd_f32s(padded).0 {
             *vector = exp(isa, isa.sub_f32s(*vector, isa.splat_f32s(shift)));
             sum = isa.add_f32s(sum, *vector);
         }
-        self.shrinking = match self.greatest {
-            f32::NEG_INFINITY => 0.0,
-            earlier => isa.reduce_max_f32s(exp(isa, isa.splat_f32s(earlier - shift))),
-        };
         self.sum = self.sum * self.shrinking + isa.reduce_sum_f32s(sum);
-        self.greatest = greatest;
     }
 }
 

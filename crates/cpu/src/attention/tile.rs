@@ -181,11 +181,17 @@ impl QueryTile {
                 shaping.apply(scores);
             }
             with_isa!(level, I => vectorized!(I, {
+                // A pass at a time over all the rows, so that none waits for its own greatest score.
+                let padded = |at: usize| floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
                 for (at, masks) in operands.masks(self.rows.clone(), first).enumerate() {
-                    let padded = floats(scores, at, count.next_multiple_of(WIDEST_VECTOR));
-                    (*self.running(at)).weigh::<I>(padded, count, scale, masks);
-                    if self.halves.is_some() {
-                        round_to_halves(padded);
+                    (*self.running(at)).score::<I>(padded(at), count, scale, masks);
+                }
+                for at in 0..self.rows.len() {
+                    (*self.running(at)).weigh(I::assume(), padded(at));
+                }
+                if self.halves.is_some() {
+                    for at in 0..self.rows.len() {
+                        round_to_halves(padded(at));
                     }
                 }
             }));

@@ -2,7 +2,6 @@
 //! code. The function returns the number of the first step that it does not do itself, or of the
 //! next one once its budget is spent.
 
-use hlostream_compile::kernel::Kernel;
 use hlostream_compile::plan::{Base, Plan, Step};
 use hlostream_ir::error::Result;
 use hlostream_ir::tensor::ElementType;
@@ -41,12 +40,7 @@ pub(crate) fn function_of_steps(
         if unchecked_ns > MOST_UNCHECKED_NS || unchecked_ns > 0 && !is_own(at) {
             spending[at] = std::mem::take(&mut unchecked_ns);
         }
-        // A product or a convolution may take the step after it along.
-        let may_have_epilogue = |at: usize| {
-            matches!(steps[at], Step::Kernel(Kernel::Product(_) | Kernel::Convolution(_)))
-        };
-        let follows_epilogue = at >= 2 && !is_own(at - 2) && may_have_epilogue(at - 2);
-        if at == 0 || !is_own(at - 1) || follows_epilogue || spending[at] > 0 && is_own(at) {
+        if at == 0 || !is_own(at - 1) || spending[at] > 0 && is_own(at) {
             mark(at);
         }
         unchecked_ns += cost_ns(at);

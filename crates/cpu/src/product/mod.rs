@@ -136,10 +136,9 @@ impl InBlocks for Products {
         // integers.
         unsafe {
             let matrices = self.member(self.origins(context), 0);
-            match Grouped::of(self.level, pool, matrices) {
-                Some(grouped) => {
-                    grouped.multiply(pool, matrices, &self.fixed(context), Some(epilogue))
-                }
+            let fixed = self.fixed(context);
+            match Grouped::of(self.level, pool, matrices, &fixed) {
+                Some(grouped) => grouped.multiply(pool, matrices, &fixed, Some(epilogue)),
                 None => blocked::multiply_then(self.level, pool, matrices, Some(epilogue)),
             }
         }
@@ -188,7 +187,7 @@ unsafe fn multiply_keeping(
             wide::multiply(pool, if m >= n { given } else { flipped });
         } else if c.element == ElementType::F32 && deep::suits(given) {
             deep::multiply(level, pool, given);
-        } else if let Some(grouped) = Grouped::of(level, pool, in_tiles) {
+        } else if let Some(grouped) = Grouped::of(level, pool, in_tiles, fixed) {
             grouped.multiply(pool, in_tiles, fixed, None);
         } else if narrow::suits(level, narrow_first) {
             narrow::multiply(level, pool, narrow_first);

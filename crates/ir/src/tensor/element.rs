@@ -25,7 +25,9 @@ macro_rules! element_types {
             }
 
             /// How many bits carry the value.
-            pub fn bits(self) -> usize {
+            #[inline]
+            #[inline]
+    pub fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => $bits,)+
                 }

@@ -28,6 +28,18 @@ impl KeptPanels {
     }
 }
 
+/// The one of some buffers in which a matrix lies, and at what offset, if it may keep a copy.
+pub(super) fn small_buffer_of<'a>(
+    matrix: MatrixView,
+    buffers: &[&'a Allocation],
+) -> Option<(&'a Allocation, usize)> {
+    buffers.iter().find_map(|&buffer| {
+        let offset = matrix.grid.address.0.wrapping_sub(buffer.address());
+        let is_small = buffer.size_bytes() <= MOST_BUFFER_BYTES;
+        (is_small && offset < buffer.size_bytes()).then_some((buffer, offset))
+    })
+}
+
 impl Grouped {
     /// `b` in rounds of `depth` rows, if it lies in one of the `fixed` buffers, and a product has
     /// met it before. Data is seldom met twice.
@@ -41,11 +53,10 @@ impl Grouped {
         depth: usize,
         fixed: &[&Allocation],
     ) -> Option<KeptPanels> {
-        let offset_in = |buffer: &Allocation| b.grid.address.0.wrapping_sub(buffer.address());
-        let buffer = fixed.iter().find(|buffer| offset_in(buffer) < buffer.size_bytes())?;
+        let (buffer, offset) = small_buffer_of(b, fixed)?;
         let packing = self.packings[1];
         let how = (self.level.name(), packing.terms(), packing.offset());
-        let what = ("panels", offset_in(buffer), b.element, b.dims, b.grid.strides, how);
+        let what = ("panels", offset, b.element, b.dims, b.grid.strides, how);
         let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(what);
 
         let [k, n] = b.dims;
@@ -55,8 +66,7 @@ impl Grouped {
         let round_length = panels * self.panel_length(depth);
         let bytes = rounds * round_length * size_of::<Group>();
         // A broadcast or a narrow matrix may grow by far.
-        let is_small = buffer.size_bytes() <= MOST_BUFFER_BYTES && bytes <= 3 * buffer.size_bytes();
-        if !is_small || !buffer.is_asked_again(!key) {
+        if bytes > 3 * buffer.size_bytes() || !buffer.is_asked_again(!key) {
             return None;
         }
         let memory = buffer.repacked(key, bytes, |memory| {

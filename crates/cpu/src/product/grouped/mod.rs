@@ -28,6 +28,8 @@ use crate::matrix::MatrixView;
 /// A packed block of `b` has at most so many groups in depth, and so many in all.
 const BLOCK_DEPTH: usize = 768;
 const BLOCK_GROUPS: usize = 72 << 10;
+/// So few rows are bound by memory even in `f32`, and gain nothing from a packed copy.
+const MOST_ROWS_IN_F32: usize = 8;
 /// Packing an element, and fetching a packed one, take about as long as so many products with it.
 const PACKING: f32 = 16.0;
 const READING: f32 = 6.0;
@@ -47,7 +49,7 @@ impl Grouped {
         Some(Self { level, kernel, packings: [Packing::Pairs; 2] })
     }
 
-    /// `None` if a product of floats is better done in `f32`.
+    /// `None` if a product of floats is better done in `f32`. `fixed` are as for [`Self::multiply`].
     ///
     /// # Safety
     /// As for [`super::multiply`].
@@ -55,9 +57,10 @@ impl Grouped {
         level: Level,
         pool: Option<&Pool>,
         matrices: [MatrixView; 3],
+        fixed: &[&Allocation],
     ) -> Option<Self> {
         // SAFETY: the kernels are this processor's, and the matrices the caller's.
-        unsafe { Self::among(GroupKernels::of(level), level, pool, matrices) }
+        unsafe { Self::among(GroupKernels::of(level), level, pool, matrices, fixed) }
     }
 
     /// # Safety
@@ -67,11 +70,14 @@ impl Grouped {
         level: Level,
         pool: Option<&Pool>,
         [a, b, c]: [MatrixView; 3],
+        fixed: &[&Allocation],
     ) -> Option<Self> {
         let in_pairs = |kernel| Self { level, kernel, packings: [Packing::Pairs; 2] };
         if c.element != ElementType::I32 {
             let are_halves = [a, b].iter().all(|operand| operand.element == ElementType::Bf16);
-            let is_large = c.dims.iter().chain(&a.dims).all(|&size| size > narrow::FEW_ROWS);
+            let is_kept = kept::small_buffer_of(b, fixed).is_some();
+            let is_tall = a.dims[0] > if is_kept { MOST_ROWS_IN_F32 } else { narrow::FEW_ROWS };
+            let is_large = is_tall && b.dims.iter().all(|&size| size > narrow::FEW_ROWS);
             return kernels.halves.filter(|_| are_halves && is_large).map(in_pairs);
         }
         let in_bytes = kernels.bytes.and_then(|(kernel, least)| {

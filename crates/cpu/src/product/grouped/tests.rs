@@ -123,7 +123,8 @@ fn every_instruction_gives_exact_sums_in_every_layout() {
             let c = Stored::random(&mut random, (result, 1, 9), [m, n]);
             let matrices = [a.view, b.view, c.view];
             // SAFETY: the three matrices are valid and apart, and the kernels are the level's.
-            let Some(grouped) = (unsafe { Grouped::among(kernels, level, None, matrices) }) else {
+            let Some(grouped) = (unsafe { Grouped::among(kernels, level, None, matrices, &[]) })
+            else {
                 continue;
             };
             // SAFETY: it was chosen for these.
