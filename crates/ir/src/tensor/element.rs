@@ -26,7 +26,6 @@ macro_rules! element_types {
 
             /// How many bits carry the value.
             #[inline]
-            #[inline]
     pub fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => $bits,)+
