@@ -57,12 +57,12 @@ async fn chat(client: &Client) -> Result<()> {
 
 /// One model at so many bits a weight, for `llama_peer.py`.
 async fn at_bits(client: &Client, name: &str, bits: &str) -> Result<()> {
-    let mut options = ChatOptions::default();
-    options.quantisation = match bits {
+    let quantisation = match bits {
         "8" => Some(Quantisation::Int8),
         "4" => Some(Quantisation::Int4),
         _ => None,
     };
+    let options = ChatOptions { quantisation, ..ChatOptions::default() };
     let model = ChatModel::open(client, name, options).await?;
     println!("Tokens per second of a prompt of 256, and of decoding 64 more.");
     for _ in 0..ROUNDS {

@@ -246,6 +246,18 @@ fn fourier_transforms_of_even_and_odd_lengths_in_up_to_three_dimensions() {
 }
 
 #[test]
+fn negative_zeros_are_not_taken_for_padding() {
+    let arguments = [literal(Shape::new(ElementType::C64, [2]), || Scalar::Float(-0.0))];
+    let module = only(Op::Fft { kind: FftKind::Forward, lengths: [2][..].into() }, &arguments);
+    for client in clients().iter().filter(|client| client.config().backend == crate::Platform::Cpu)
+    {
+        let spectrum = &super::run(client, &module, &arguments)[0];
+        let real_parts = [0, 2].map(|at| Scalar::load(ElementType::F32, spectrum.as_bytes(), at));
+        assert_eq!(real_parts.map(|part| part.float().is_sign_negative()), [true, false]);
+    }
+}
+
+#[test]
 fn a_product_of_bytes_is_exact_and_wraps_at_any_depth() {
     let clients = clients();
     for depth in [257, 259, 33_025, 33_027] {

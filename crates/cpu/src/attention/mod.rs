@@ -27,6 +27,8 @@ use super::product::Grouped;
 /// Each tile packs the keys again, which then takes about a tenth of its time.
 const MOST_TILE_ROWS: usize = 96;
 const MOST_CUT_ROWS: usize = 12;
+/// Fewer do not repay putting the keys and the values in pairs.
+const LEAST_QUERIES_IN_HALVES: usize = 4;
 /// Tiles are cut to make so many pieces, if each then has so many positions.
 const PIECES_AND_POSITIONS: [[usize; 2]; 2] = [[4, 64], [64, 256]];
 
@@ -38,8 +40,10 @@ impl Attender {
             Layout { start: layout.start, axes: layout.axes[..dims.len()].into() }.merged()
         };
         let [_, positions, depth, width] = attending.sizes();
+        let queries = dims[batch_rank..].iter().product();
         let has_halves = |view: usize| views[view].element == ElementType::Bf16;
         let is_in_halves = is_in_bf16
+            && queries >= LEAST_QUERIES_IN_HALVES
             && [Attention::QUERY, Attention::KEY, Attention::VALUE].map(has_halves) == [true; 3];
         Ok(Self {
             halves: Grouped::of_halves(target.level).filter(|_| is_in_halves),
@@ -49,7 +53,7 @@ impl Attender {
             rows: views.each_ref().map(rows_of),
             views: views.clone(),
             batches: dims[..batch_rank].iter().product(),
-            queries: dims[batch_rank..].iter().product(),
+            queries,
             positions,
             depth,
             width,

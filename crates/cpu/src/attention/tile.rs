@@ -24,8 +24,6 @@ const STRETCH: usize = 4 * SHAPED_AT_ONCE;
 const WIDEST_VECTOR: usize = 16;
 /// An odd number of cache lines apart, the rows of scores do not compete for the same sets.
 const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
-/// Fewer rows do not repay putting the keys and the values in pairs.
-const LEAST_ROWS_IN_HALVES: usize = 4;
 
 pub(super) struct QueryTile {
     rows: Range<usize>,
@@ -96,7 +94,7 @@ impl QueryTile {
                 memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
                 matrix
             });
-        let halves = of.halves.filter(|_| rows.len() >= LEAST_ROWS_IN_HALVES);
+        let halves = of.halves;
         let queries = if halves.is_some() { as_halves(queries) } else { queries };
         Self { rows, halves, scores, queries, part, total, running: memory }
     }

@@ -65,9 +65,9 @@ fn whole_table_length(length: usize) -> usize {
     length.saturating_mul(if rest > 1 { 6 } else { 1 })
 }
 
-/// Padding makes many lines of zeros, which are their own transforms.
+/// Padding makes many lines of zeros, which are their own transforms. Negative ones are not.
 fn are_zeros<T: Part>(parts: &[T]) -> bool {
-    parts.iter().all(T::is_zero)
+    parts.iter().all(|part| part.is_zero() && part.is_sign_positive())
 }
 
 impl<T: Part> AxisTransform<T> {

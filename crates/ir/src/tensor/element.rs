@@ -26,7 +26,7 @@ macro_rules! element_types {
 
             /// How many bits carry the value.
             #[inline]
-    pub fn bits(self) -> usize {
+            pub fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => $bits,)+
                 }
