@@ -1,7 +1,7 @@
 """Time programs beside XLA's CPU back end: `python benches/race.py --runner BINARY [NAME...]`.
 
 The programs are those of `programs.py`. Each answer is first compared with JAX's. The two sides
-then take turns, and each keeps its best median.
+then take turns, and each keeps its best median. It needs jax.
 """
 
 from __future__ import annotations
