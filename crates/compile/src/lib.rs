@@ -73,7 +73,9 @@ pub fn plan(
     let is_aliased = |result| module.aliases.iter().any(|alias| alias.1 == result);
     // The check needs the pieces of a buffer written in a row, and forks may put loops between them.
     buffers::check_written(&mut draft, is_aliased)?;
-    buffers::bring_epilogues_close(&mut draft);
+    if target.joins_epilogues {
+        buffers::bring_epilogues_close(&mut draft);
+    }
     if target.runs_forks {
         buffers::add_forks(&mut draft);
     }

@@ -16,6 +16,9 @@ pub struct Target {
     pub has_vector_lanes: bool,
     /// Whether it runs the strands of a [fork](crate::plan::Step::Fork) at once.
     pub runs_forks: bool,
+    /// Whether a product or a convolution should wait for the small steps before the nest that reads
+    /// it, so that the two are neighbours.
+    pub joins_epilogues: bool,
     /// Its convolution kernel suits a depthwise one that has a multiple of this many features.
     pub depthwise_features: Option<usize>,
     /// The special functions of `f32` and `f64` that it has besides `lgamma`.
@@ -32,6 +35,7 @@ impl Target {
         convolves_pairs: &[],
         has_vector_lanes: false,
         runs_forks: false,
+        joins_epilogues: false,
         depthwise_features: None,
         special_functions: &[],
     };

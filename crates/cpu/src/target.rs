@@ -15,6 +15,7 @@ pub static TARGET: Target = Target {
     convolves_pairs: &[ElementType::I16],
     has_vector_lanes: true,
     runs_forks: true,
+    joins_epilogues: true,
     depthwise_features: Some(16),
     // A lane at a time, the loops of most take less time than their formulas would.
     special_functions: &[Special::Digamma, Special::Polygamma, Special::Zeta, Special::BesselI1e],

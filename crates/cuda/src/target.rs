@@ -10,6 +10,7 @@ pub(crate) static TARGET: Target = Target {
     convolves_pairs: &[],
     has_vector_lanes: false,
     runs_forks: false,
+    joins_epilogues: false,
     depthwise_features: None,
     special_functions: &[],
 };
