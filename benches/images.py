@@ -45,7 +45,7 @@ def swap_channels() -> Program:
 
 
 def grey() -> Program:
-    """The brightness of each pixel, as a byte."""
+    """Which pixels are bright."""
     shares = np.array([0.299, 0.587, 0.114], np.float32)
     return lambda x: (x * shares).sum(-1) > 128.0001, [photo()]
 

@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use super::access::visit;
+use super::is_idle;
 use crate::kernel::Kernel;
 use crate::lower::Draft;
 use crate::plan::{Base, Step};
@@ -22,7 +23,6 @@ fn touched(step: &mut Step) -> [Bases; 2] {
 
 pub(crate) fn bring_epilogues_close(draft: &mut Draft) {
     let mut is_target = vec![false; draft.steps.len() + 1];
-    let is_idle = |at: usize, step: &Step| matches!(step, Step::Jump { to } if *to == at + 1);
     for (_, step) in draft.steps.iter().enumerate().filter(|&(at, step)| !is_idle(at, step)) {
         step.targets().iter().for_each(|&to| is_target[to] = true);
     }

@@ -140,11 +140,13 @@ fn whole_buffer(draft: &Draft, view: &View) -> Option<usize> {
     }
 }
 
+fn is_idle(at: usize, step: &Step) -> bool {
+    matches!(step, Step::Jump { to } if *to == at + 1)
+}
+
 /// Gives each step's new number.
 fn remove_idle_steps(draft: &mut Draft) -> Vec<usize> {
-    let is_idle =
-        |(index, step): (usize, &Step)| matches!(step, Step::Jump { to } if *to == index + 1);
-    let idle: Vec<bool> = draft.steps.iter().enumerate().map(is_idle).collect();
+    let idle = Vec::from_iter(draft.steps.iter().enumerate().map(|(at, step)| is_idle(at, step)));
     let mut moved_to = vec![0];
     for &is_idle in &idle {
         moved_to.push(moved_to[moved_to.len() - 1] + usize::from(!is_idle));

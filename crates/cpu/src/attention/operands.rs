@@ -16,7 +16,8 @@ use super::softmax::Masks;
 
 pub(crate) struct Attender {
     pub level: Level,
-    /// For both products, if they are of `bf16` and the processor multiplies that.
+    /// For both products, if they are of `bf16` and the processor multiplies that. The queries then
+    /// stay in `bf16`, and the weights are rounded to it.
     pub halves: Option<Grouped>,
     pub shaping: Option<Shaping>,
     pub scale: f32,

@@ -14,9 +14,9 @@ use super::softmax::RunningSoftmax;
 use crate::address::Address;
 use crate::context::{chunks, share};
 use crate::copy::copy_grid;
-use crate::isa::{Isa, LINE_BYTES, Level, prefetch, vectorized, with_isa};
+use crate::isa::{Isa, LINE_BYTES, prefetch, vectorized, with_isa};
 use crate::matrix::MatrixView;
-use crate::product::{Grouped, multiply};
+use crate::product::multiply;
 
 /// A tile's scores for one stretch stay in the second-level cache.
 const STRETCH: usize = 4 * SHAPED_AT_ONCE;
@@ -27,8 +27,6 @@ const SCORES_STRIDE: usize = STRETCH + WIDEST_VECTOR;
 
 pub(super) struct QueryTile {
     rows: Range<usize>,
-    /// With these instructions, the queries stay in `bf16` and the weights are rounded to it.
-    halves: Option<Grouped>,
     scores: MatrixView,
     queries: MatrixView,
     /// What this stretch adds to the result, and what the earlier ones gave.
@@ -94,21 +92,8 @@ impl QueryTile {
                 memory = memory.at((rows.len() * length) as isize, size_of::<f32>());
                 matrix
             });
-        let halves = of.halves;
-        let queries = if halves.is_some() { as_halves(queries) } else { queries };
-        Self { rows, halves, scores, queries, part, total, running: memory }
-    }
-
-    /// # Safety
-    /// As for [`multiply`]. The operands must be of `bf16` if the tile's are.
-    unsafe fn multiply(&self, level: Level, matrices: [MatrixView; 3]) {
-        // SAFETY: the instruction is for such operands.
-        unsafe {
-            match self.halves {
-                Some(halves) => halves.multiply(None, matrices, &[], None),
-                None => multiply(level, None, matrices),
-            }
-        }
+        let queries = if of.halves.is_some() { as_halves(queries) } else { queries };
+        Self { rows, scores, queries, part, total, running: memory }
     }
 
     fn running(&self, row: usize) -> *mut RunningSoftmax {
@@ -136,7 +121,7 @@ impl QueryTile {
         let Range { start: first, end } = unsafe {
             for (own, queries) in operands.matrices(Attention::QUERY, self.rows.clone(), depth) {
                 let own = self.queries.part(own, 0..depth);
-                match self.halves {
+                match operands.of.halves {
                     Some(_) => copy_grid(level, size_of::<u16>(), queries.grid, own.grid, own.dims),
                     None => queries.copy_to(level, own),
                 }
@@ -163,18 +148,25 @@ impl QueryTile {
     /// # Safety
     /// As for [`Self::attend`], with at most [`STRETCH`] of the views' positions.
     unsafe fn add_stretch(&self, operands: &Operands, stretch: Range<usize>) {
-        let &Attender { level, scale, depth, width, .. } = operands.of;
+        let &Attender { level, halves, scale, depth, width, .. } = operands.of;
         let keys = operands.table(Attention::KEY, self.rows.start, depth);
         let values = operands.table(Attention::VALUE, self.rows.start, width);
         let first = stretch.start;
         let count = stretch.len();
         let scores = self.scores.part(0..self.rows.len(), 0..count);
+        // SAFETY: it is given the tile's operands, which are of `bf16` if the instruction is.
+        let product = |matrices| unsafe {
+            match halves {
+                Some(halves) => halves.multiply(None, matrices, &[], None),
+                None => multiply(level, None, matrices),
+            }
+        };
         // SAFETY: a row of scores has room for a stretch that is padded to whole vectors.
         unsafe {
             let keys = keys.part(stretch.clone(), 0..depth);
             // They are about to be read across the grain.
             fetch_in_order(keys);
-            self.multiply(level, [self.queries, keys.transposed(), scores]);
+            product([self.queries, keys.transposed(), scores]);
             if let Some(shaping) = &operands.of.shaping {
                 shaping.apply(scores);
             }
@@ -187,14 +179,14 @@ impl QueryTile {
                 for at in 0..self.rows.len() {
                     (*self.running(at)).weigh(I::assume(), padded(at));
                 }
-                if self.halves.is_some() {
+                if halves.is_some() {
                     for at in 0..self.rows.len() {
                         round_to_halves(padded(at));
                     }
                 }
             }));
-            let weights = if self.halves.is_some() { as_halves(scores) } else { scores };
-            self.multiply(level, [weights, values.part(stretch, 0..width), self.part]);
+            let weights = if halves.is_some() { as_halves(scores) } else { scores };
+            product([weights, values.part(stretch, 0..width), self.part]);
             with_isa!(level, I => vectorized!(I, {
                 for at in 0..self.rows.len() {
                     self.add_row::<I>(at, self.part, [(*self.running(at)).shrinking, 1.0]);

@@ -7,6 +7,7 @@ use hlostream_ir::tensor::ElementType::{Bool, I8, U8};
 use hlostream_ir::{BinaryOp, Direction, Op, UnaryOp};
 
 use super::point::{NestGenerator, Point};
+use super::scalar::count_ones_of_bytes;
 use crate::machine::{ByteOp, LaneKind, Lanes, Memory, Storage};
 
 pub(super) const BYTES_PER_LANE: usize = 4;
@@ -62,7 +63,7 @@ fn formula(nest: &Nest, op: &Op, operands: &[TermId]) -> Option<Formula> {
         (Op::Binary(Subtract), _) => |a, b, _| a.bytewise(ByteOp::Subtract, b),
         (Op::Unary(UnaryOp::Negate), _) => |a, _, _| negated(a),
         (Op::Unary(UnaryOp::Abs), I8) => |a, _, _| a.bytewise(ByteOp::Minimum, negated(a)),
-        (Op::Unary(UnaryOp::Popcount), _) => |a, _, _| count_ones(a),
+        (Op::Unary(UnaryOp::Popcount), _) => |a, _, _| count_ones_of_bytes(a),
         (Op::Binary(Multiply), _) if number.is_some() => |a, b, _| times(a, byte_of(b)),
         (Op::Binary(ShiftLeft), _) if is_short_shift => {
             |a, b, _| (a & (EACH * (0xff >> byte_of(b)))) << byte_of(b)
@@ -110,12 +111,6 @@ fn times(x: Lanes<'_>, factor: u32) -> Lanes<'_> {
     let [even, odd] =
         [0x00ff_00ff, 0xff00_ff00].map(|bytes: i64| ((x & bytes) * i64::from(factor)) & bytes);
     even | odd
-}
-
-fn count_ones(x: Lanes<'_>) -> Lanes<'_> {
-    let pairs = x - ((x >> 1) & (EACH * 0x55));
-    let nibbles = (pairs & (EACH * 0x33)) + ((pairs >> 2) & (EACH * 0x33));
-    (nibbles + (nibbles >> 4)) & (EACH * 0x0f)
 }
 
 fn in_lanes(memory: Memory) -> Memory {

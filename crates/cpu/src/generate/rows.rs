@@ -32,7 +32,14 @@ impl Schedule {
         (0..nest.axes.len()).find(is_row)
     }
 
-    /// The same for a store, which must go forward and write every element.
+    /// The same, if both the rows and their elements go forward.
+    fn forward_row_axis(&self, nest: &Nest, access: &Access, lane_axis: usize) -> Option<usize> {
+        let goes_forward = |axis: usize| access.position.stride(axis) > 0;
+        let axis = self.row_axis_of(nest, access, lane_axis)?;
+        (goes_forward(axis) && goes_forward(lane_axis)).then_some(axis)
+    }
+
+    /// The same for a store, which must write every element.
     pub(super) fn stored_row_axis(
         &self,
         nest: &Nest,
@@ -40,16 +47,14 @@ impl Schedule {
         lane_axis: usize,
     ) -> Option<usize> {
         let Output { access, guard, each_step, .. } = store;
-        let axis = self.row_axis_of(nest, access, lane_axis)?;
-        let goes_forward = [axis, lane_axis].iter().all(|&own| access.position.stride(own) > 0);
+        let axis = self.forward_row_axis(nest, access, lane_axis)?;
         let is_free = self.outer.iter().all(|&own| nest.axes[own].role == Role::Parallel);
-        (goes_forward && is_free && guard.is_none() && !each_step).then_some(axis)
+        (is_free && guard.is_none() && !each_step).then_some(axis)
     }
 
     fn has_plain_rows(&self, nest: &Nest, access: &Access) -> bool {
         self.lane_axis.zip(self.row_axis).is_some_and(|(lane_axis, axis)| {
-            self.row_axis_of(nest, access, lane_axis) == Some(axis)
-                && [axis, lane_axis].iter().all(|&own| access.position.stride(own) > 0)
+            self.forward_row_axis(nest, access, lane_axis) == Some(axis)
         })
     }
 

@@ -165,6 +165,7 @@ fn share_computations(function: &mut MachineFunction) {
 /// Removes the stores that are discarded or overwritten before any load or jump could see them.
 fn remove_unread_stores(function: &mut MachineFunction) {
     let mut code = std::mem::take(&mut function.code);
+    let length = code.len();
     let mut unread: Vec<StoreExtent> = Vec::new();
     code.reverse();
     code.retain(|instruction| {
@@ -203,7 +204,9 @@ fn remove_unread_stores(function: &mut MachineFunction) {
     });
     code.reverse();
     function.code = code;
-    function.remove_dead_code();
+    if function.code.len() < length {
+        function.remove_dead_code();
+    }
 }
 
 /// Appends a loop over `body` in which the cells that go from turn to turn are variables.

@@ -82,10 +82,14 @@ pub(super) fn apply<'a>(op: &Op, element: ElementType, a: Lanes<'a>, b: Lanes<'a
     wrap(unwrapped, element)
 }
 
-fn count_ones(x: Lanes<'_>) -> Lanes<'_> {
+pub(in crate::generate) fn count_ones_of_bytes(x: Lanes<'_>) -> Lanes<'_> {
     let pairs = x - ((x >> 1) & 0x5555_5555_5555_5555);
     let nibbles = (pairs & 0x3333_3333_3333_3333) + ((pairs >> 2) & 0x3333_3333_3333_3333);
-    let bytes = (nibbles + (nibbles >> 4)) & 0x0f0f_0f0f_0f0f_0f0f;
+    (nibbles + (nibbles >> 4)) & 0x0f0f_0f0f_0f0f_0f0f
+}
+
+fn count_ones(x: Lanes<'_>) -> Lanes<'_> {
+    let bytes = count_ones_of_bytes(x);
     let distances = (3..x.kind.bits().ilog2()).map(|step| 1 << step);
     distances.fold(bytes, |sum, distance| sum + (sum >> distance)) & 0x7f
 }

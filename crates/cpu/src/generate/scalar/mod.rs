@@ -13,6 +13,7 @@ pub(super) use convert::{decode, encode, kind_of};
 use hlostream_ir::eval::Scalar;
 use hlostream_ir::tensor::{ElementType, Literal};
 use hlostream_ir::{BinaryOp, Op, UnaryOp};
+pub(super) use integer::count_ones_of_bytes;
 
 use crate::machine::{FunctionBuilder, Lanes};
 

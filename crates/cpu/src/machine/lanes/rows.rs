@@ -2,7 +2,7 @@
 //!
 //! The vectors must be full and not in halves. A row has two, three or four elements.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Lanes;
 use crate::machine::function::MachineOp;
@@ -36,7 +36,7 @@ impl<'a> Lanes<'a> {
             [false, true].map(|upper| a.builder.apply(MachineOp::Zip { upper }, a.kind, &[a, b]))
         };
         match *columns {
-            [a, b] => smallvec![zip(a, b)[0], zip(a, b)[1]],
+            [a, b] => Vectors::from_iter(zip(a, b)),
             [a, b, c, d] => {
                 let pairs = zip(a, c).into_iter().zip(zip(b, d));
                 pairs.flat_map(|(even, odd)| zip(even, odd)).collect()
